@@ -1,0 +1,52 @@
+PYTHON ?= python3
+BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
+INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python .venv -c constraints.txt
+
+.PHONY: run test test-all lint format generate bench constraints
+
+run: .venv/runtime  ## Start the server with the example agents.
+	@$(BIN)/hailwire serve examples/agents
+
+test: .venv/dev  ## Everything that takes seconds.
+	$(BIN)/pytest -n 2 -m "not slow"
+
+test-all: .venv/dev  ## The same, plus installs and fault runs.
+	$(BIN)/pytest -n 2
+
+lint: .venv/dev
+	$(BIN)/buf lint
+	$(BIN)/buf format --diff --exit-code
+	$(BIN)/python -m tools.generate --check
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: .venv/dev
+	$(BIN)/buf format --write
+	$(BIN)/ruff check --fix-only
+	$(BIN)/ruff format
+
+generate: .venv/dev  ## Rebuild python/hailwire/v1 from proto/.
+	$(BIN)/python -m tools.generate
+
+bench: .venv/dev  ## Measure Hailwire beside its peers. ONLY=name picks scenarios.
+	$(BIN)/python -m tools.bench $(ONLY)
+
+constraints: .venv/uv  ## Pin every dependency after a change to pyproject.toml.
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
+		--all-extras --group dev pyproject.toml -o constraints.txt
+
+.venv/uv:
+	@$(PYTHON) -c "import sys; sys.version_info >= (3, 11) or sys.exit('Hailwire needs Python 3.11 or later; try make PYTHON=python3.11')"
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet uv
+	@touch $@
+
+.venv/runtime: .venv/uv pyproject.toml constraints.txt
+	$(INSTALL) -e .
+	@touch $@
+
+.venv/dev: .venv/runtime
+	$(INSTALL) -e ".[postgres]" --group dev
+	@touch $@

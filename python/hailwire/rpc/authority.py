@@ -1,0 +1,75 @@
+"""Who is calling, what they may do and where."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+from hailwire.rpc.errors import InvalidArgument, PermissionDenied
+
+DEFAULT_SPACE = "default"
+SPACE_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.@+:/=|-]{0,199}")
+
+
+class Patterns:
+    """A set of names. A final `*` in a pattern stands for any ending.
+
+    With no other wildcard, a pattern lies inside a set exactly when it matches as if it were a
+    name, so `in` also tells whether a key may hand a grant on.
+    """
+
+    __slots__ = ("_bounds", "_exact", "_prefixes", "listed")
+
+    def __init__(self, listed: Iterable[str], bounds: tuple["Patterns", ...] = ()) -> None:
+        self.listed = tuple(listed)
+        self._exact = frozenset(self.listed)
+        self._prefixes = tuple(each[:-1] for each in self.listed if each.endswith("*"))
+        self._bounds = bounds
+
+    def __contains__(self, name: str) -> bool:
+        if name not in self._exact and not name.startswith(self._prefixes):
+            return False
+        return not self._bounds or all(name in bound for bound in self._bounds)
+
+    def within(self, bound: "Patterns") -> "Patterns":
+        """The names that are in both sets."""
+        return Patterns(self.listed, (*self._bounds, bound))
+
+    def touches(self, prefix: str) -> bool:
+        """Whether some name that starts with `prefix` could be in the set."""
+        own = prefix.startswith(self._prefixes) or any(p.startswith(prefix) for p in self.listed)
+        return own and all(bound.touches(prefix) for bound in self._bounds)
+
+
+@dataclass(frozen=True, slots=True)
+class Identity:
+    key_id: str
+    name: str
+    grants: Patterns
+    spaces: Patterns
+    usual_space: str = DEFAULT_SPACE
+
+    def require(self, grant: str) -> None:
+        if grant not in self.grants:
+            raise PermissionDenied(f"key {self.name!r} lacks the grant {grant!r}")
+
+    def choose_space(self, asked: str) -> str:
+        if asked and not SPACE_NAME.fullmatch(asked):
+            raise InvalidArgument(
+                f"{asked[:200]!r} is not a space name: use up to 200 letters, digits and _.@+:/=|-"
+            )
+        space = asked or self.usual_space
+        if space not in self.spaces:
+            raise PermissionDenied(
+                f"key {self.name!r} may not use the space {space!r}; "
+                f"choose one of {', '.join(self.spaces.listed)} with the hailwire-space header"
+            )
+        return space
+
+    def lent_to(self, agent: "Identity", space: str) -> "Identity":
+        """What an agent may do for this caller: what both may, in one space."""
+        grants = self.grants.within(agent.grants)
+        spaces = Patterns([space], (agent.spaces,))
+        return replace(self, grants=grants, spaces=spaces, usual_space=space)
+
+
+NOBODY = Identity("", "", Patterns(()), Patterns(()))

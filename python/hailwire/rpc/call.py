@@ -1,0 +1,78 @@
+"""One call as it passes through a door, the router, a service or a connection."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from hailwire.rpc.authority import NOBODY, Identity
+from hailwire.rpc.errors import Error
+from hailwire.rpc.method import Method
+
+SPACE_HEADER = "hailwire-space"
+ACTING_FOR_HEADER = "hailwire-acting-for"
+
+Send = Callable[[Any], Awaitable[None]]
+Handler = Callable[[Any, "Call"], Awaitable[Any]]
+"""Answers a request. For a stream it passes each item to `call.send` and returns None."""
+Middleware = Callable[[Any, "Call", Handler], Awaitable[Any]]
+
+
+async def _no_stream(item: Any) -> None:
+    raise TypeError("only a streaming call can send items")
+
+
+@dataclass(slots=True, eq=False)
+class Call:
+    method: Method
+    space: str = ""
+    deadline: float | None = None
+    """On the clock of `time.monotonic`."""
+    acting_for: str = ""
+    caller: str = ""
+    """The name of the key behind the call. Only the receiver's own checks make it trustworthy."""
+    secret: str = ""
+    """The key as it was presented, at a door that takes one with each call."""
+    identity: Identity = NOBODY
+    peer: "Peer | None" = None
+    """The connection that the call came over, if calls can go back over it."""
+    send: Send = _no_stream
+
+    @classmethod
+    def from_headers(cls, method: Method, headers: Mapping[str, Any]) -> "Call":
+        scheme, _, bearer = headers.get("authorization", "").partition(" ")
+        secret = bearer if scheme.lower() == "bearer" else headers.get("x-api-key", "")
+        return cls(
+            method,
+            space=headers.get(SPACE_HEADER, ""),
+            acting_for=headers.get(ACTING_FOR_HEADER, ""),
+            secret=secret.strip(),
+        )
+
+
+class Peer(Protocol):
+    """The other end of a connection."""
+
+    wire: str
+    closed: asyncio.Future[Error]
+    """Done once the connection has ended, with the reason."""
+
+    async def dispatch(self, request: Any, call: Call) -> Any: ...
+
+    def close(self, reason: Error) -> None: ...
+
+
+async def pull(handler: Handler, request: Any, call: Call) -> AsyncGenerator[Any]:
+    """Runs a streaming call for a reader that iterates. A slow reader slows the handler."""
+    items: asyncio.Queue[Any] = asyncio.Queue(1)
+    call.send = items.put
+    running = asyncio.ensure_future(handler(request, call))
+    # If the queue is full, the reader is not waiting and will see that the handler is done.
+    running.add_done_callback(lambda _: items.full() or items.put_nowait(None))
+    try:
+        while not (running.done() and items.empty()) and (item := await items.get()) is not None:
+            yield item
+        running.result()
+    finally:
+        running.cancel()
+        await asyncio.gather(running, return_exceptions=True)

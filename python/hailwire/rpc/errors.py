@@ -1,0 +1,207 @@
+"""Errors that mean the same on every wire: a gRPC status code with google.rpc details."""
+
+import difflib
+from collections.abc import Iterable, Sequence
+from typing import Any, ClassVar, Self
+
+import grpc
+from google.protobuf.message import DecodeError, Message
+from google.rpc import error_details_pb2
+from grpc import StatusCode
+
+from hailwire.v1.envelope_pb2 import Status
+
+DETAILS_KEY = "grpc-status-details-bin"
+# gRPC sends an error in trailers, and clients drop trailers above 8 KiB. Cutting here keeps an
+# error the same on every wire.
+MAX_MESSAGE_BYTES = 1200
+MAX_VIOLATION_BYTES = 2800
+
+
+class Error(grpc.aio.AioRpcError):
+    """A failed call. It is an `AioRpcError`, so code written for stock gRPC stubs catches it."""
+
+    CODE: ClassVar[StatusCode] = StatusCode.UNKNOWN
+    REASON: ClassVar[str] = ""
+    _kinds: ClassVar[dict[tuple[int, str], type["Error"]]] = {}
+
+    def __init_subclass__(cls) -> None:
+        Error._kinds.setdefault((cls.CODE.value[0], cls.REASON), cls)
+
+    def __init__(self, message: str, *details: Message) -> None:
+        self.status = Status(code=self.CODE.value[0], message=clip(message, MAX_MESSAGE_BYTES))
+        if self.REASON:
+            details += (error_details_pb2.ErrorInfo(reason=self.REASON, domain="hailwire"),)
+        for detail in details:
+            self.status.details.add().Pack(detail)
+        super().__init__(self.CODE, grpc.aio.Metadata(), grpc.aio.Metadata(), self.status.message)
+
+    @staticmethod
+    def from_status(status: Status) -> "Error":
+        info = _unpack(status, error_details_pb2.ErrorInfo)
+        general = Error._kinds.get((status.code, ""), Error)
+        error = Error._kinds.get((status.code, info.reason if info else ""), general)(
+            status.message
+        )
+        error.status.ClearField("details")
+        error.status.details.extend(status.details)
+        return error
+
+    @staticmethod
+    def from_grpc(error: grpc.aio.AioRpcError) -> "Error":
+        for key, value in error.trailing_metadata() or ():
+            if key == DETAILS_KEY and isinstance(value, bytes):
+                return Error.from_status(Status.FromString(value))
+        return Error.from_status(Status(code=error.code().value[0], message=error.details()))
+
+    def detail(self, kind: type[Message]) -> Any:
+        """The detail of this type, such as `google.rpc.BadRequest`, or None."""
+        return _unpack(self.status, kind)
+
+    def trailing_metadata(self) -> grpc.aio.Metadata:
+        return grpc.aio.Metadata((DETAILS_KEY, self.status.SerializeToString()))
+
+    def __str__(self) -> str:
+        return self.status.message
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.status.message!r})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Error.from_status, (self.status,)
+
+
+class InvalidArgument(Error):
+    """The request is wrong: fix it."""
+
+    CODE = StatusCode.INVALID_ARGUMENT
+
+    @classmethod
+    def for_fields(cls, subject: str, violations: Sequence[tuple[str, str]]) -> Self:
+        """Names every (field, fault), in the message and in a `BadRequest` detail."""
+        bad = error_details_pb2.BadRequest()
+        for field, fault in violations:
+            bad.field_violations.add(field=clip(field, 200), description=clip(fault, 200))
+            if bad.ByteSize() > MAX_VIOLATION_BYTES:
+                break
+        listed = "; ".join(f"{each.field}: {each.description}" for each in bad.field_violations)
+        count = f"{len(violations)} bad fields: " if len(violations) > 1 else ""
+        return cls(f"{subject}: {count}{listed}", bad)
+
+    @property
+    def fields(self) -> dict[str, str]:
+        """What is wrong with each bad field."""
+        bad = self.detail(error_details_pb2.BadRequest)
+        return {each.field: each.description for each in bad.field_violations} if bad else {}
+
+
+class Cancelled(Error):
+    """The call was cancelled."""
+
+    CODE = StatusCode.CANCELLED
+
+
+class DeadlineExceeded(Error):
+    """Time ran out. The call may still have had its effect."""
+
+    CODE = StatusCode.DEADLINE_EXCEEDED
+
+
+class NotFound(Error):
+    """There is no such thing in this space."""
+
+    CODE = StatusCode.NOT_FOUND
+
+
+class AlreadyExists(Error):
+    """The name is taken."""
+
+    CODE = StatusCode.ALREADY_EXISTS
+
+
+class PermissionDenied(Error):
+    """The key lacks a grant or a space."""
+
+    CODE = StatusCode.PERMISSION_DENIED
+
+
+class ResourceExhausted(Error):
+    """A size or rate limit was passed."""
+
+    CODE = StatusCode.RESOURCE_EXHAUSTED
+
+
+class FailedPrecondition(Error):
+    """The request is sound, but something must change before it can succeed."""
+
+    CODE = StatusCode.FAILED_PRECONDITION
+
+
+class Aborted(Error):
+    """Someone else changed it first: read it again."""
+
+    CODE = StatusCode.ABORTED
+
+
+class OutOfRange(Error):
+    """A position lies past the end."""
+
+    CODE = StatusCode.OUT_OF_RANGE
+
+
+class Unimplemented(Error):
+    """The other side has no such method."""
+
+    CODE = StatusCode.UNIMPLEMENTED
+
+
+class Internal(Error):
+    """A fault in the other side; its log has the cause."""
+
+    CODE = StatusCode.INTERNAL
+
+
+class Unavailable(Error):
+    """Something is down for now. The call may still have had its effect."""
+
+    CODE = StatusCode.UNAVAILABLE
+
+
+class NotDelivered(Unavailable):
+    """The call provably never reached its handler, so a retry repeats nothing."""
+
+    REASON = "NOT_DELIVERED"
+
+
+class DataLoss(Error):
+    """Data was lost or damaged."""
+
+    CODE = StatusCode.DATA_LOSS
+
+
+class Unauthenticated(Error):
+    """The key is missing, unknown or revoked."""
+
+    CODE = StatusCode.UNAUTHENTICATED
+
+
+def clip(text: str, max_bytes: int) -> str:
+    """Valid UTF-8 of at most `max_bytes`, even if the text holds lone surrogates."""
+    encoded = text[: max_bytes + 1].encode(errors="replace")
+    if len(encoded) <= max_bytes:
+        return encoded.decode()
+    return encoded[: max_bytes - 3].decode(errors="ignore") + "..."
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """The end of a sentence that offers the nearest names, or nothing if none is near."""
+    nearest = difflib.get_close_matches(name, list(known))
+    return f"; did you mean {' or '.join(map(repr, nearest))}?" if nearest else ""
+
+
+def _unpack(status: Status, kind: type[Message]) -> Any:
+    detail = kind()
+    try:
+        return detail if any(packed.Unpack(detail) for packed in status.details) else None
+    except DecodeError:
+        return None

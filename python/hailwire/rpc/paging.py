@@ -1,0 +1,46 @@
+"""Pages and their opaque tokens."""
+
+import base64
+from collections.abc import Iterable
+from typing import TypeVar
+
+from google.protobuf.message import Message
+
+from hailwire.rpc.errors import InvalidArgument
+from hailwire.rpc.limits import MAX_MESSAGE_BYTES
+
+DEFAULT_PAGE_SIZE = 100
+MAX_PAGE_BYTES = MAX_MESSAGE_BYTES - 64 * 1024
+
+Item = TypeVar("Item", bound=Message)
+Position = TypeVar("Position", int, str)
+
+
+def fill_page(items: Iterable[Item], page_size: int) -> tuple[list[Item], bool]:
+    """The first items that fit in one response, and whether any were left over."""
+    page: list[Item] = []
+    room = MAX_PAGE_BYTES
+    for item in items:
+        room -= item.ByteSize()
+        if len(page) == (page_size or DEFAULT_PAGE_SIZE) or (page and room < 0):
+            return page, True
+        page.append(item)
+    return page, False
+
+
+def page_token(position: int | str) -> str:
+    return base64.urlsafe_b64encode(f"at:{position}".encode()).decode()
+
+
+def page_position(token: str, first: Position) -> Position:
+    """The position inside a token, or `first` if there is no token."""
+    if not token:
+        return first
+    try:
+        mark, position = base64.urlsafe_b64decode(token).decode().split(":", 1)
+        too_large = isinstance(first, int) and not 0 <= int(position) < 2**63
+        if mark == "at" and position.isprintable() and not too_large:
+            return type(first)(position)
+    except ValueError:
+        pass
+    raise InvalidArgument.for_fields("bad page", [("page_token", "is not from an earlier page")])

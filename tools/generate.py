@@ -1,0 +1,60 @@
+"""Builds python/hailwire/v1 from proto/, or with --check fails if the two have drifted apart."""
+
+import shutil
+import subprocess
+import sys
+import sysconfig
+import tempfile
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+PACKAGE = Path("hailwire/v1")
+SCRIPTS = Path(sysconfig.get_path("scripts"))
+
+
+def generate(out: Path) -> None:
+    package = out / PACKAGE
+    package.mkdir(parents=True)
+    (package / "__init__.py").write_text('"""Generated from proto/ by `make generate`."""\n')
+    protos = sorted((ROOT / "proto" / PACKAGE).glob("*.proto"))
+    names = [(PACKAGE / proto.name).as_posix() for proto in protos]
+    services = [
+        name
+        for name, proto in zip(names, protos, strict=True)
+        if b"\nservice " in proto.read_bytes()
+    ]
+    everything = out / "everything.binpb"
+    build = [str(SCRIPTS / "buf"), "build", "--as-file-descriptor-set", "--output"]
+    subprocess.run([*build, everything], cwd=ROOT, check=True)
+    # Generated modules drop comments; reflection and tool descriptions read them from this set.
+    subprocess.run([*build, package / "contracts.binpb", "--exclude-imports"], cwd=ROOT, check=True)
+    protoc = [sys.executable, "-m", "grpc_tools.protoc", f"--descriptor_set_in={everything}"]
+    for plugin in ("mypy", "mypy_grpc"):
+        protoc.append(f"--plugin=protoc-gen-{plugin}={SCRIPTS / f'protoc-gen-{plugin}'}")
+    messages = [f"--python_out={out}", f"--mypy_out=quiet:{out}", *names]
+    stubs = [f"--grpc_python_out={out}", f"--mypy_grpc_out=quiet:{out}", *services]
+    for arguments in (messages, stubs):
+        subprocess.run([*protoc, *arguments], check=True)
+
+
+def contents(folder: Path) -> dict[str, bytes]:
+    return {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}
+
+
+def main() -> None:
+    committed = ROOT / "python" / PACKAGE
+    with tempfile.TemporaryDirectory() as scratch:
+        generate(Path(scratch))
+        fresh = Path(scratch) / PACKAGE
+        stale = sorted({name for name, _ in contents(fresh).items() ^ contents(committed).items()})
+        if stale and "--check" in sys.argv:
+            sys.exit(f"{', '.join(stale)} differ from proto/; run `make generate`")
+        for name in stale:
+            if (fresh / name).exists():
+                shutil.copyfile(fresh / name, committed / name)
+            else:
+                (committed / name).unlink()
+
+
+if __name__ == "__main__":
+    main()
