@@ -1,0 +1,41 @@
+"""Tells callers about database faults that are not their request's doing."""
+
+import logging
+
+from sqlalchemy.exc import DBAPIError, OperationalError
+
+from hailwire.rpc.errors import ResourceExhausted, Unavailable
+
+log = logging.getLogger(__name__)
+
+SQLITE_OUTAGES = (
+    "SQLITE_FULL",
+    "SQLITE_IOERR",
+    "SQLITE_BUSY",
+    "SQLITE_READONLY",
+    "SQLITE_CANTOPEN",
+)
+# SQLSTATE classes: connection, transaction rollback, resources, shutdown, system error.
+POSTGRES_OUTAGES = ("08", "40", "53", "57", "58")
+DISK_FULL = ("SQLITE_FULL", "53100")
+
+
+def is_outage(error: Exception) -> bool:
+    if isinstance(error, DBAPIError) and error.connection_invalidated:
+        return True
+    if not isinstance(error, OperationalError):
+        return False
+    return not _code(error) or _code(error).startswith(SQLITE_OUTAGES + POSTGRES_OUTAGES)
+
+
+def translate(error: Exception) -> Exception:
+    if not (isinstance(error, DBAPIError) and is_outage(error)):
+        return error
+    log.error("the database failed: %s", error.orig)
+    if _code(error) in DISK_FULL:
+        return ResourceExhausted("the database's disk is full; nothing was written")
+    return Unavailable("the database is not available; the server's log has the cause")
+
+
+def _code(error: DBAPIError) -> str:
+    return getattr(error.orig, "sqlite_errorname", "") or getattr(error.orig, "sqlstate", "") or ""

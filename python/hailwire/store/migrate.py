@@ -1,0 +1,38 @@
+"""Brings a database to this version's schema, in one transaction."""
+
+from pathlib import Path
+
+from alembic import command
+from alembic.config import Config
+from alembic.runtime.migration import MigrationContext
+from alembic.script import ScriptDirectory
+from sqlalchemy import Engine, func, select
+from sqlalchemy.exc import DBAPIError
+
+from hailwire.settings import SetupError
+from hailwire.store.engine import begin_writing
+
+# Not Alembic's default, so that the database can be shared with a user's own application.
+VERSION_TABLE = "hailwire_version"
+ADVISORY_LOCK = 0x4841494C
+
+
+def migrate(engine: Engine) -> None:
+    config = Config()
+    scripts = str(Path(__file__).with_name("migrations"))
+    config.set_main_option("script_location", scripts.replace("%", "%%"))
+    known = {each.revision for each in ScriptDirectory.from_config(config).walk_revisions()}
+    where = engine.url.set(query={}).render_as_string(hide_password=True)
+    try:
+        with engine.begin() as connection:
+            begin_writing(connection)
+            if engine.dialect.name == "postgresql":  # Servers may start together.
+                connection.execute(select(func.pg_advisory_xact_lock(ADVISORY_LOCK)))
+            context = MigrationContext.configure(connection, opts={"version_table": VERSION_TABLE})
+            if (found := context.get_current_revision()) and found not in known:
+                raise SetupError(f"{where} was written by a newer Hailwire; upgrade to open it")
+            config.attributes.update(connection=connection, version_table=VERSION_TABLE)
+            command.upgrade(config, "head")
+    except DBAPIError as error:
+        cause = str(error.orig).strip().splitlines()[0]
+        raise SetupError(f"cannot open the database {where}: {cause}") from error

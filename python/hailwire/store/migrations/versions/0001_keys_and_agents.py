@@ -1,0 +1,23 @@
+"""Keys and known agents."""
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0001"
+down_revision = None
+
+
+def upgrade() -> None:
+    op.create_table(
+        "keys",
+        sa.Column("id", sa.Text, primary_key=True),
+        sa.Column("public_key", sa.LargeBinary, nullable=False, unique=True),
+        sa.Column("live_name", sa.Text, unique=True),
+        sa.Column("parent_id", sa.Text, nullable=False, index=True),
+        sa.Column("body", sa.LargeBinary, nullable=False),
+    )
+    op.create_table(
+        "agents",
+        sa.Column("name", sa.Text, primary_key=True),
+        sa.Column("card", sa.LargeBinary, nullable=False),
+    )

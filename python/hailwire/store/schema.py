@@ -1,0 +1,5 @@
+"""Each service declares its own tables here; the migrations create them."""
+
+from sqlalchemy import MetaData
+
+metadata = MetaData()

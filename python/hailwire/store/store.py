@@ -1,0 +1,70 @@
+"""The only durable state. Services hand it functions of a SQLAlchemy connection."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Any, TypeVar, TypeVarTuple
+
+from sqlalchemy import Connection, Engine
+from sqlalchemy.exc import DBAPIError
+
+from hailwire.store.engine import READER_COUNT, open_engine
+from hailwire.store.faults import translate
+from hailwire.store.migrate import migrate
+from hailwire.store.writer import Writer
+
+Arguments = TypeVarTuple("Arguments")
+Result = TypeVar("Result")
+
+
+class Store:
+    def __init__(self, engine: Engine) -> None:
+        self._writer = Writer(engine)
+        self._readers = ThreadPoolExecutor(READER_COUNT, "hailwire-reader")
+        sqlite = engine.dialect.name == "sqlite"
+        self._reading = engine if sqlite else engine.execution_options(isolation_level="AUTOCOMMIT")
+
+    def write(
+        self, function: Callable[[Connection, *Arguments], Result], *arguments: *Arguments
+    ) -> asyncio.Future[Result]:
+        """Runs `function` atomically, in the order submitted; done once it is on disk.
+
+        It may run twice, so it must touch nothing but the database. Cancelling the future does
+        not take the write back.
+        """
+        return self._writer.submit(function, arguments)
+
+    async def read(
+        self, function: Callable[[Connection, *Arguments], Result], *arguments: *Arguments
+    ) -> Result:
+        """Runs `function` off the loop. Each statement sees all that is committed by then."""
+        loop = asyncio.get_running_loop()
+        try:
+            result: Result = await loop.run_in_executor(
+                self._readers, self._read, function, arguments
+            )
+        except DBAPIError as error:
+            raise translate(error) from None
+        return result
+
+    def _read(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+        with self._reading.connect() as connection:
+            return function(connection, *arguments)
+
+    async def close(self) -> None:
+        await self._writer.close()
+        await asyncio.to_thread(self._readers.shutdown)
+
+
+@asynccontextmanager
+async def open_store(database: str | None, data: Path) -> AsyncIterator[Store]:
+    engine = open_engine(database, data)
+    store = Store(engine)
+    try:
+        await asyncio.to_thread(migrate, engine)
+        yield store
+    finally:
+        await store.close()
+        engine.dispose()
