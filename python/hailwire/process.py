@@ -1,0 +1,99 @@
+"""What differs between Linux, macOS and Windows: the event loop, signals, locks and exiting."""
+
+import asyncio
+import os
+import signal
+import sys
+import tempfile
+import threading
+from collections.abc import Coroutine, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NoReturn, TypeVar
+
+from hailwire.settings import SetupError
+
+if sys.platform == "win32":
+    from asyncio import new_event_loop
+else:
+    from uvloop import new_event_loop
+
+LOCK_FILE = "server.lock"
+EXIT_GRACE_SECONDS = 2
+
+Result = TypeVar("Result")
+
+
+def run(coroutine: Coroutine[Any, Any, Result]) -> Result:
+    """Like `asyncio.run`, on the fastest loop, and without waiting for worker threads."""
+    with asyncio.Runner(loop_factory=new_event_loop) as runner:
+        try:
+            return runner.run(coroutine)
+        finally:
+            # Closing joins the default executor, where a sync tool may be stuck for good.
+            runner.get_loop().set_default_executor(ThreadPoolExecutor())
+
+
+def leave(status: int) -> NoReturn:
+    """Like `sys.exit`, but a thread that never ends only delays it."""
+    watchdog = threading.Timer(EXIT_GRACE_SECONDS, os._exit, [status])
+    watchdog.daemon = True
+    watchdog.start()
+    sys.exit(status)
+
+
+def stop_requested() -> asyncio.Event:
+    """An event that SIGTERM or SIGINT sets. A second signal ends the process at once."""
+    loop, stop = asyncio.get_running_loop(), asyncio.Event()
+    signals = (signal.SIGINT, signal.SIGTERM)
+
+    def request_stop(*_: object) -> None:
+        for each in signals:
+            signal.signal(each, lambda number, _: os._exit(128 + number))
+        if not loop.is_closed():
+            loop.call_soon_threadsafe(stop.set)
+
+    for each in signals:
+        signal.signal(each, request_stop)
+    return stop
+
+
+@contextmanager
+def lock_folder(path: Path) -> Iterator[None]:
+    """Makes the folder if need be, and holds it. The system frees it if the process dies."""
+    from filelock import FileLock, Timeout
+
+    lock = FileLock(path / LOCK_FILE, thread_local=False)
+    try:
+        path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        lock.acquire(blocking=False)
+    except Timeout:
+        raise SetupError(
+            f"another server is using the data folder {path}; stop it, or pick another with --data"
+        ) from None
+    except OSError as error:
+        raise SetupError(f"cannot use {path} as the data folder: {error.strerror}") from error
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def write_private(path: Path, text: str) -> None:
+    """Writes a file that only this user can read. After a crash it is whole or unchanged."""
+    descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
+    try:
+        with os.fdopen(descriptor, "wb") as file:
+            file.write(text.encode())
+            file.flush()
+            os.fsync(descriptor)
+        Path(draft).replace(path)
+    finally:
+        Path(draft).unlink(missing_ok=True)
+    if sys.platform != "win32":  # Windows cannot open a folder.
+        folder = os.open(path.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)

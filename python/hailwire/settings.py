@@ -1,0 +1,209 @@
+"""Every setting, and the order in which its sources win."""
+
+import difflib
+import ipaddress
+import os
+import re
+import tomllib
+from collections.abc import Iterator, Mapping
+from io import StringIO
+from pathlib import Path
+from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+
+OWNER_KEY_FILE = "owner.key"
+URL_FILE = "server.url"
+SETTINGS_FILE = "hailwire.toml"
+DOTENV_FILE = ".env"
+PREFIX = "HAILWIRE_"
+
+
+class SetupError(Exception):
+    """A fault in how Hailwire was set up, in one line that is fit to print as it is."""
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
+
+    data: Path = Path(".hailwire")
+    grpc: str = "127.0.0.1:5201"
+    http: str = "127.0.0.1:5200"
+    database: str | None = Field(default=None, repr=False)
+    tls_cert: Path | None = None
+    tls_key: Path | None = None
+    tls_ca: Path | None = None
+    allow_plaintext: bool = False
+    allowed_hosts: list[str] = []
+    allowed_origins: list[str] = []
+    lease_seconds: Annotated[float, Field(gt=0, le=86_400)] = 15
+    drain_seconds: Annotated[float, Field(ge=0, le=86_400)] = 30
+    log_level: Literal["DEBUG", "INFO", "WARNING", "ERROR"] = "INFO"
+    url: str | None = None
+    key: str | None = Field(default=None, repr=False)
+
+    def client_url(self) -> str:
+        """Where a client finds the server."""
+        scheme = "grpcs" if self.tls_cert or self.tls_ca else "grpc"
+        return self.url or self._from_data_folder(URL_FILE) or f"{scheme}://{self.grpc}"
+
+    def client_key(self) -> str:
+        """The key that a client presents. The owner's goes only to this folder's own server."""
+        if self.key:
+            return self.key
+        way_out = f"set {PREFIX}KEY or pass --key"
+        if self.url and not self._is_own_server(self.url):
+            raise SetupError(f"no key for the server at {_host_of(self.url)}: {way_out}")
+        if owner_key := self._from_data_folder(OWNER_KEY_FILE):
+            return owner_key
+        raise SetupError(
+            f"no key in {self.data / OWNER_KEY_FILE}: start `hailwire serve` here, "
+            f"name its folder with --data, or {way_out}"
+        )
+
+    def _is_own_server(self, url: str) -> bool:
+        return is_loopback(_host_of(url)) or url == self._from_data_folder(URL_FILE)
+
+    def _from_data_folder(self, name: str) -> str:
+        return _read(self.data / name).strip()
+
+    @field_validator("grpc", "http")
+    @classmethod
+    def _check_address(cls, address: str) -> str:
+        split_address(address)
+        return address
+
+    @field_validator("url")
+    @classmethod
+    def _check_url(cls, url: str | None) -> str | None:
+        if url is not None and not _host_of(url):
+            raise ValueError("must be a URL such as grpc://127.0.0.1:5201")
+        return url
+
+    @field_validator("key")
+    @classmethod
+    def _check_key(cls, key: str | None) -> str | None:
+        if key and not re.fullmatch(r"[!-~]+", key := key.strip()):
+            raise ValueError("holds a space or a character that no key has; copy it again")
+        return key
+
+    @field_validator("data", "tls_cert", "tls_key", "tls_ca")
+    @classmethod
+    def _expand_home(cls, path: Path | None) -> Path | None:
+        return path and Path(os.path.expanduser(path))  # noqa: PTH111 (Path's raises on ~nobody)
+
+    @field_validator("allowed_hosts", "allowed_origins", mode="before")
+    @classmethod
+    def _split_list(cls, value: object) -> object:
+        if not isinstance(value, str):
+            return value
+        if re.search(r"[\"']", value):
+            raise ValueError("must be names with commas between them, without quotes")
+        return value.replace(",", " ").split()
+
+    @field_validator("log_level", mode="before")
+    @classmethod
+    def _ignore_case(cls, level: object) -> object:
+        return level.upper() if isinstance(level, str) else level
+
+
+def load_settings(**overrides: Any) -> Settings:
+    """Overrides that are not None win over the environment, then .env, then hailwire.toml."""
+    given = {name: value for name, value in overrides.items() if value is not None}
+    values: dict[str, Any] = {}
+    origins: dict[str, str] = {}
+    for origin, name, value in (
+        *_plain_names(SETTINGS_FILE, _read_toml()),
+        *_variables(DOTENV_FILE, _read_dotenv()),
+        *_variables("the environment", os.environ),
+        *_plain_names("the options", given),
+    ):
+        values[name], origins[name] = value, origin
+    try:
+        return Settings(**values)
+    except ValidationError as error:
+        faults = [
+            f"{origins[str(fault['loc'][0])]}: {fault['msg'].removeprefix('Value error, ')}"
+            for fault in error.errors()
+        ]
+        raise SetupError("; ".join(faults)) from None
+
+
+def split_address(address: str) -> tuple[str, int]:
+    """The host and port of `host:port` or `[ipv6]:port`; the host has no brackets."""
+    found = re.fullmatch(r"(?:\[([0-9A-Fa-f:.]+)\]|([\w.-]+)):([0-9]{1,5})", address)
+    if not found or int(found[3]) > 65535:
+        raise ValueError("must be host:port, such as 127.0.0.1:5201 or [::1]:5201")
+    return found[1] or found[2], int(found[3])
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+def _host_of(url: str) -> str:
+    return urlsplit(url).hostname or ""
+
+
+def _plain_names(source: str, values: Mapping[str, Any]) -> Iterator[tuple[str, str, Any]]:
+    for name, value in values.items():
+        if name not in Settings.model_fields:
+            raise _unknown(source, name, name, list(Settings.model_fields))
+        yield f"{name} in {source}", name, value
+
+
+def _variables(source: str, values: Mapping[str, str | None]) -> Iterator[tuple[str, str, Any]]:
+    for variable, value in values.items():
+        if not variable.upper().startswith(PREFIX):
+            continue
+        name = variable[len(PREFIX) :].lower()
+        if name not in Settings.model_fields:
+            raise _unknown(source, variable, name, [*map(str.upper, Settings.model_fields)], PREFIX)
+        if value:
+            yield f"{variable} in {source}", name, value
+
+
+def _unknown(
+    source: str, spelled: str, name: str, known: list[str], prefix: str = ""
+) -> SetupError:
+    nearest = difflib.get_close_matches(name.upper() if prefix else name.lower(), known, n=1)
+    hint = f"did you mean {prefix}{nearest[0]}?" if nearest else f"there are {', '.join(known)}"
+    return SetupError(f"{spelled!r} in {source} is not a setting; {hint}")
+
+
+def _read_toml() -> dict[str, Any]:
+    try:
+        return tomllib.loads(_read(Path(SETTINGS_FILE)))
+    except tomllib.TOMLDecodeError as error:
+        raise SetupError(f"{SETTINGS_FILE} is not valid TOML: {error}") from None
+
+
+def _read_dotenv() -> Mapping[str, str | None]:
+    # A virtual environment is sometimes called .env.
+    text = "" if Path(DOTENV_FILE).is_dir() else _read(Path(DOTENV_FILE))
+    if PREFIX not in text.upper():
+        return {}
+    from dotenv import dotenv_values
+    from dotenv.parser import parse_stream
+
+    # python-dotenv skips a line that it cannot read, which would drop a setting unnoticed.
+    for line in parse_stream(StringIO(text)):
+        if line.error and PREFIX in line.original.string.upper():
+            raise SetupError(f"line {line.original.line} of {DOTENV_FILE} is not NAME=value")
+    return dotenv_values(stream=StringIO(text))
+
+
+def _read(path: Path) -> str:
+    """The text of a file, or nothing if there is no such file."""
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except FileNotFoundError:
+        return ""
+    except UnicodeDecodeError:
+        raise SetupError(f"cannot read {path}: save it as UTF-8") from None
+    except OSError as error:
+        raise SetupError(f"cannot read {path}: {error.strerror}") from error
