@@ -1,0 +1,108 @@
+"""The benchmark harness counts only right replies, and reports what it measured."""
+
+import asyncio
+
+import pytest
+
+from tools.bench.load import Operation, Sample, closed_loop, echoes
+from tools.bench.report import table
+from tools.bench.results import Reading, Row, gather_rounds
+
+SECONDS = 0.02
+
+
+async def echo(text: str) -> str:
+    await asyncio.sleep(0)
+    return text
+
+
+async def garble(text: str) -> str:
+    return text + "!"
+
+
+async def refuse(text: str) -> str:
+    raise ConnectionError("refused")
+
+
+async def hang(text: str) -> None:
+    await asyncio.Event().wait()
+
+
+async def cancel(text: str) -> None:
+    raise asyncio.CancelledError
+
+
+async def test_right_replies_are_operations() -> None:
+    sample = await closed_loop(echo, echoes(), 4, SECONDS)
+
+    assert sample.value > 0
+    assert sample.errors == 0
+
+
+@pytest.mark.parametrize(
+    ("operation", "cause"),
+    [(garble, "wrong reply"), (refuse, "refused"), (hang, "no reply"), (cancel, "no reply")],
+)
+async def test_failures_are_errors_and_never_operations(operation: Operation, cause: str) -> None:
+    sample = await closed_loop(operation, echoes(), 4, SECONDS, grace_seconds=0.1)
+
+    assert (sample.value, sample.p50_ms) == (0, None)
+    assert sample.errors >= 4
+    assert cause in sample.first_error
+
+
+async def test_a_reply_to_an_earlier_request_is_wrong() -> None:
+    requests: list[str] = []
+
+    async def repeat_first(text: str) -> str:
+        requests.append(text)
+        return requests[0]
+
+    sample = await closed_loop(repeat_first, echoes(), 1, SECONDS)
+
+    assert sample.errors == len(requests) - 1 > 0
+
+
+async def test_an_error_in_the_warm_up_is_reported() -> None:
+    replies = [refuse]
+
+    async def refuse_once(text: str) -> str:
+        return await (replies.pop() if replies else echo)(text)
+
+    assert (await closed_loop(refuse_once, echoes(), 1, SECONDS)).errors == 1
+
+
+async def test_the_number_in_flight_is_reached_and_never_passed() -> None:
+    waiting: set[str] = set()
+    counts: set[int] = set()
+
+    async def count(text: str) -> str:
+        waiting.add(text)
+        counts.add(len(waiting))
+        await asyncio.sleep(0)
+        waiting.remove(text)
+        return text
+
+    await closed_loop(count, echoes(), 8, SECONDS)
+
+    assert max(counts) == 8
+
+
+@pytest.mark.parametrize(("target", "verdict"), [(3, "met"), (4, "missed")])
+def test_the_ratio_of_medians_decides_a_target(target: float, verdict: str) -> None:
+    row = Row("call", 64, times_peer=target)
+    rates = [(900, 100), (300, 200), (200, 50)]
+
+    results = gather_rounds([Reading(row, Sample(ours), Sample(peers)) for ours, peers in rates])
+
+    assert f"| 300 ops/s | 100 ops/s | 3.00x | at least {target}x | {verdict} |" in table(results)
+    assert not results[0].failures
+
+
+def test_a_failing_peer_is_no_win() -> None:
+    reading = Reading(Row("call", 1, times_peer=1), Sample(100), Sample(1, errors=7))
+
+    (result,) = gather_rounds([reading])
+
+    assert (result.verdict, result.ratio) == ("failed", None)
+    assert "the peer had 7 errors" in result.failures[0]

@@ -1,0 +1,1 @@
+"""Measures Hailwire beside its peers. `scenarios.py` lists what is measured."""

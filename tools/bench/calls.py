@@ -1,0 +1,31 @@
+"""Hailwire's side of the tool call comparisons."""
+
+from tools.bench.clients import CLIENTS
+from tools.bench.load import Sample, closed_loop, echoes
+from tools.bench.processes import scratch_folder
+from tools.bench.product import ECHO_AGENT, ECHO_TOOL, serving
+from tools.bench.roles import Job
+
+
+def routed(in_flight: int, seconds: float) -> Sample:
+    """From the SDK, through the server, to an agent in its own process."""
+    with (
+        scratch_folder() as folder,
+        serving(folder) as server,
+        server.command("run", ECHO_AGENT) as agent,
+    ):
+        agent.wait_until(lambda: server.offers(ECHO_TOOL))
+        sample: Sample = server.drive("calls:load", in_flight, seconds, "SDK")
+    return sample
+
+
+def hosted(in_flight: int, seconds: float) -> Sample:
+    """From a stock gRPC client to a tool inside the server."""
+    with scratch_folder() as folder, serving(folder, ECHO_AGENT) as server:
+        sample: Sample = server.drive("calls:load", in_flight, seconds, "gRPC")
+    return sample
+
+
+async def load(job: Job, client_name: str) -> Sample:
+    async with CLIENTS[client_name](job) as client:
+        return await closed_loop(client.echo, echoes(), job.in_flight, job.seconds)

@@ -1,0 +1,1 @@
+"""What Hailwire is compared with. These modules run in the peers' venvs, without Hailwire."""

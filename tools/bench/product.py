@@ -1,0 +1,72 @@
+"""Starts Hailwire as a user would: real commands, default settings."""
+
+import json
+import sys
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from http.client import HTTPConnection
+from pathlib import Path
+from typing import Any
+
+from tools.bench.processes import Process, free_addresses
+from tools.bench.roles import Job, run_role
+
+ECHO_AGENT = Path(__file__).with_name("echo_agent.py")
+ECHO_TOOL = "echo.echo"
+HAILWIRE = (sys.executable, "-m", "hailwire")
+
+
+@dataclass(frozen=True)
+class Server:
+    folder: Path
+    pid: int
+    grpc_address: str
+    http_address: str
+    key: str
+
+    def command(self, *arguments: str | Path) -> Process:
+        """Starts a `hailwire` command that talks to this server."""
+        env = {"HAILWIRE_URL": f"grpc://{self.grpc_address}", "HAILWIRE_KEY": self.key}
+        return Process([*HAILWIRE, *arguments], self.folder, env)
+
+    def drive(self, role: str, in_flight: int, seconds: float, *arguments: object) -> Any:
+        """Runs a client role against this server, and returns its result."""
+        job = Job(self.folder, self.grpc_address, seconds, in_flight, self.http_address, self.key)
+        return run_role(sys.executable, role, job, *arguments)
+
+    def offers(self, tool: str) -> bool:
+        with closing(HTTPConnection(self.http_address, timeout=10)) as connection:
+            listed = post_json(connection, self.key, "ToolService/ListTools", {})
+        return any(each["name"] == tool for each in listed.get("tools", []))
+
+
+@contextmanager
+def serving(folder: Path, *agent_files: Path) -> Iterator[Server]:
+    """`hailwire serve`, entered as soon as /healthz answers 200."""
+    grpc_address, http_address = free_addresses(2)
+    data = folder / "data"
+    options = ["--data", str(data), "--grpc", grpc_address, "--http", http_address]
+    with Process([*HAILWIRE, "serve", *agent_files, *options], folder, {}) as process:
+        process.wait_until(lambda: _is_healthy(http_address))
+        key = (data / "owner.key").read_text().strip()
+        yield Server(folder, process.pid, grpc_address, http_address, key)
+
+
+def post_json(connection: HTTPConnection, key: str, method: str, request: object) -> Any:
+    headers = {"authorization": f"Bearer {key}", "content-type": "application/json"}
+    connection.request("POST", f"/hailwire.v1.{method}", json.dumps(request).encode(), headers)
+    response = connection.getresponse()
+    body = response.read()
+    if response.status != 200:
+        raise OSError(f"{method} answered {response.status}: {body[:200]!r}")
+    return json.loads(body)
+
+
+def _is_healthy(http_address: str) -> bool:
+    with closing(HTTPConnection(http_address, timeout=10)) as connection:
+        try:
+            connection.request("GET", "/healthz")
+            return connection.getresponse().status == 200
+        except OSError:
+            return False
