@@ -62,6 +62,13 @@ class Settings(BaseModel):
             f"name its folder with --data, or {way_out}"
         )
 
+    def trusted_certificates(self) -> str | None:
+        """The authorities that a client trusts, as PEM. None means the system's."""
+        pem = _read(self.tls_ca) if self.tls_ca else None
+        if pem is not None and "BEGIN CERTIFICATE" not in pem:
+            raise SetupError(f"tls_ca: {self.tls_ca} is missing or holds no PEM certificate")
+        return pem
+
     def _is_own_server(self, url: str) -> bool:
         return is_loopback(_host_of(url)) or url == self._from_data_folder(URL_FILE)
 
@@ -108,17 +115,16 @@ class Settings(BaseModel):
         return level.upper() if isinstance(level, str) else level
 
 
-def load_settings(**overrides: Any) -> Settings:
-    """Overrides that are not None win over the environment, then .env, then hailwire.toml."""
+def load_settings(base: Settings | None = None, **overrides: Any) -> Settings:
+    """Overrides that are not None win over the environment, then .env, then hailwire.toml.
+
+    A `base` takes the place of those three.
+    """
     given = {name: value for name, value in overrides.items() if value is not None}
     values: dict[str, Any] = {}
     origins: dict[str, str] = {}
-    for origin, name, value in (
-        *_plain_names(SETTINGS_FILE, _read_toml()),
-        *_variables(DOTENV_FILE, _read_dotenv()),
-        *_variables("the environment", os.environ),
-        *_plain_names("the options", given),
-    ):
+    sources = _plain_names("the settings", dict(base)) if base else _surroundings()
+    for origin, name, value in (*sources, *_plain_names("the options", given)):
         values[name], origins[name] = value, origin
     try:
         return Settings(**values)
@@ -147,6 +153,12 @@ def is_loopback(host: str) -> bool:
 
 def _host_of(url: str) -> str:
     return urlsplit(url).hostname or ""
+
+
+def _surroundings() -> Iterator[tuple[str, str, Any]]:
+    yield from _plain_names(SETTINGS_FILE, _read_toml())
+    yield from _variables(DOTENV_FILE, _read_dotenv())
+    yield from _variables("the environment", os.environ)
 
 
 def _plain_names(source: str, values: Mapping[str, Any]) -> Iterator[tuple[str, str, Any]]:

@@ -11,6 +11,7 @@ from hailwire.rpc.method import Method
 
 SPACE_HEADER = "hailwire-space"
 ACTING_FOR_HEADER = "hailwire-acting-for"
+IN_PROCESS = "in-process"
 
 Send = Callable[[Any], Awaitable[None]]
 Handler = Callable[[Any, "Call"], Awaitable[Any]]
@@ -57,9 +58,13 @@ class Peer(Protocol):
     closed: asyncio.Future[Error]
     """Done once the connection has ended, with the reason."""
 
-    async def dispatch(self, request: Any, call: Call) -> Any: ...
+    def dispatch(self, request: Any, call: Call) -> Awaitable[Any]: ...
 
-    def close(self, reason: Error) -> None: ...
+    def close(self, reason: Error) -> None:
+        """Fails the calls in flight."""
+
+    async def finish(self) -> None:
+        """Closes, and waits until the replies that were ready have left."""
 
 
 async def pull(handler: Handler, request: Any, call: Call) -> AsyncGenerator[Any]:

@@ -4,4 +4,4 @@ import time
 
 def new_id() -> str:
     """Unguessable, and ordered by time so that database indexes grow at one end."""
-    return f"{time.time_ns() // 1_000_000:011x}{secrets.token_hex(8)}"
+    return f"{time.time_ns() // 1000:014x}{secrets.token_hex(8)}"

@@ -14,10 +14,12 @@ from hailwire.v1 import options_pb2
 @dataclass(frozen=True, slots=True, eq=False)
 class Method:
     path: str
+    service: str
     full_name: str
     name: str
     grant: str
     """What a key needs in order to call it; empty if the method checks finer grants itself."""
+    needs_space: bool
     request_type: type[Message]
     response_type: type[Message]
     streams_requests: bool
@@ -38,9 +40,11 @@ def method_at(path: str) -> Method:
     grant = f"method:{service_name.removeprefix('hailwire.v1.')}/{name}"
     return Method(
         path=f"/{service_name}/{name}",
+        service=service_name,
         full_name=found.full_name,
         name=name,
         grant="" if options.Extensions[options_pb2.any_key] else grant,
+        needs_space=not options.Extensions[options_pb2.spaceless],
         request_type=message_factory.GetMessageClass(found.input_type),
         response_type=message_factory.GetMessageClass(found.output_type),
         streams_requests=found.client_streaming,

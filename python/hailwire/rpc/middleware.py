@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from hailwire.rpc.call import Call, Handler
+from hailwire.rpc.call import IN_PROCESS, Call, Handler
 from hailwire.rpc.errors import DeadlineExceeded, Error, Internal, NotDelivered, Unavailable
 from hailwire.rpc.limits import check_size
 from hailwire.rpc.rules import check_rules
@@ -88,8 +88,9 @@ class OpenCalls:
 
     @staticmethod
     def _finishes_work(call: Call) -> bool:
-        """A call in flight may need calls of its own, and its agent needs to keep its lease."""
-        return bool(call.acting_for) or call.method.name in ("RenewLease", "ReleaseLease")
+        """Calls in flight make calls and need their leases; hosted agents have stop hooks."""
+        hosted = call.peer is not None and call.peer.wire == IN_PROCESS
+        return hosted or bool(call.acting_for) or call.method.name in ("RenewLease", "ReleaseLease")
 
     async def _track_stream(self, request: Any, call: Call, proceed: Handler) -> None:
         try:

@@ -1,8 +1,8 @@
 """Pages and their opaque tokens."""
 
 import base64
-from collections.abc import Iterable
-from typing import TypeVar
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
 
 from google.protobuf.message import Message
 
@@ -44,3 +44,14 @@ def page_position(token: str, first: Position) -> Position:
     except ValueError:
         pass
     raise InvalidArgument.for_fields("bad page", [("page_token", "is not from an earlier page")])
+
+
+async def every_item(list_page: Callable[[Any], Any], request: Any, field: str) -> list[Any]:
+    """The items in this field of every page."""
+    items: list[Any] = []
+    while True:
+        page = await list_page(request)
+        items += getattr(page, field)
+        if not page.next_page_token:
+            return items
+        request.page_token = page.next_page_token

@@ -26,7 +26,7 @@ from hailwire.v1 import envelope_pb2 as hailwire_dot_v1_dot_envelope__pb2
 from hailwire.v1 import options_pb2 as hailwire_dot_v1_dot_options__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15hailwire/v1/bus.proto\x12\x0bhailwire.v1\x1a\x1ahailwire/v1/envelope.proto\x1a\x19hailwire/v1/options.proto\"F\n\x0f\x45xchangeRequest\x12\x33\n\tenvelopes\x18\x01 \x03(\x0b\x32\x15.hailwire.v1.EnvelopeR\tenvelopes\"G\n\x10\x45xchangeResponse\x12\x33\n\tenvelopes\x18\x01 \x03(\x0b\x32\x15.hailwire.v1.EnvelopeR\tenvelopes2_\n\nBusService\x12Q\n\x08\x45xchange\x12\x1c.hailwire.v1.ExchangeRequest\x1a\x1d.hailwire.v1.ExchangeResponse\"\x04\xd8\xb2\x19\x01(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15hailwire/v1/bus.proto\x12\x0bhailwire.v1\x1a\x1ahailwire/v1/envelope.proto\x1a\x19hailwire/v1/options.proto\"F\n\x0f\x45xchangeRequest\x12\x33\n\tenvelopes\x18\x01 \x03(\x0b\x32\x15.hailwire.v1.EnvelopeR\tenvelopes\"G\n\x10\x45xchangeResponse\x12\x33\n\tenvelopes\x18\x01 \x03(\x0b\x32\x15.hailwire.v1.EnvelopeR\tenvelopes2c\n\nBusService\x12U\n\x08\x45xchange\x12\x1c.hailwire.v1.ExchangeRequest\x1a\x1d.hailwire.v1.ExchangeResponse\"\x08\xd8\xb2\x19\x01\xe0\xb2\x19\x01(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,11 +34,11 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'hailwire.v1.bus_pb2', _glob
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_BUSSERVICE'].methods_by_name['Exchange']._loaded_options = None
-  _globals['_BUSSERVICE'].methods_by_name['Exchange']._serialized_options = b'\330\262\031\001'
+  _globals['_BUSSERVICE'].methods_by_name['Exchange']._serialized_options = b'\330\262\031\001\340\262\031\001'
   _globals['_EXCHANGEREQUEST']._serialized_start=93
   _globals['_EXCHANGEREQUEST']._serialized_end=163
   _globals['_EXCHANGERESPONSE']._serialized_start=165
   _globals['_EXCHANGERESPONSE']._serialized_end=236
   _globals['_BUSSERVICE']._serialized_start=238
-  _globals['_BUSSERVICE']._serialized_end=333
+  _globals['_BUSSERVICE']._serialized_end=337
 # @@protoc_insertion_point(module_scope)

@@ -37,7 +37,7 @@ class Key(_message.Message):
     name: _builtins.str
     """What tools see as their caller. Agents' keys are named "agent/NAME"."""
     parent_id: _builtins.str
-    """The key that made it, whose grants bound it too. Empty if the owner made it."""
+    """The key that made it, whose grants bound it too. Empty for the owner's key."""
     @_builtins.property
     def grants(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """What it may do; see CreateKeyRequest."""
@@ -93,8 +93,8 @@ class CreateKeyRequest(_message.Message):
     @_builtins.property
     def spaces(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Names of spaces, where a final "*" stands for any ending, as in "user/*". Empty means the
-        space of this call. A call that names no space acts in the first one listed without a "*",
-        or else in "default".
+        caller's usual space. A key's usual space, where a call that names none acts, is the first one
+        listed without a "*", or else "default".
         """
 
     def __init__(

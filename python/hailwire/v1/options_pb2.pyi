@@ -79,6 +79,7 @@ Global___ToolOption: _TypeAlias = ToolOption  # noqa: Y015
 RULE_FIELD_NUMBER: _builtins.int
 TOOL_FIELD_NUMBER: _builtins.int
 ANY_KEY_FIELD_NUMBER: _builtins.int
+SPACELESS_FIELD_NUMBER: _builtins.int
 rule: _extension_dict._ExtensionFieldDescriptor[_descriptor_pb2.FieldOptions, Global___FieldRule]
 """What a request must satisfy. A request that breaks a rule fails with INVALID_ARGUMENT, and a
 google.rpc.BadRequest detail lists every bad field.
@@ -91,3 +92,5 @@ any_key: _extension_dict._ExtensionFieldDescriptor[_descriptor_pb2.MethodOptions
 """Any valid key may call the method, because it checks finer grants itself. Every other method
 needs the grant "method:Service/Method".
 """
+spaceless: _extension_dict._ExtensionFieldDescriptor[_descriptor_pb2.MethodOptions, _builtins.bool]
+"""The method concerns the whole installation, so the call needs no space."""

@@ -71,8 +71,8 @@ class RegistryServiceServicer:
     def RegisterAgent(self, request, context):
         """Adds the calling process to an agent, under a lease. Needs the grant "agent:NAME".
         Call it inside BusService.Exchange, where the agent's calls will arrive; elsewhere it fails
-        with FAILED_PRECONDITION. Processes that register one name share its calls. A process leaves
-        when its connection closes or its lease runs out.
+        with FAILED_PRECONDITION. Processes that register one name share its calls, each in the
+        spaces of its key. A process leaves when its connection closes or its lease runs out.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -38,8 +38,8 @@ class RegistryServiceStub:
     RegisterAgent: _grpc.UnaryUnaryMultiCallable[_registry_pb2.RegisterAgentRequest, _registry_pb2.RegisterAgentResponse]
     """Adds the calling process to an agent, under a lease. Needs the grant "agent:NAME".
     Call it inside BusService.Exchange, where the agent's calls will arrive; elsewhere it fails
-    with FAILED_PRECONDITION. Processes that register one name share its calls. A process leaves
-    when its connection closes or its lease runs out.
+    with FAILED_PRECONDITION. Processes that register one name share its calls, each in the
+    spaces of its key. A process leaves when its connection closes or its lease runs out.
     """
     RenewLease: _grpc.UnaryUnaryMultiCallable[_registry_pb2.RenewLeaseRequest, _registry_pb2.RenewLeaseResponse]
     """Starts a lease's time again. On NOT_FOUND the lease has ended: register again."""
@@ -62,8 +62,8 @@ class RegistryServiceAsyncStub(RegistryServiceStub):
     RegisterAgent: _aio.UnaryUnaryMultiCallable[_registry_pb2.RegisterAgentRequest, _registry_pb2.RegisterAgentResponse]  # type: ignore[assignment]
     """Adds the calling process to an agent, under a lease. Needs the grant "agent:NAME".
     Call it inside BusService.Exchange, where the agent's calls will arrive; elsewhere it fails
-    with FAILED_PRECONDITION. Processes that register one name share its calls. A process leaves
-    when its connection closes or its lease runs out.
+    with FAILED_PRECONDITION. Processes that register one name share its calls, each in the
+    spaces of its key. A process leaves when its connection closes or its lease runs out.
     """
     RenewLease: _aio.UnaryUnaryMultiCallable[_registry_pb2.RenewLeaseRequest, _registry_pb2.RenewLeaseResponse]  # type: ignore[assignment]
     """Starts a lease's time again. On NOT_FOUND the lease has ended: register again."""
@@ -89,8 +89,8 @@ class RegistryServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_registry_pb2.RegisterAgentResponse, _abc.Awaitable[_registry_pb2.RegisterAgentResponse]]:
         """Adds the calling process to an agent, under a lease. Needs the grant "agent:NAME".
         Call it inside BusService.Exchange, where the agent's calls will arrive; elsewhere it fails
-        with FAILED_PRECONDITION. Processes that register one name share its calls. A process leaves
-        when its connection closes or its lease runs out.
+        with FAILED_PRECONDITION. Processes that register one name share its calls, each in the
+        spaces of its key. A process leaves when its connection closes or its lease runs out.
         """
 
     @_abc_1.abstractmethod

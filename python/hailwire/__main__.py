@@ -1,0 +1,3 @@
+from hailwire.cli.main import main
+
+main()

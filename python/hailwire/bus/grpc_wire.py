@@ -1,0 +1,84 @@
+"""Connects to the server's own bus, over `BusService.Exchange`."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from urllib.parse import urlsplit
+
+import grpc
+
+from hailwire.bus.session import Session
+from hailwire.rpc.call import Handler, Peer
+from hailwire.rpc.connection import Dial
+from hailwire.rpc.errors import Error, InvalidArgument, NotDelivered, Unauthenticated
+from hailwire.rpc.limits import MAX_FRAME_BYTES
+from hailwire.rpc.secrets import parse_secret
+from hailwire.v1.bus_pb2 import ExchangeRequest, ExchangeResponse
+from hailwire.v1.bus_pb2_grpc import BusServiceStub
+
+DEFAULT_PORT = 5201
+DIAL_SECONDS = 10
+CHANNEL_OPTIONS = (
+    ("grpc.max_receive_message_length", MAX_FRAME_BYTES),
+    ("grpc.enable_http_proxy", 0),  # Otherwise http_proxy captures calls to loopback too.
+    ("grpc.use_local_subchannel_pool", 1),  # A shared one remembers failures, and backs off.
+    ("grpc.enable_retries", 0),
+    ("grpc.keepalive_time_ms", 20_000),
+    ("grpc.http2.max_pings_without_data", 0),
+)
+
+_running: set[asyncio.Task[None]] = set()
+
+
+def grpc_dial(url: str, authorities: str | None) -> Dial:
+    parts = urlsplit(url)
+    try:
+        host = f"[{parts.hostname}]" if ":" in (parts.hostname or "") else parts.hostname
+        target = f"{host}:{parts.port or DEFAULT_PORT}"
+    except ValueError as error:
+        raise InvalidArgument(f"the server's URL has a bad port: {error}") from None
+
+    def open_channel() -> grpc.aio.Channel:
+        if parts.scheme == "grpc":
+            return grpc.aio.insecure_channel(target, CHANNEL_OPTIONS)
+        trusted = grpc.ssl_channel_credentials(authorities.encode() if authorities else None)
+        return grpc.aio.secure_channel(target, trusted, CHANNEL_OPTIONS)
+
+    async def dial(secret: str, serve: Handler) -> Peer:
+        parse_secret(secret)
+        channel = open_channel()
+        exchange = BusServiceStub(channel).Exchange(
+            metadata=[("authorization", f"Bearer {secret}")]
+        )
+        try:
+            await asyncio.wait_for(exchange.read(), DIAL_SECONDS)
+        except BaseException as failure:
+            await channel.close()
+            raise _explain(failure, target) from None
+        session = Session("grpc", "the server", ExchangeRequest, serve)
+
+        async def frames() -> AsyncIterator[ExchangeResponse]:
+            while (frame := await exchange.read()) is not grpc.aio.EOF:
+                yield frame
+
+        async def run() -> None:
+            async with channel:
+                await session.run(frames(), exchange.write, exchange.done_writing)
+
+        task = asyncio.create_task(run())
+        _running.add(task)
+        task.add_done_callback(_running.discard)
+        return session
+
+    return dial
+
+
+def _explain(failure: BaseException, target: str) -> BaseException:
+    if isinstance(failure, TimeoutError):
+        cause = f"no answer in {DIAL_SECONDS} s"
+    elif isinstance(failure, grpc.aio.AioRpcError):
+        if isinstance(error := Error.from_grpc(failure), Unauthenticated):
+            return error
+        cause = str(error).rpartition(f"{target}: ")[2]
+    else:
+        return failure
+    return NotDelivered(f"cannot reach a Hailwire server at {target}: {cause}")

@@ -1,0 +1,68 @@
+"""Gathers envelopes into frames. What is ready in one loop turn leaves together, with no timer."""
+
+import asyncio
+from collections import deque
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from hailwire.v1.envelope_pb2 import ENVELOPE_KIND_CALL, Envelope
+
+FRAME_BYTES = 256 * 1024
+FULL_BYTES = 8 * 1024 * 1024
+ENVELOPE_BYTES = 64
+
+
+class Outbox:
+    def __init__(self, frame_type: Callable[[], Any]) -> None:
+        self._frame_type = frame_type
+        self._frames: deque[Any] = deque()
+        self._frame_sizes: deque[int] = deque()
+        self.size_bytes = 0
+        self._closed = False
+        self._filled = asyncio.Event()
+        self._emptied = asyncio.Event()
+        self._turn = asyncio.Lock()
+
+    def add(self, payload_bytes: int) -> Envelope:
+        """A blank envelope in the next frame. Fill it in before the next await."""
+        size, sizes = payload_bytes + ENVELOPE_BYTES, self._frame_sizes
+        if sizes and sizes[-1] + size <= FRAME_BYTES:
+            sizes[-1] += size
+        else:
+            sizes.append(size)
+            self._frames.append(self._frame_type())
+            self._filled.set()
+        self.size_bytes += size
+        envelope: Envelope = self._frames[-1].envelopes.add()
+        return envelope
+
+    async def room(self) -> None:
+        """Waits, in order of arrival, until the outbox is no longer full."""
+        async with self._turn:
+            while self.size_bytes > FULL_BYTES and not self._closed:
+                self._emptied.clear()
+                await self._emptied.wait()
+
+    async def pump(self, write: Callable[[Any], Awaitable[None]]) -> None:
+        """Writes frames until the outbox is closed and empty."""
+        while self._frames or not self._closed:
+            if self._frames:
+                self.size_bytes -= self._frame_sizes.popleft()
+                self._emptied.set()
+                await write(self._frames.popleft())
+            else:
+                self._filled.clear()
+                await self._filled.wait()
+
+    def close(self) -> set[int]:
+        """Withdraws the calls that have not left, and gives their ids. Replies still go."""
+        self._closed = True
+        self._filled.set()
+        self._emptied.set()
+        withdrawn = set()
+        for frame in self._frames:
+            for envelope in frame.envelopes:
+                if envelope.kind == ENVELOPE_KIND_CALL:
+                    withdrawn.add(envelope.call_id)
+                    envelope.Clear()
+        return withdrawn

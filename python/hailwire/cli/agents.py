@@ -1,0 +1,85 @@
+from typing import Annotated
+
+import typer
+
+from hailwire import Mesh, NotFound
+from hailwire.cli.connection import connected
+from hailwire.cli.output import AsJson, local_time, print_fields, print_json, print_table, summary
+from hailwire.cli.tools import print_tools
+from hailwire.rpc.errors import suggest
+from hailwire.v1.registry_pb2 import AgentInfo, WatchAgentsRequest
+from hailwire.v1.registry_pb2_grpc import RegistryServiceStub
+
+app = typer.Typer(name="agents", help="Find agents, and watch them come and go.")
+
+Capability = Annotated[str, typer.Option(metavar="LABEL", help="Only agents with this capability.")]
+
+
+@app.command("list")
+@connected
+async def list_agents(
+    mesh: Mesh,
+    capability: Capability = "",
+    query: Annotated[
+        str, typer.Option(metavar="TEXT", help="Only agents that match these words, best first.")
+    ] = "",
+    include_down: Annotated[bool, typer.Option("--all", help="Also those that are down.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """List the agents that are up."""
+    agents = await mesh.discover(capability=capability, query=query, include_down=include_down)
+    if as_json:
+        print_json(agents)
+        return
+    rows = [
+        (card.name, _state(agent), ", ".join(card.capabilities), summary(card.description))
+        for agent in agents
+        for card in [agent.card]
+    ]
+    print_table(("AGENT", "STATE", "CAPABILITIES", "DESCRIPTION"), rows, "No agents found.")
+
+
+@app.command()
+@connected
+async def show(
+    mesh: Mesh,
+    name: Annotated[str, typer.Argument(metavar="AGENT", help="Such as greeter.")],
+    as_json: AsJson = False,
+) -> None:
+    """Show an agent, its processes and its tools."""
+    agents = {agent.card.name: agent for agent in await mesh.discover(include_down=True)}
+    if name not in agents:
+        raise NotFound(f"there is no agent {name!r}{suggest(name, agents)}")
+    agent = agents[name]
+    if as_json:
+        print_json(agent)
+        return
+    processes = (f"{each.wire}, since {local_time(each.register_time)}" for each in agent.instances)
+    print_fields(
+        {
+            "agent": name,
+            "description": agent.card.description,
+            "capabilities": ", ".join(agent.card.capabilities),
+            "state": _state(agent),
+            "processes": "\n".join(processes),
+        }
+    )
+    print()
+    print_tools(agent.card.tools)
+
+
+@app.command()
+@connected
+async def watch(mesh: Mesh, capability: Capability = "", as_json: AsJson = False) -> None:
+    """Print a line for each agent that is up, then one for each change, until Ctrl-C."""
+    request = WatchAgentsRequest(capability=capability)
+    async for change in RegistryServiceStub(mesh.channel).WatchAgents(request):
+        if as_json:
+            print_json(change.agent, indent=None)
+        else:
+            print(change.agent.card.name, _state(change.agent))
+
+
+def _state(agent: AgentInfo) -> str:
+    count = len(agent.instances)
+    return {0: "down", 1: "up"}.get(count, f"up ({count} processes)")

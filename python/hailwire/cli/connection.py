@@ -1,0 +1,53 @@
+"""The options that find a server, and the connection that a command gets from them."""
+
+import functools
+import inspect
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from hailwire import connect, process
+from hailwire.settings import load_settings
+
+Url = Annotated[
+    str | None,
+    typer.Option("--url", metavar="URL", help="The server. Default: the data folder's own."),
+]
+Key = Annotated[
+    str | None,
+    typer.Option("--key", metavar="SECRET", help="Default: HAILWIRE_KEY, or else the owner's key."),
+]
+Space = Annotated[
+    str,
+    typer.Option(
+        "--space", metavar="NAME", help="The space to act in. Default: the key's usual one."
+    ),
+]
+Data = Annotated[
+    Path | None,
+    typer.Option("--data", metavar="DIR", help="The server's data folder. Default: .hailwire."),
+]
+
+
+def connected(command: Callable[..., Awaitable[None]]) -> Callable[..., None]:
+    """Makes a command of `async def command(mesh, ...)`, with the options that find a server."""
+
+    def run(
+        *, url: Url = None, key: Key = None, space: Space = "", data: Data = None, **own: Any
+    ) -> None:
+        settings = load_settings(url=url, key=key, data=data)
+
+        async def session() -> None:
+            async with connect(space=space, settings=settings) as mesh:
+                await command(mesh, **own)
+
+        process.run(session())
+
+    _mesh, *own = inspect.signature(command).parameters.values()
+    *shared, _rest = inspect.signature(run).parameters.values()
+    functools.update_wrapper(run, command)
+    run.__signature__ = inspect.Signature(own + shared)  # type: ignore[attr-defined]
+    run.__annotations__ = {each.name: each.annotation for each in own + shared}
+    return run

@@ -1,0 +1,76 @@
+from pathlib import Path
+
+from hailwire.cli.welcome import own_command
+from hailwire.process import write_private
+from hailwire.settings import DOTENV_FILE, SETTINGS_FILE, SetupError
+
+IGNORED = (".hailwire/", DOTENV_FILE)
+STARTERS = {
+    SETTINGS_FILE: """\
+# Options, HAILWIRE_* variables and .env all win over this file. These are the defaults.
+data = ".hailwire"
+grpc = "127.0.0.1:5201"
+http = "127.0.0.1:5200"
+log_level = "INFO"
+
+# To listen beyond this machine, change the hosts above and turn on TLS.
+# tls_cert = "server.pem"
+# tls_key = "server-key.pem"
+# allowed_hosts = ["agents.example.com"]
+""",
+    DOTENV_FILE: """\
+# Secrets belong here, outside version control. A server in this folder needs none of them.
+# HAILWIRE_URL=grpcs://agents.example.com:5201
+# HAILWIRE_KEY=
+# HAILWIRE_DATABASE=postgresql://user:password@localhost/hailwire
+""",
+    "agents/greeter.py": '''\
+from hailwire import Agent, Effect
+
+agent = Agent("greeter", description="Greets people.", capabilities=["greeting"])
+
+
+@agent.tool(effect=Effect.READ_ONLY)
+async def greet(name: str, greeting: str = "Hello") -> str:
+    """Greet someone by name."""
+    return f"{greeting}, {name}!"
+''',
+}
+
+
+def init() -> None:
+    """Start a project in this folder.
+
+    Writes hailwire.toml, .env and agents/greeter.py, and has git ignore the secrets. A file that
+    exists is left as it is.
+    """
+    try:
+        for name, text in STARTERS.items():
+            print(_write_if_absent(Path(name), text), name)
+        print(_ignore_secrets(Path(".gitignore")), ".gitignore")
+    except OSError as error:
+        raise SetupError(f"cannot write {error.filename}: {error.strerror}") from error
+    print(f"\nNext: {own_command()} serve agents")
+
+
+def _write_if_absent(path: Path, text: str) -> str:
+    if path.exists() or path.is_symlink():
+        return "Kept"
+    path.parent.mkdir(exist_ok=True)
+    if path.name == DOTENV_FILE:
+        write_private(path, text)
+    else:
+        path.write_text(text, encoding="utf-8")
+    return "Wrote"
+
+
+def _ignore_secrets(gitignore: Path) -> str:
+    present = gitignore.read_bytes() if gitignore.exists() else b""
+    missing = [entry for entry in IGNORED if entry.encode() not in present.split()]
+    if not missing:
+        return "Kept"
+    with gitignore.open("a", encoding="utf-8") as file:
+        if present and not present.endswith(b"\n"):
+            file.write("\n")
+        file.writelines(f"{entry}\n" for entry in missing)
+    return "Added to" if present else "Wrote"

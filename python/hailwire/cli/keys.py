@@ -1,0 +1,101 @@
+import sys
+from typing import Annotated
+
+import typer
+
+from hailwire import Mesh
+from hailwire.cli.connection import Data, connected
+from hailwire.cli.output import AsJson, local_time, print_json, print_table
+from hailwire.rpc.paging import every_item
+from hailwire.settings import load_settings
+from hailwire.v1.key_pb2 import CreateKeyRequest, Key, ListKeysRequest, RevokeKeyRequest
+from hailwire.v1.key_pb2_grpc import KeyServiceStub
+
+app = typer.Typer(name="keys", help="Create, list and revoke keys.")
+
+
+def key(data: Data = None) -> None:
+    """Print the key that commands here use.
+
+    That is HAILWIRE_KEY, or else the owner's key from the data folder.
+
+    \b
+      curl -H "authorization: Bearer $(hailwire key)" ...
+    """
+    print(load_settings(data=data).client_key())
+
+
+@app.command()
+@connected
+async def create(
+    mesh: Mesh,
+    name: Annotated[str, typer.Argument(metavar="NAME", help="What tools see as their caller.")],
+    grants: Annotated[
+        list[str],
+        typer.Option(
+            "--grant",
+            metavar="GRANT",
+            help="tool:NAME, method:Service/Method, agent:NAME or *; repeat it for more.",
+        ),
+    ],
+    spaces: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--allow-space",
+            metavar="NAME",
+            help="A space that it may use; repeat it for more. Default: this command's space.",
+        ),
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Make a key and print its secret, this once.
+
+    A final * in a grant or a space stands for any ending.
+
+    \b
+      hailwire keys create web --grant 'tool:greeter.*' --allow-space 'user/*'
+    """
+    created = await KeyServiceStub(mesh.channel).CreateKey(
+        CreateKeyRequest(name=name, grants=grants, spaces=spaces)
+    )
+    if as_json:
+        print_json(created)
+    else:
+        print(f"Made the key {name}. Keep its secret: it cannot be shown again.", file=sys.stderr)
+        print(created.secret)
+
+
+@app.command("list")
+@connected
+async def list_keys(
+    mesh: Mesh,
+    include_revoked: Annotated[bool, typer.Option("--all", help="Also revoked keys.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """List keys, oldest first, without their secrets."""
+    request = ListKeysRequest(include_revoked=include_revoked)
+    keys = await every_item(KeyServiceStub(mesh.channel).ListKeys, request, "keys")
+    if as_json:
+        print_json(keys)
+    else:
+        print_table(("KEY", "STATE", "CREATED", "SPACES", "GRANTS"), map(_row, keys), "No keys.")
+
+
+@app.command()
+@connected
+async def revoke(
+    mesh: Mesh,
+    name: Annotated[str, typer.Argument(metavar="KEY", help="A key's name or id.")],
+    as_json: AsJson = False,
+) -> None:
+    """End a key, the keys made with it and their connections."""
+    revoked = await KeyServiceStub(mesh.channel).RevokeKey(RevokeKeyRequest(key=name))
+    if as_json:
+        print_json(revoked.key)
+    else:
+        print(f"Revoked {revoked.key.name}.")
+
+
+def _row(key: Key) -> tuple[str, ...]:
+    state = "revoked" if key.HasField("revoke_time") else "live"
+    return key.name, state, local_time(key.create_time), " ".join(key.spaces), " ".join(key.grants)

@@ -1,0 +1,81 @@
+"""The `hailwire` command: its groups, and how a failure becomes one line and an exit status."""
+
+import io
+import sys
+from typing import Annotated, Any
+
+import typer
+from typer.core import TyperGroup
+
+from hailwire import process
+from hailwire.cli import agents, call, init, keys, memory, run, serve, tools
+from hailwire.cli.output import one_line
+from hailwire.rpc.errors import Error
+from hailwire.settings import SetupError
+
+
+class ListByDefault(TyperGroup):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        if not args or (args[0].startswith("-") and args[0] not in ctx.help_option_names):
+            args = ["list", *args]
+        return super().parse_args(ctx, args)
+
+
+app = typer.Typer(
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+for command in (init.init, serve.serve, run.run, call.call, keys.key):
+    app.command()(command)
+for group in (agents.app, tools.app, memory.app, keys.app):
+    app.add_typer(group, cls=ListByDefault)
+
+
+@app.callback(invoke_without_command=True)
+def hailwire(
+    context: typer.Context,
+    version: Annotated[bool, typer.Option("--version", help="Show the version and exit.")] = False,
+) -> None:
+    """Serve AI agents, call their tools and keep their memory.
+
+    Start with `hailwire init`. Settings come from options, HAILWIRE_* variables, .env and
+    hailwire.toml, in that order.
+    """
+    if version:
+        from importlib import metadata
+
+        print(f"hailwire {metadata.version('hailwire')}")
+        raise typer.Exit
+    if context.invoked_subcommand is None:
+        print(context.get_help())
+
+
+def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Line by line, so that a pipe sees `serve` get ready and `watch` report as it happens.
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", line_buffering=True)
+    process.leave(_run_command())
+
+
+def _run_command() -> int:
+    try:
+        " ".join(sys.argv[1:]).encode()
+    except UnicodeEncodeError:
+        return _fail("the command line is not valid UTF-8", 2)
+    try:
+        return app(prog_name="hailwire", standalone_mode=False, windows_expand_args=False) or 0
+    except typer.TyperException as error:
+        context = getattr(error, "ctx", None)
+        hint = f" (see `{context.command_path} --help`)" if context else ""
+        return _fail(error.format_message() + hint, error.exit_code)
+    except SetupError as error:
+        return _fail(str(error), 1)
+    except Error as error:
+        return _fail(f"{error.code().name}: {error}", 1)
+
+
+def _fail(message: str, status: int) -> int:
+    print(f"hailwire: {one_line(message)}", file=sys.stderr)
+    return status

@@ -1,0 +1,79 @@
+"""Reads as much of a tool's JSON Schema as typing and showing its arguments takes."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from hailwire.v1.tool_pb2 import Tool
+
+JSON_TYPES = {
+    type(None): "null",
+    bool: "boolean",
+    int: "integer",
+    float: "number",
+    str: "string",
+    list: "array",
+    dict: "object",
+}
+
+
+class Schema:
+    """What one value may be: the plain alternatives behind any `$ref`, `anyOf` and the like."""
+
+    def __init__(self, nodes: list[Any], root: Any) -> None:
+        self._root = root
+        followed: set[str] = set()
+        self._forms = [form for node in nodes for form in self._flatten(node, followed)]
+
+    @classmethod
+    def of_arguments(cls, tool: Tool) -> "Schema":
+        root = json.loads(tool.input_schema_json or "{}")
+        return cls([root], root)
+
+    @property
+    def types(self) -> list[str]:
+        """The JSON types allowed. Empty means any."""
+        named = [each for kind in self.said("type") for each in _as_list(kind)]
+        return list(dict.fromkeys(named or (JSON_TYPES[type(each)] for each in self.choices)))
+
+    @property
+    def choices(self) -> list[Any]:
+        return [each for listed in self.said("enum") for each in listed] + self.said("const")
+
+    @property
+    def required(self) -> list[str]:
+        return [name for names in self.said("required") for name in names]
+
+    @property
+    def names(self) -> list[str]:
+        return list(dict.fromkeys(name for each in self.said("properties") for name in each))
+
+    @property
+    def item(self) -> "Schema":
+        return Schema(self.said("items"), self._root)
+
+    def field(self, name: str) -> "Schema":
+        declared = [each[name] for each in self.said("properties") if name in each]
+        return Schema(declared or self.said("additionalProperties"), self._root)
+
+    def said(self, keyword: str) -> list[Any]:
+        return [form[keyword] for form in self._forms if keyword in form]
+
+    def _flatten(self, node: Any, followed: set[str]) -> Iterator[dict[str, Any]]:
+        if not isinstance(node, dict):
+            return
+        yield node
+        for keyword in ("anyOf", "oneOf", "allOf"):
+            for alternative in node.get(keyword, ()):
+                yield from self._flatten(alternative, followed)
+        reference = node.get("$ref", "")
+        if reference.startswith("#") and reference not in followed:
+            followed.add(reference)
+            target = self._root
+            for step in reference.split("/")[1:]:
+                target = target.get(step) if isinstance(target, dict) else None
+            yield from self._flatten(target, followed)
+
+
+def _as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]

@@ -1,0 +1,59 @@
+"""Serves the router over gRPC."""
+
+import time
+from collections.abc import AsyncIterator, Callable
+from typing import Any
+
+import grpc
+
+from hailwire.rpc.call import Call, Handler
+from hailwire.rpc.errors import Error
+from hailwire.rpc.limits import MAX_FRAME_BYTES
+from hailwire.rpc.method import Method, decode
+from hailwire.rpc.router import Router
+
+SERVER_OPTIONS = (
+    ("grpc.so_reuseport", 0),  # Otherwise a second server would silently share the port.
+    ("grpc.max_receive_message_length", MAX_FRAME_BYTES),
+    ("grpc.keepalive_time_ms", 60_000),
+    ("grpc.http2.min_ping_interval_without_data_ms", 5_000),
+    # A burst waits its turn; the default starts to cancel calls at 1,000.
+    ("grpc.server.max_pending_requests", 10_000),
+    ("grpc.server.max_pending_requests_hard_limit", 20_000),
+)
+
+
+def add_router(server: grpc.aio.Server, router: Router) -> None:
+    services: dict[str, dict[str, grpc.RpcMethodHandler[Any, Any]]] = {}
+    for method, handler in router.handlers.items():
+        services.setdefault(method.service, {})[method.name] = _rpc_handler(method, handler)
+    server.add_generic_rpc_handlers(
+        [grpc.method_handlers_generic_handler(*service) for service in services.items()]
+    )
+
+
+def _rpc_handler(method: Method, handler: Handler) -> "grpc.RpcMethodHandler[Any, Any]":
+    # Decoding is ours, because gRPC would report a malformed request as UNKNOWN.
+    async def decode_each(payloads: AsyncIterator[bytes]) -> AsyncIterator[Any]:
+        async for payload in payloads:
+            yield decode(method.request_type, payload)
+
+    async def handle(raw: Any, context: grpc.aio.ServicerContext[Any, Any]) -> Any:
+        call = Call.from_headers(method, dict(context.invocation_metadata() or ()))
+        if (remaining := context.time_remaining()) is not None:
+            call.deadline = time.monotonic() + remaining
+        if method.streams_responses:
+            call.send = context.write
+        try:
+            if method.streams_requests:
+                return await handler(decode_each(raw), call)
+            return await handler(decode(method.request_type, raw), call)
+        except Error as error:
+            await context.abort(error.code(), str(error), tuple(error.trailing_metadata()))
+
+    build: Callable[..., grpc.RpcMethodHandler[Any, Any]] = grpc.unary_unary_rpc_method_handler
+    if method.streams_requests:
+        build = grpc.stream_stream_rpc_method_handler
+    elif method.streams_responses:
+        build = grpc.unary_stream_rpc_method_handler
+    return build(handle, response_serializer=method.response_type.SerializeToString)

@@ -1,0 +1,42 @@
+"""Everything on the HTTP port."""
+
+from collections.abc import Callable
+from typing import cast
+
+from starlette.applications import Starlette
+from starlette.middleware.cors import CORSMiddleware
+from starlette.requests import Request
+from starlette.responses import JSONResponse, PlainTextResponse, Response
+from starlette.routing import Route
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from hailwire.gateways.connect_door import ConnectDoor
+from hailwire.gateways.origins import OriginCheck
+from hailwire.rpc.errors import suggest
+from hailwire.rpc.router import Router
+from hailwire.settings import Settings, split_address
+
+GRPC_WEB_HEADERS = ("grpc-status", "grpc-message", "grpc-status-details-bin")
+
+
+def http_app(router: Router, settings: Settings, is_ready: Callable[[], bool]) -> ASGIApp:
+    connect = cast(ASGIApp, ConnectDoor(router))
+    paths = {method.path for method in router.handlers if not method.streams_requests}
+
+    async def health(_: Request) -> Response:
+        return PlainTextResponse("ok\n") if is_ready() else PlainTextResponse("not ready\n", 503)
+
+    async def not_found(request: Request, _: Exception) -> Response:
+        path = request.url.path[:200]
+        message = f"there is nothing at {path!r}{suggest(path, paths)}"
+        return JSONResponse({"code": "unimplemented", "message": message}, 404)
+
+    pages = Starlette(routes=[Route("/healthz", health)], exception_handlers={404: not_found})
+
+    async def route(scope: Scope, receive: Receive, send: Send) -> None:
+        await (connect if scope["path"] in paths else pages)(scope, receive, send)
+
+    app: ASGIApp = route
+    if origins := settings.allowed_origins:
+        app = CORSMiddleware(app, origins, ["POST"], ["*"], expose_headers=GRPC_WEB_HEADERS)
+    return OriginCheck(app, [split_address(settings.http)[0], *settings.allowed_hosts], origins)

@@ -1,0 +1,80 @@
+"""gRPC reflection that keeps comments and can describe a method, as the stock one cannot."""
+
+from collections.abc import AsyncIterator, Sequence
+from typing import Any
+
+import grpc
+from google.protobuf import descriptor_pool
+from google.protobuf.descriptor import FileDescriptor
+from grpc_reflection.v1alpha.reflection_pb2 import ServerReflectionRequest, ServerReflectionResponse
+
+from hailwire.rpc.contracts import commented_files
+
+# The two versions differ only in name.
+SERVICES = ("grpc.reflection.v1.ServerReflection", "grpc.reflection.v1alpha.ServerReflection")
+
+
+def add_reflection(server: grpc.aio.Server, services: Sequence[str]) -> None:
+    async def reflect(
+        requests: AsyncIterator[ServerReflectionRequest], _: Any
+    ) -> AsyncIterator[ServerReflectionResponse]:
+        async for request in requests:
+            response = ServerReflectionResponse(original_request=request)
+            try:
+                _answer(request, response, services)
+            except KeyError:
+                response.error_response.error_code = grpc.StatusCode.NOT_FOUND.value[0]
+                response.error_response.error_message = "not found"
+            yield response
+
+    handler: grpc.RpcMethodHandler[Any, Any] = grpc.stream_stream_rpc_method_handler(
+        reflect, ServerReflectionRequest.FromString, ServerReflectionResponse.SerializeToString
+    )
+    methods = {"ServerReflectionInfo": handler}
+    server.add_generic_rpc_handlers(
+        [grpc.method_handlers_generic_handler(name, methods) for name in SERVICES]
+    )
+
+
+def _answer(
+    request: ServerReflectionRequest, response: ServerReflectionResponse, services: Sequence[str]
+) -> None:
+    pool = descriptor_pool.Default()
+    match request.WhichOneof("message_request"):
+        case "list_services":
+            for name in services:
+                response.list_services_response.service.add(name=name)
+            return
+        case "all_extension_numbers_of_type":
+            message = pool.FindMessageTypeByName(request.all_extension_numbers_of_type)
+            numbers = response.all_extension_numbers_response
+            numbers.base_type_name = message.full_name
+            numbers.extension_number.extend(each.number for each in pool.FindAllExtensions(message))
+            return
+        case "file_containing_extension":
+            wanted = request.file_containing_extension
+            message = pool.FindMessageTypeByName(wanted.containing_type)
+            file = pool.FindExtensionByNumber(message, wanted.extension_number).file
+        case "file_containing_symbol":
+            file = _file_with(request.file_containing_symbol)
+        case _:
+            file = pool.FindFileByName(request.file_by_filename)
+    response.file_descriptor_response.file_descriptor_proto.extend(_with_imports(file, {}).values())
+
+
+def _file_with(symbol: str) -> FileDescriptor:
+    pool = descriptor_pool.Default()
+    try:
+        file: FileDescriptor = pool.FindFileContainingSymbol(symbol)
+    except KeyError:  # The pool does not index methods.
+        file = pool.FindMethodByName(symbol).containing_service.file
+    return file
+
+
+def _with_imports(file: FileDescriptor, found: dict[str, bytes]) -> dict[str, bytes]:
+    if file.name not in found:
+        commented = commented_files().get(file.name)
+        found[file.name] = commented.SerializeToString() if commented else file.serialized_pb
+        for imported in file.dependencies:
+            _with_imports(imported, found)
+    return found

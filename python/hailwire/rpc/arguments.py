@@ -1,0 +1,89 @@
+"""Checks a tool's arguments against its JSON Schema."""
+
+import datetime
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jsonschema_rs
+from jsonschema_rs import ValidationErrorKind
+
+from hailwire.rpc.errors import InvalidArgument, suggest
+from hailwire.rpc.json_text import field_path, load_json, struct_to_json
+from hailwire.v1.tool_pb2 import CallToolRequest, Tool
+
+MAX_VIOLATIONS = 100
+
+
+def arguments_text(request: CallToolRequest) -> str:
+    if request.HasField("arguments"):
+        return struct_to_json(request.arguments).decode()
+    return request.arguments_json or "{}"
+
+
+class ArgumentSchema:
+    def __init__(self, tool: Tool) -> None:
+        self._name = tool.name
+        self.schema = load_json(tool.input_schema_json or "{}", f"the schema of {tool.name}")
+        if not isinstance(self.schema, dict):
+            raise InvalidArgument(f"the schema of {tool.name} is not a JSON object")
+        try:
+            # Offline: a `$ref` in someone's schema must not make us fetch a URL or read a file.
+            self._validator = jsonschema_rs.validator_for(
+                self.schema, formats=_FORMATS, validate_formats=True, offline=True, mask="the value"
+            )
+        except (ValueError, jsonschema_rs.ReferencingError) as error:
+            fault = str(error).splitlines()[0]
+            raise InvalidArgument(f"the schema of {tool.name} is not valid: {fault}") from None
+
+    def check(self, text: str) -> dict[str, Any]:
+        arguments = load_json(text, "arguments")
+        if not isinstance(arguments, dict):
+            raise self.refuse([("arguments", "must be a JSON object")])
+        if not self._validator.is_valid(arguments):
+            raise self.refuse(list(itertools.islice(self._violations(arguments), MAX_VIOLATIONS)))
+        return arguments
+
+    def refuse(self, violations: list[tuple[str, str]]) -> InvalidArgument:
+        return InvalidArgument.for_fields(f"bad arguments for {self._name}", violations)
+
+    def _violations(self, arguments: dict[str, Any]) -> Iterator[tuple[str, str]]:
+        for error in self._validator.iter_errors(arguments):
+            yield from self._explain(error)
+
+    def _explain(self, error: jsonschema_rs.ValidationError) -> Iterator[tuple[str, str]]:
+        kind, path = error.kind, error.instance_path
+        if isinstance(kind, ValidationErrorKind.Required):
+            yield field_path([*path, kind.property]), "is required"
+        elif isinstance(kind, ValidationErrorKind.AdditionalProperties):
+            known = () if path else self.schema.get("properties", ())
+            for name in kind.unexpected:
+                yield field_path([*path, name]), "is not expected" + suggest(name[:200], known)
+        elif isinstance(kind, ValidationErrorKind.AnyOf) and _is_optional(kind):
+            for inner in kind.context[0]:
+                yield from self._explain(inner)
+        else:
+            yield field_path(path), error.message.removeprefix("the value ")
+
+
+def _is_optional(kind: Any) -> bool:
+    """Whether this is `X | None`, where "fits no choice" would hide what is wrong with the X."""
+    return len(kind.context) == 2 and getattr(kind.context[1][0].kind, "types", None) == ["null"]
+
+
+def _parses(parse: Callable[[str], object]) -> Callable[[str], bool]:
+    def check(text: str) -> bool:
+        try:
+            parse(text)
+        except ValueError:
+            return False
+        return True
+
+    return check
+
+
+# The standard formats demand a UTC offset, but Python's types take local times too.
+_FORMATS = {
+    "date-time": _parses(datetime.datetime.fromisoformat),
+    "time": _parses(datetime.time.fromisoformat),
+}

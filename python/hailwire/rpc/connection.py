@@ -1,0 +1,51 @@
+"""A client's connection to the server, on any wire, opened again whenever it has ended."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from hailwire.rpc.call import Call, Handler, Peer
+from hailwire.rpc.errors import FailedPrecondition
+from hailwire.rpc.router import Router
+
+Dial = Callable[[str, Handler], Awaitable[Peer]]
+"""Connects with a key's secret; the handler answers calls that come the other way."""
+
+
+class Connection:
+    def __init__(self, dial: Dial, secret: str, serve: Handler | None = None) -> None:
+        self.dial = dial
+        self._secret = secret
+        self._serve = serve or Router(()).dispatch
+        self._peer: Peer | None = None
+        self._dialling: asyncio.Task[Peer] | None = None
+        self._closed = False
+
+    async def peer(self) -> Peer:
+        if self._peer and not self._peer.closed.done():
+            return self._peer
+        if self._closed:
+            raise FailedPrecondition("this connection has been closed")
+        if self._dialling is None or self._dialling.done():
+            self._dialling = asyncio.create_task(self._redial())
+            # Every caller may have given up by the time it fails.
+            self._dialling.add_done_callback(lambda task: task.cancelled() or task.exception())
+        return await asyncio.shield(self._dialling)
+
+    async def dispatch(self, request: Any, call: Call) -> Any:
+        peer = self._peer
+        if peer is None or peer.closed.done():
+            peer = await self.peer()
+        return await peer.dispatch(request, call)
+
+    async def close(self) -> None:
+        self._closed = True
+        if self._dialling:
+            self._dialling.cancel()
+            await asyncio.wait([self._dialling])
+        if self._peer:
+            await self._peer.finish()
+
+    async def _redial(self) -> Peer:
+        self._peer = await self.dial(self._secret, self._serve)
+        return self._peer

@@ -1,0 +1,40 @@
+"""The contracts with their comments, which generated modules leave out."""
+
+import functools
+from collections.abc import Iterator
+from importlib import resources
+from typing import Any
+
+from google.protobuf.descriptor_pb2 import FileDescriptorProto, FileDescriptorSet
+
+_CHILDREN = ("message_type", "nested_type", "field", "service", "method")
+
+
+@functools.cache
+def commented_files() -> dict[str, FileDescriptorProto]:
+    packaged = resources.files("hailwire.v1").joinpath("contracts.binpb").read_bytes()
+    return {file.name: file for file in FileDescriptorSet.FromString(packaged).file}
+
+
+def comment_on(full_name: str) -> str:
+    """The comment on a service, method, message or field of ours, on one line."""
+    return _comments().get(full_name, "")
+
+
+@functools.cache
+def _comments() -> dict[str, str]:
+    comments = {}
+    for file in commented_files().values():
+        at = {tuple(each.path): each.leading_comments for each in file.source_code_info.location}
+        for name, path in _walk(file, file.package, ()):
+            comments[name] = " ".join(at.get(path, "").split())
+    return comments
+
+
+def _walk(node: Any, name: str, path: tuple[int, ...]) -> Iterator[tuple[str, tuple[int, ...]]]:
+    for field, children in node.ListFields():
+        if field.name in _CHILDREN:
+            for position, child in enumerate(children):
+                found = f"{name}.{child.name}", (*path, field.number, position)
+                yield found
+                yield from _walk(child, *found)

@@ -1,0 +1,68 @@
+"""Free-form data as JSON text, which keeps integers exact where a protobuf Struct cannot."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from google.protobuf.json_format import MessageToDict
+from google.protobuf.message import Message
+from google.protobuf.struct_pb2 import Struct, Value
+from pydantic_core import from_json, to_json
+
+from hailwire.rpc.errors import InvalidArgument
+
+LARGEST_EXACT_DOUBLE = 2**53 - 1
+
+
+def dump_json(value: Any) -> bytes:
+    """Takes pydantic models, dataclasses, protobuf messages and dates too. Raises ValueError."""
+    return to_json(value, bytes_mode="base64", inf_nan_mode="strings", fallback=_dump_message)
+
+
+def load_json(text: str | bytes, what: str) -> Any:
+    try:
+        return from_json(text, allow_inf_nan=False)
+    except ValueError as error:
+        deep = "recursion limit" in str(error)
+        fault = "is nested more than 200 deep" if deep else f"is not valid JSON: {error}"
+        raise InvalidArgument.for_fields("bad JSON", [(what, fault)]) from None
+
+
+def field_path(steps: Iterable[str | int]) -> str:
+    path = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in steps)
+    return path.removeprefix(".") or "arguments"
+
+
+def struct_to_json(struct: Struct) -> bytes:
+    """Gives whole numbers back their type, and refuses those that may have been rounded."""
+    inexact: list[tuple[str, str]] = []
+
+    def convert(value: Value, path: str) -> Any:
+        match kind := value.WhichOneof("kind"):
+            case "struct_value":
+                fields = value.struct_value.fields
+                return {name: convert(fields[name], f"{path}.{name}") for name in sorted(fields)}
+            case "list_value":
+                items = enumerate(value.list_value.values)
+                return [convert(item, f"{path}[{position}]") for position, item in items]
+            case "number_value":
+                number = value.number_value
+                if not abs(number) <= LARGEST_EXACT_DOUBLE:
+                    inexact.append((path[1:], "is too large to be exact here; use arguments_json"))
+                return int(number) if number.is_integer() else number
+            case "null_value" | None:
+                return None
+            case _:
+                return getattr(value, kind)
+
+    converted = convert(Value(struct_value=struct), "")
+    if inexact:
+        raise InvalidArgument.for_fields("bad arguments", inexact)
+    return to_json(converted)
+
+
+def _dump_message(value: Any) -> Any:
+    if isinstance(value, Message):
+        return MessageToDict(
+            value, preserving_proto_field_name=True, always_print_fields_with_no_presence=True
+        )
+    raise ValueError(f"a {type(value).__name__} has no JSON form")

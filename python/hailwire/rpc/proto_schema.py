@@ -1,0 +1,102 @@
+"""Derives JSON Schemas and tools from protobuf descriptors, following the ProtoJSON mapping."""
+
+from typing import Any
+
+from google.protobuf import json_format
+from google.protobuf.descriptor import Descriptor, FieldDescriptor
+from google.protobuf.descriptor_pb2 import MethodOptions
+from google.protobuf.message import Message
+
+from hailwire.rpc.contracts import comment_on
+from hailwire.rpc.json_text import dump_json
+from hailwire.rpc.method import Method
+from hailwire.rpc.rules import rule_of
+from hailwire.v1.tool_pb2 import Effect, Tool
+
+Schema = dict[str, Any]
+
+_SCALARS: dict[int, Schema] = {
+    FieldDescriptor.CPPTYPE_BOOL: {"type": "boolean"},
+    FieldDescriptor.CPPTYPE_DOUBLE: {"type": "number"},
+    FieldDescriptor.CPPTYPE_FLOAT: {"type": "number"},
+    FieldDescriptor.CPPTYPE_INT32: {"type": "integer"},
+    FieldDescriptor.CPPTYPE_UINT32: {"type": "integer", "minimum": 0},
+    # ProtoJSON writes 64-bit integers as text and reads either form.
+    FieldDescriptor.CPPTYPE_INT64: {"type": ["integer", "string"]},
+    FieldDescriptor.CPPTYPE_UINT64: {"type": ["integer", "string"], "minimum": 0},
+    FieldDescriptor.CPPTYPE_STRING: {"type": "string"},
+}
+_WELL_KNOWN: dict[str, Schema] = {
+    "google.protobuf.Any": {"type": "object"},
+    "google.protobuf.Duration": {"type": "string", "pattern": r"^-?\d+(\.\d+)?s$"},
+    "google.protobuf.FieldMask": {"type": "string"},
+    "google.protobuf.ListValue": {"type": "array"},
+    "google.protobuf.Struct": {"type": "object"},
+    "google.protobuf.Timestamp": {"type": "string", "format": "date-time"},
+    "google.protobuf.Value": {},
+}
+_EFFECTS = {
+    MethodOptions.NO_SIDE_EFFECTS: Effect.EFFECT_READ_ONLY,
+    MethodOptions.IDEMPOTENT: Effect.EFFECT_IDEMPOTENT,
+    MethodOptions.IDEMPOTENCY_UNKNOWN: Effect.EFFECT_UNSAFE,
+}
+
+
+def tool_for(method: Method, name: str) -> Tool:
+    return Tool(
+        name=name,
+        description=comment_on(method.full_name),
+        input_schema_json=dump_json(message_schema(method.request_type.DESCRIPTOR)).decode(),
+        output_schema_json=dump_json(message_schema(method.response_type.DESCRIPTOR)).decode(),
+        effect=_EFFECTS[method.options.idempotency_level],
+    )
+
+
+def parse_message(message_type: type[Message], value: Any) -> Message:
+    """Raises ValueError."""
+    try:
+        return json_format.ParseDict(value, message_type())
+    except (json_format.ParseError, TypeError) as error:
+        raise ValueError(str(error)) from None
+
+
+def message_schema(message: Descriptor, outer: tuple[Descriptor, ...] = ()) -> Schema:
+    if message.full_name in _WELL_KNOWN:
+        return dict(_WELL_KNOWN[message.full_name])
+    if message.file.name == "google/protobuf/wrappers.proto":
+        return _value_schema(message.fields_by_name["value"], outer)
+    if message in outer:  # A message inside itself; parsing checks the rest.
+        return {"type": "object"}
+    properties = {field.name: _field_schema(field, (*outer, message)) for field in message.fields}
+    schema = {"type": "object", "properties": properties, "additionalProperties": False}
+    required = [field.name for field in message.fields if rule_of(field).required]
+    return schema | ({"required": required} if required else {})
+
+
+def _field_schema(field: FieldDescriptor, outer: tuple[Descriptor, ...]) -> Schema:
+    schema: Schema
+    if field.message_type and field.message_type.GetOptions().map_entry:
+        values = _value_schema(field.message_type.fields_by_name["value"], outer)
+        schema = {"type": "object", "additionalProperties": values}
+    elif field.is_repeated:
+        schema = {"type": "array", "items": _value_schema(field, outer)}
+        if limit := rule_of(field).max_items:
+            schema["maxItems"] = limit
+    else:
+        schema = _value_schema(field, outer)
+    if comment := comment_on(field.full_name):
+        schema["description"] = comment
+    return schema
+
+
+def _value_schema(field: FieldDescriptor, outer: tuple[Descriptor, ...]) -> Schema:
+    if field.message_type:
+        return message_schema(field.message_type, outer)
+    if field.enum_type:
+        return {"type": "string", "enum": list(field.enum_type.values_by_name)}
+    if field.type == field.TYPE_BYTES:
+        return {"type": "string", "contentEncoding": "base64"}
+    schema = dict(_SCALARS[field.cpp_type])
+    if limit := rule_of(field).max:
+        schema["maxLength" if field.type == field.TYPE_STRING else "maximum"] = limit
+    return schema

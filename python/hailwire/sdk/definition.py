@@ -1,0 +1,17 @@
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from hailwire.sdk.tools import FunctionTool, ToolMiddleware
+from hailwire.v1.registry_pb2 import AgentCard
+
+
+@dataclass
+class Definition:
+    """All that an agent's decorators have gathered."""
+
+    card: AgentCard
+    tools: dict[str, FunctionTool] = field(default_factory=dict)
+    middleware: list[ToolMiddleware] = field(default_factory=list)
+    start_hooks: list[Callable[..., Any]] = field(default_factory=list)
+    stop_hooks: list[Callable[..., Any]] = field(default_factory=list)

@@ -1,0 +1,65 @@
+"""Keeps an agent in the registry, across lost connections and server restarts."""
+
+import asyncio
+import logging
+import time
+from contextlib import suppress
+from typing import Any, NoReturn
+
+from hailwire.rpc.backoff import backoff_seconds
+from hailwire.rpc.call import Call, Peer
+from hailwire.rpc.connection import Connection
+from hailwire.rpc.errors import Error, Unauthenticated
+from hailwire.rpc.method import method_at
+from hailwire.v1 import registry_pb2
+from hailwire.v1.registry_pb2 import AgentCard
+
+ANSWER_SECONDS = 10
+
+log = logging.getLogger(__name__)
+
+
+class Lease:
+    def __init__(self, connection: Connection, card: AgentCard) -> None:
+        self._connection = connection
+        self._card = card
+        self._peer: Peer
+        self._id = ""
+        self._seconds = 0.0
+
+    async def take(self) -> None:
+        self._peer = await self._connection.peer()
+        request = registry_pb2.RegisterAgentRequest(card=self._card)
+        lease = await self._ask("RegisterAgent", request)
+        self._id, self._seconds = lease.lease_id, lease.lease_ms / 1000
+
+    async def keep(self) -> NoReturn:
+        """Ends only if the agent's key is refused."""
+        while True:
+            try:
+                await asyncio.wait([self._peer.closed], timeout=self._seconds / 3)
+                await self._ask("RenewLease", registry_pb2.RenewLeaseRequest(lease_id=self._id))
+            except Error as error:
+                log.warning("agent %s is off the mesh, and will rejoin: %s", self._card.name, error)
+                self._peer.close(error)  # Or a lease that is still live would be held twice.
+                await self._retake()
+                log.info("agent %s has rejoined", self._card.name)
+
+    async def release(self) -> None:
+        with suppress(Error):  # Then it has ended, or soon will.
+            await self._ask("ReleaseLease", registry_pb2.ReleaseLeaseRequest(lease_id=self._id))
+
+    async def _retake(self) -> None:
+        for pause in backoff_seconds():
+            try:
+                return await self.take()
+            except Unauthenticated:
+                raise
+            except Error as error:
+                log.debug("agent %s cannot rejoin yet: %s", self._card.name, error)
+                await asyncio.sleep(pause)
+
+    async def _ask(self, name: str, request: Any) -> Any:
+        method = method_at(f"/hailwire.v1.RegistryService/{name}")
+        deadline = time.monotonic() + ANSWER_SECONDS
+        return await self._peer.dispatch(request, Call(method, deadline=deadline))

@@ -1,0 +1,85 @@
+"""A connected client's view of everything."""
+
+import copy
+import time
+from collections.abc import Mapping
+from typing import Any, cast
+
+import grpc
+from pydantic_core import from_json
+
+from hailwire.rpc.call import Call
+from hailwire.rpc.channel import StubChannel
+from hailwire.rpc.connection import Connection
+from hailwire.rpc.errors import InvalidArgument
+from hailwire.rpc.json_text import dump_json
+from hailwire.rpc.method import Method, method_at
+from hailwire.rpc.paging import every_item
+from hailwire.v1.registry_pb2 import AgentInfo, DiscoverAgentsRequest
+from hailwire.v1.registry_pb2_grpc import RegistryServiceStub
+from hailwire.v1.tool_pb2 import CallToolRequest, ListToolsRequest, Tool
+from hailwire.v1.tool_pb2_grpc import ToolServiceStub
+
+DEFAULT_TIMEOUT_SECONDS = 60
+CALL_TOOL = method_at("/hailwire.v1.ToolService/CallTool")
+
+
+class Mesh:
+    def __init__(self, connection: Connection, space: str = "", within: Call | None = None) -> None:
+        self.connection = connection
+        self.space_name = space
+        self._timeout: float | None = DEFAULT_TIMEOUT_SECONDS
+        self._acting_for = within.acting_for if within else ""
+        self._deadline = within.deadline if within else None
+
+    def space(self, name: str) -> "Mesh":
+        """The same mesh, acting in another space."""
+        other = copy.copy(self)
+        other.space_name = name
+        return other
+
+    def with_timeout(self, seconds: float | None) -> "Mesh":
+        """The same mesh, waiting this long for each call instead of 60 s. None has no limit."""
+        other = copy.copy(self)
+        other._timeout = seconds
+        return other
+
+    @property
+    def channel(self) -> grpc.aio.Channel:
+        """For any generated stub, such as `MemoryServiceStub(mesh.channel)`."""
+        return cast(grpc.aio.Channel, StubChannel(self._new_call, self.connection.dispatch))
+
+    async def call(
+        self, tool: str, arguments: Mapping[str, Any] | None = None, /, **named: Any
+    ) -> Any:
+        """Calls a tool, at most once, and gives its result as JSON values."""
+        try:
+            text = dump_json({**arguments, **named} if arguments else named)
+        except ValueError as error:
+            raise InvalidArgument(f"the arguments for {tool} are not JSON: {error}") from None
+        request = CallToolRequest(tool=tool, arguments_json=text)  # type: ignore[arg-type]
+        response = await self.connection.dispatch(request, self._new_call(CALL_TOOL, None))
+        return from_json(response.result_json)
+
+    async def discover(
+        self, capability: str = "", *, query: str = "", include_down: bool = False
+    ) -> list[AgentInfo]:
+        """The agents with this capability, or that match these words, best first."""
+        request = DiscoverAgentsRequest(
+            capability=capability, query=query, include_down=include_down
+        )
+        return await every_item(RegistryServiceStub(self.channel).DiscoverAgents, request, "agents")
+
+    async def tools(self, agent: str = "") -> list[Tool]:
+        """The tools that can be called now, of one agent or of all."""
+        list_tools = ToolServiceStub(self.channel).ListTools
+        return await every_item(list_tools, ListToolsRequest(agent=agent), "tools")
+
+    def _new_call(self, method: Method, timeout: float | None) -> Call:
+        if timeout is None and not method.streams_responses:
+            timeout = self._timeout
+        deadline = self._deadline
+        if timeout is not None:
+            own = time.monotonic() + timeout
+            deadline = own if deadline is None else min(own, deadline)
+        return Call(method, self.space_name, deadline, self._acting_for)

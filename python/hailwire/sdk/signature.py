@@ -1,0 +1,126 @@
+"""Reads a tool's schemas from its function, and turns JSON into that function's arguments."""
+
+import functools
+import inspect
+import operator
+import types
+import typing
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, NotRequired
+
+import docstring_parser
+import pydantic
+from google.protobuf.message import Message
+from pydantic.fields import FieldInfo
+from pydantic.json_schema import GenerateJsonSchema
+from pydantic_core import from_json
+from typing_extensions import TypedDict
+
+from hailwire.rpc.errors import InvalidArgument
+from hailwire.rpc.json_text import dump_json, field_path
+from hailwire.rpc.proto_schema import message_schema, parse_message
+from hailwire.sdk.tool_call import ToolCall
+
+Schema = dict[str, Any]
+
+
+class Signature:
+    def __init__(self, tool: str, function: Callable[..., Any], schema: Schema | None) -> None:
+        self._tool = tool
+        signature = inspect.signature(function, eval_str=True)
+        doc = docstring_parser.parse(inspect.getdoc(function) or "")
+        self.description = (doc.description or "").strip()
+        parameters = signature.parameters.values()
+        self.call_parameter = next((p.name for p in parameters if p.annotation is ToolCall), None)
+        notes = {each.arg_name: " ".join((each.description or "").split()) for each in doc.params}
+        self._adapter = _adapter(
+            tool, [p for p in parameters if p.annotation is not ToolCall], notes
+        )
+        self._defaults = _defaults(schema) if schema else {}
+        if schema is None:
+            schema = self._adapter.json_schema(schema_generator=_Untitled)
+            del schema["title"]
+        self.input_schema = schema
+        self.output_schema = _output_schema(signature.return_annotation)
+
+    def arguments(self, text: str) -> dict[str, Any]:
+        source = dump_json(self._defaults | from_json(text)) if self._defaults else text
+        try:
+            arguments: dict[str, Any] = self._adapter.validator.validate_json(source)
+        except pydantic.ValidationError as error:
+            faults = [(field_path(each["loc"]), each["msg"]) for each in error.errors()]
+            raise InvalidArgument.for_fields(f"bad arguments for {self._tool}", faults) from None
+        return arguments
+
+
+class _Untitled(GenerateJsonSchema):
+    """A title only repeats the name, and costs a model tokens."""
+
+    ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+
+def _adapter(
+    tool: str, parameters: list[inspect.Parameter], notes: Mapping[str, str]
+) -> pydantic.TypeAdapter[Any]:
+    fields: dict[str, Any] = {}
+    config = pydantic.ConfigDict(extra="forbid", val_json_bytes="base64", ser_json_bytes="base64")
+    for parameter in parameters:
+        if parameter.kind is parameter.VAR_KEYWORD:
+            config["extra"] = "allow"
+        elif parameter.kind in (parameter.VAR_POSITIONAL, parameter.POSITIONAL_ONLY):
+            raise TypeError(f"{tool} gets its arguments by name, so it cannot take {parameter}")
+        else:
+            fields[parameter.name] = _field(parameter, notes.get(parameter.name))
+    arguments = pydantic.with_config(config)(TypedDict("Arguments", fields))  # type: ignore[misc]
+    try:
+        return pydantic.TypeAdapter(arguments)
+    except pydantic.PydanticSchemaGenerationError as error:
+        cause = error.message.split(". ")[0].rpartition(" for ")[2]
+        raise TypeError(f"{tool} takes {cause}, which JSON cannot carry") from None
+
+
+def _field(parameter: inspect.Parameter, note: str | None) -> Any:
+    hint, default = _with_messages(parameter.annotation), parameter.default
+    if note:
+        hint = Annotated[hint, pydantic.Field(description=note)]
+    if default is parameter.empty:
+        return hint
+    field = default if isinstance(default, FieldInfo) else pydantic.Field(default)
+    return Annotated[hint, field] if field.is_required() else NotRequired[Annotated[hint, field]]
+
+
+def _with_messages(hint: Any) -> Any:
+    """The same type, with each protobuf message in it made known to pydantic."""
+    if hint is inspect.Parameter.empty:
+        return Any
+    origin, inner = typing.get_origin(hint), typing.get_args(hint)
+    if origin is None and isinstance(hint, type) and issubclass(hint, Message):
+        parse = pydantic.PlainValidator(functools.partial(parse_message, hint))
+        return Annotated[Any, parse, pydantic.WithJsonSchema(message_schema(hint.DESCRIPTOR))]
+    changed = tuple(map(_with_messages, inner))
+    if all(map(operator.is_, changed, inner)):
+        return hint
+    return (typing.Union if origin is types.UnionType else origin)[changed]
+
+
+def _output_schema(hint: Any) -> Schema | None:
+    try:
+        adapter = pydantic.TypeAdapter(_with_messages(hint))
+        return adapter.json_schema(mode="serialization", schema_generator=_Untitled) or None
+    except pydantic.PydanticUserError:
+        return None
+
+
+def _defaults(schema: Schema) -> dict[str, Any]:
+    """What each optional property is when left out: its default, or else its first example."""
+    defaults = {}
+    for name, field in schema.get("properties", {}).items():
+        if isinstance(field, dict) and name not in schema.get("required", ()):
+            if "default" in field:
+                defaults[name] = field["default"]
+            elif field.get("examples"):
+                defaults[name] = field["examples"][0]
+    return defaults

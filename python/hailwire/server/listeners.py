@@ -1,0 +1,115 @@
+"""The two ports."""
+
+import socket
+import ssl
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+
+import grpc
+import uvicorn
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+
+from hailwire.gateways import reflection
+from hailwire.gateways.grpc_door import SERVER_OPTIONS, add_router
+from hailwire.gateways.http_app import http_app
+from hailwire.rpc.router import Router
+from hailwire.settings import Settings, SetupError, is_loopback, split_address
+
+LAST_REPLY_SECONDS = 1
+
+
+def check_exposure(settings: Settings) -> None:
+    """Refuses settings that would send keys over a network in the clear, or break TLS."""
+    if bool(settings.tls_cert) != bool(settings.tls_key):
+        raise SetupError("TLS needs both tls_cert and tls_key")
+    if settings.tls_cert:
+        try:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            context.load_cert_chain(settings.tls_cert, settings.tls_key, password="")
+        except OSError as error:
+            raise SetupError(
+                f"{settings.tls_cert} and {settings.tls_key} must be a PEM certificate and its "
+                f"unencrypted key: {error.strerror}"
+            ) from None
+    elif not settings.allow_plaintext:
+        for address in (settings.grpc, settings.http):
+            if not is_loopback(split_address(address)[0]):
+                raise SetupError(
+                    f"listening on {address} without TLS would expose keys; "
+                    "pass --tls-cert and --tls-key, or --allow-plaintext"
+                )
+
+
+@asynccontextmanager
+async def listen_grpc(
+    settings: Settings, router: Router, on_drain: list[Callable[[], Awaitable[None]]]
+) -> AsyncIterator[str]:
+    # gRPC does not say why it cannot bind, so ask the system first.
+    _bind(settings.grpc, "--grpc").close()
+    server = grpc.aio.server(options=SERVER_OPTIONS)
+    services = sorted({method.service for method in router.handlers})
+    add_router(server, router)
+    reflection.add_reflection(server, [*services, health.SERVICE_NAME, *reflection.SERVICES])
+    checks = health.aio.HealthServicer()  # type: ignore[attr-defined]
+    health_pb2_grpc.add_HealthServicer_to_server(checks, server)
+    for service in services:
+        await checks.set(service, health_pb2.HealthCheckResponse.SERVING)
+    on_drain.append(checks.enter_graceful_shutdown)
+    if settings.tls_cert and settings.tls_key:
+        pair = settings.tls_key.read_bytes(), settings.tls_cert.read_bytes()
+        port = server.add_secure_port(settings.grpc, grpc.ssl_server_credentials([pair]))
+    else:
+        port = server.add_insecure_port(settings.grpc)
+    await server.start()
+    try:
+        yield _url("grpc", settings, settings.grpc, port)
+    finally:
+        await server.stop(LAST_REPLY_SECONDS)
+
+
+@asynccontextmanager
+async def listen_http(
+    settings: Settings, router: Router, is_ready: Callable[[], bool]
+) -> AsyncIterator[str]:
+    config = uvicorn.Config(
+        http_app(router, settings, is_ready),
+        lifespan="off",
+        ws="none",
+        interface="asgi3",
+        log_config=None,
+        access_log=False,
+        proxy_headers=False,
+        timeout_keep_alive=75,
+        timeout_graceful_shutdown=LAST_REPLY_SECONDS,
+        ssl_certfile=settings.tls_cert,
+        ssl_keyfile=settings.tls_key,
+    )
+    config.load()
+    # Not `serve`, which would take over the process's signals.
+    server = uvicorn.Server(config)
+    server.lifespan = config.lifespan_class(config)
+    with _bind(settings.http, "--http") as listener:
+        url = _url("http", settings, settings.http, listener.getsockname()[1])
+        await server.startup([listener.dup()])
+    try:
+        yield url
+    finally:
+        await server.shutdown()
+
+
+def _bind(address: str, option: str) -> socket.socket:
+    host, port = split_address(address)
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        return socket.create_server((host, port), family=family)
+    except OSError as error:
+        cause = (error.strerror or "").partition(" (while")[0].lower()
+        raise SetupError(
+            f"cannot listen on {address}: {cause}; pick another with {option}"
+        ) from None
+
+
+def _url(scheme: str, settings: Settings, address: str, port: int) -> str:
+    host = address.rpartition(":")[0]
+    reachable = {"0.0.0.0": "127.0.0.1", "[::]": "[::1]"}.get(host, host)
+    return f"{scheme}{'s' if settings.tls_cert else ''}://{reachable}:{port}"

@@ -1,0 +1,69 @@
+"""The middleware that settles who is calling, in which space, and whether they may."""
+
+import itertools
+import secrets
+from dataclasses import dataclass
+from typing import Any
+
+from hailwire.rpc.authority import Identity
+from hailwire.rpc.call import Call, Handler
+from hailwire.rpc.errors import PermissionDenied, Unauthenticated
+from hailwire.rpc.middleware import OpenCalls
+from hailwire.services.keys.keyring import Keyring
+
+
+@dataclass(slots=True)
+class Loan:
+    """A caller's authority, lent to the agent that serves its call."""
+
+    caller: Identity
+    space: str
+    agent_key_id: str
+    has_streams: bool = False
+
+
+class Guard:
+    def __init__(self, keyring: Keyring, open_calls: OpenCalls) -> None:
+        self._keyring = keyring
+        self._open_calls = open_calls
+        self._loans: dict[str, Loan] = {}
+        # A handle works only beside its agent's key, so it must be unique but need not be secret.
+        self._handles = map(f"{secrets.token_hex(6)}{{}}".format, itertools.count())
+
+    async def admit(self, request: Any, call: Call, proceed: Handler) -> Any:
+        identity = self._keyring.known.get(call.secret) or await self._keyring.identify(call.secret)
+        if call.acting_for:
+            identity = self._borrow(call, identity)
+        call.identity, call.caller = identity, identity.name
+        if call.method.grant:
+            identity.require(call.method.grant)
+        if call.method.needs_space:
+            call.space = identity.choose_space(call.space)
+        return await proceed(request, call)
+
+    def lend(self, caller: Identity, space: str, agent: Identity) -> str:
+        handle = next(self._handles)
+        self._loans[handle] = Loan(caller, space, agent.key_id)
+        return handle
+
+    def recall(self, handle: str) -> None:
+        if self._loans.pop(handle).has_streams:
+            self._open_calls.end_streams(lambda call: call.acting_for == handle, _void())
+
+    def revoke(self, key_ids: set[str]) -> None:
+        self._keyring.forget(key_ids)
+        error = Unauthenticated("this key has been revoked")
+        self._open_calls.end_streams(lambda call: call.identity.key_id in key_ids, error)
+
+    def _borrow(self, call: Call, agent: Identity) -> Identity:
+        loan = self._loans.get(call.acting_for)
+        if loan is None or loan.agent_key_id != agent.key_id:
+            raise _void()
+        if loan.caller.key_id in self._keyring.revoked_ids:
+            raise Unauthenticated(f"key {loan.caller.name!r} has been revoked")
+        loan.has_streams |= call.method.streams_responses
+        return loan.caller.lent_to(agent, loan.space)
+
+
+def _void() -> PermissionDenied:
+    return PermissionDenied("the call that this agent was acting for has ended")

@@ -1,0 +1,64 @@
+"""Makes secrets and turns them back into identities."""
+
+import hashlib
+import secrets
+
+from nacl.signing import SigningKey
+
+from hailwire.rpc.authority import DEFAULT_SPACE, Identity, Patterns
+from hailwire.rpc.errors import Unauthenticated
+from hailwire.rpc.secrets import format_secret, parse_secret
+from hailwire.services.keys import records
+from hailwire.store.store import Store
+from hailwire.v1.key_pb2 import Key
+
+
+class Keyring:
+    def __init__(self, store: Store, server_key: SigningKey) -> None:
+        self._store = store
+        self._server_key = server_key
+        self._server_public_key = bytes(server_key.verify_key)
+        self.known: dict[str, Identity] = {}
+        """By secret, so that only a key's first call pays for cryptography and SQL."""
+        self.revoked_ids: set[str] = set()
+
+    def new_secret(self) -> str:
+        return format_secret(secrets.token_bytes(32), self._server_public_key)
+
+    def derived_secret(self, key_id: str) -> str:
+        """The same secret each time, so that an agent's restarts leave no trail of keys."""
+        digest = hashlib.blake2b(
+            key_id.encode(), digest_size=32, key=bytes(self._server_key), person=b"agent key"
+        )
+        return format_secret(digest.digest(), self._server_public_key)
+
+    def public_key(self, secret: str) -> bytes:
+        seed, server_public_key = parse_secret(secret)
+        if server_public_key != self._server_public_key:
+            raise Unauthenticated("this key belongs to another Hailwire installation")
+        return bytes(SigningKey(seed).verify_key)
+
+    async def install_owner(self, secret: str) -> None:
+        owner = Key(id=records.OWNER_ID, name="owner", grants=["*"], spaces=["*"])
+        owner.create_time.GetCurrentTime()
+        public_key = self.public_key(secret)
+        await self._store.write(records.find_or_add, owner, owner.name, lambda _: public_key)
+
+    async def identify(self, secret: str) -> Identity:
+        condition = records.keys.c.public_key == self.public_key(secret)
+        lineage = await self._store.read(records.lineage, condition)
+        if not lineage:
+            raise Unauthenticated("this key is unknown here")
+        key, *ancestors = lineage
+        # The set covers a revocation that was committed while we read.
+        if any(each.HasField("revoke_time") or each.id in self.revoked_ids for each in lineage):
+            raise Unauthenticated(f"key {key.name!r} has been revoked")
+        bounds = tuple(Patterns(each.grants) for each in ancestors if "*" not in each.grants)
+        usual_space = next((each for each in key.spaces if not each.endswith("*")), DEFAULT_SPACE)
+        grants, spaces = Patterns(key.grants, bounds), Patterns(key.spaces)
+        identity = self.known[secret] = Identity(key.id, key.name, grants, spaces, usual_space)
+        return identity
+
+    def forget(self, revoked_ids: set[str]) -> None:
+        self.revoked_ids |= revoked_ids
+        self.known = {s: each for s, each in self.known.items() if each.key_id not in revoked_ids}

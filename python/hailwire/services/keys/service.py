@@ -1,0 +1,107 @@
+import asyncio
+import re
+from collections.abc import Callable, Iterable, Sequence
+
+from hailwire.rpc.authority import SPACE_NAME, Patterns
+from hailwire.rpc.call import Call
+from hailwire.rpc.errors import InvalidArgument, PermissionDenied, suggest
+from hailwire.rpc.ids import new_id
+from hailwire.rpc.paging import DEFAULT_PAGE_SIZE, fill_page, page_position, page_token
+from hailwire.services.keys import records
+from hailwire.services.keys.guard import Guard
+from hailwire.services.keys.keyring import Keyring
+from hailwire.store.store import Store
+from hailwire.v1 import key_pb2
+from hailwire.v1.key_pb2 import Key
+
+GRANT = re.compile(r"\*|(method|tool|agent):([A-Za-z0-9_./-]+\*?|\*)")
+AGENT_GRANTS = ("tool:*", "method:MemoryService/*")
+
+
+class KeyService:
+    def __init__(
+        self, store: Store, keyring: Keyring, guard: Guard, method_grants: Callable[[], list[str]]
+    ) -> None:
+        self._store = store
+        self._keyring = keyring
+        self._guard = guard
+        self._method_grants = method_grants
+
+    async def create_key(
+        self, request: key_pb2.CreateKeyRequest, call: Call
+    ) -> key_pb2.CreateKeyResponse:
+        spaces = list(request.spaces) or [call.identity.usual_space]
+        self._check_patterns(request.grants, spaces)
+        for grant in request.grants:
+            call.identity.require(grant)
+        for space in spaces:
+            if space not in call.identity.spaces:
+                raise PermissionDenied(f"key {call.caller!r} may not use the space {space!r}")
+        key, secret = _child(call, request.name, request.grants, spaces), self._keyring.new_secret()
+        await self._store.write(records.add, key, self._keyring.public_key(secret), key.name)
+        return key_pb2.CreateKeyResponse(key=key, secret=secret)
+
+    async def create_agent_key(
+        self, request: key_pb2.CreateAgentKeyRequest, call: Call
+    ) -> key_pb2.CreateAgentKeyResponse:
+        call.identity.require(own_name := f"agent:{request.agent}")
+        grants, spaces = [own_name, *AGENT_GRANTS], call.identity.spaces.listed
+        wanted = _child(call, f"agent/{request.agent}", grants, spaces)
+        # Each key that runs this agent gives it a different key, bounded by its own grants.
+        live_name = f"{wanted.name}/{wanted.parent_id}"
+        key = await self._store.write(records.find_or_add, wanted, live_name, self._derive_public)
+        return key_pb2.CreateAgentKeyResponse(key=key, secret=self._keyring.derived_secret(key.id))
+
+    async def list_keys(
+        self, request: key_pb2.ListKeysRequest, call: Call
+    ) -> key_pb2.ListKeysResponse:
+        after, size = page_position(request.page_token, ""), request.page_size or DEFAULT_PAGE_SIZE
+        root_id = call.identity.key_id
+        found = await self._store.read(
+            records.page, root_id, request.include_revoked, after, size + 1
+        )
+        keys, more = fill_page(found, size)
+        return key_pb2.ListKeysResponse(
+            keys=keys, next_page_token=page_token(keys[-1].id) if more else ""
+        )
+
+    async def revoke_key(
+        self, request: key_pb2.RevokeKeyRequest, call: Call
+    ) -> key_pb2.RevokeKeyResponse:
+        async def revoke() -> Key:
+            family = await self._store.write(records.revoke, call.identity.key_id, request.key)
+            self._guard.revoke({key.id for key in family})
+            return family[0]
+
+        # A caller that hangs up must not leave the key revoked on disk but live in memory.
+        return key_pb2.RevokeKeyResponse(key=await asyncio.shield(revoke()))
+
+    def _derive_public(self, key_id: str) -> bytes:
+        return self._keyring.public_key(self._keyring.derived_secret(key_id))
+
+    def _check_patterns(self, grants: Sequence[str], spaces: Sequence[str]) -> None:
+        faults = []
+        methods = self._method_grants()
+        for position, grant in enumerate(grants):
+            if not GRANT.fullmatch(grant):
+                fault = "must be * or method:, tool: or agent: and a name, with * only at the end"
+                faults.append((f"grants[{position}]", f"{grant!r} {fault}"))
+            elif grant.startswith("method:") and not any(m in Patterns([grant]) for m in methods):
+                fault = f"{grant!r} names no method that needs a grant{suggest(grant, methods)}"
+                faults.append((f"grants[{position}]", fault))
+        for position, space in enumerate(spaces):
+            if space != "*" and not SPACE_NAME.fullmatch(space.removesuffix("*")):
+                fault = f"{space!r} must be a space's name, with * only at the end"
+                faults.append((f"spaces[{position}]", fault))
+        if faults:
+            raise InvalidArgument.for_fields("bad key", faults)
+
+
+def _child(call: Call, name: str, grants: Iterable[str], spaces: Iterable[str]) -> Key:
+    if call.acting_for:
+        raise PermissionDenied(
+            "an agent cannot make keys for its caller: they would outlive the call"
+        )
+    key = Key(id=new_id(), name=name, grants=grants, spaces=spaces, parent_id=call.identity.key_id)
+    key.create_time.GetCurrentTime()
+    return key

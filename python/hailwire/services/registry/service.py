@@ -1,0 +1,149 @@
+import asyncio
+import logging
+from collections.abc import AsyncIterator
+
+from hailwire.rpc.arguments import ArgumentSchema
+from hailwire.rpc.call import Call
+from hailwire.rpc.errors import FailedPrecondition, InvalidArgument, NotFound, Unavailable
+from hailwire.rpc.ids import new_id
+from hailwire.rpc.paging import MAX_PAGE_BYTES, fill_page, page_position, page_token
+from hailwire.services.registry import records
+from hailwire.services.registry.directory import Directory, Instance
+from hailwire.store.store import Store
+from hailwire.v1 import registry_pb2
+from hailwire.v1.registry_pb2 import AgentCard, AgentInfo, AgentInstance
+
+STALL_SECONDS = 0.25
+
+log = logging.getLogger(__name__)
+
+
+class RegistryService:
+    def __init__(self, store: Store, directory: Directory, lease_seconds: float) -> None:
+        self._store = store
+        self._directory = directory
+        self._lease_seconds = lease_seconds
+        self._leases: dict[str, Instance] = {}
+
+    async def register_agent(
+        self, request: registry_pb2.RegisterAgentRequest, call: Call
+    ) -> registry_pb2.RegisterAgentResponse:
+        card = request.card
+        call.identity.require(f"agent:{card.name}")
+        if call.peer is None or call.acting_for:
+            raise FailedPrecondition(
+                "register as yourself inside BusService.Exchange, where the agent's calls will arrive"
+            )
+        schemas = await asyncio.to_thread(_compile_schemas, card)
+        await self._store.write(records.save_card, card)
+        lease_id = new_id()
+        info = AgentInstance(id=lease_id, wire=call.peer.wire)
+        info.register_time.GetCurrentTime()
+        instance = self._leases[lease_id] = Instance(info, card, schemas, call.identity, call.peer)
+        self._directory.add(instance)
+        self._extend(instance)
+        call.peer.closed.add_done_callback(lambda _: self._end(lease_id))
+        log.info("agent %s joined (%s)", card.name, info.wire)
+        lease_ms = round(self._lease_seconds * 1000)
+        return registry_pb2.RegisterAgentResponse(lease_id=lease_id, lease_ms=lease_ms)
+
+    async def renew_lease(
+        self, request: registry_pb2.RenewLeaseRequest, call: Call
+    ) -> registry_pb2.RenewLeaseResponse:
+        if not (instance := self._held(request.lease_id, call)):
+            raise NotFound(f"lease {request.lease_id!r} has ended; register again")
+        self._extend(instance)
+        return registry_pb2.RenewLeaseResponse()
+
+    async def release_lease(
+        self, request: registry_pb2.ReleaseLeaseRequest, call: Call
+    ) -> registry_pb2.ReleaseLeaseResponse:
+        if self._held(request.lease_id, call):
+            self._end(request.lease_id)
+        return registry_pb2.ReleaseLeaseResponse()
+
+    async def discover_agents(
+        self, request: registry_pb2.DiscoverAgentsRequest, call: Call
+    ) -> registry_pb2.DiscoverAgentsResponse:
+        directory, start = self._directory, page_position(request.page_token, 0)
+        names = directory.rank(request.query) if request.query else sorted(directory.entries)
+        views = (self._match(name, request.capability, call) for name in names)
+        found = [each for each in views if each and (each.instances or request.include_down)]
+        agents, more = fill_page(found[start:], request.page_size)
+        token = page_token(start + len(agents)) if more else ""
+        return registry_pb2.DiscoverAgentsResponse(agents=agents, next_page_token=token)
+
+    async def watch_agents(
+        self, request: registry_pb2.WatchAgentsRequest, call: Call
+    ) -> AsyncIterator[registry_pb2.WatchAgentsResponse]:
+        # A dict as an ordered set: a slow reader costs at most one entry an agent.
+        changed = dict.fromkeys(sorted(self._directory.entries))
+        shown: set[str] = set()
+        wake = asyncio.Event()
+
+        def notice(name: str) -> None:
+            changed[name] = None
+            wake.set()
+
+        self._directory.watchers.add(notice)
+        try:
+            while True:
+                while not changed:
+                    wake.clear()
+                    await wake.wait()
+                del changed[name := next(iter(changed))]
+                agent = self._match(name, request.capability, call)
+                if agent and agent.instances:
+                    shown.add(name)
+                    yield registry_pb2.WatchAgentsResponse(agent=agent)
+                elif name in shown:
+                    shown.remove(name)
+                    left = agent or AgentInfo(card=AgentCard(name=name))
+                    yield registry_pb2.WatchAgentsResponse(agent=left)
+        finally:
+            self._directory.watchers.remove(notice)
+
+    def _match(self, name: str, capability: str, call: Call) -> AgentInfo | None:
+        listed = self._directory.entries[name].card.capabilities
+        if capability and capability.casefold() not in map(str.casefold, listed):
+            return None
+        return self._directory.view(name, call.identity)
+
+    def _held(self, lease_id: str, call: Call) -> Instance | None:
+        instance = self._leases.get(lease_id)
+        return instance if instance and instance.peer is call.peer else None
+
+    def _extend(self, instance: Instance) -> None:
+        if instance.expiry:
+            instance.expiry.cancel()
+        loop = asyncio.get_running_loop()
+        due = loop.time() + self._lease_seconds
+        instance.expiry = loop.call_at(due, self._expire, instance, due)
+
+    def _expire(self, instance: Instance, due: float) -> None:
+        if asyncio.get_running_loop().time() > due + STALL_SECONDS:
+            self._extend(instance)  # It was we who stalled, so a renewal may be waiting unread.
+            return
+        self._end(instance.info.id)
+        # Calls in flight to a frozen process would otherwise wait for ever.
+        instance.peer.close(Unavailable(f"agent {instance.card.name!r} stopped renewing its lease"))
+
+    def _end(self, lease_id: str) -> None:
+        if instance := self._leases.pop(lease_id, None):
+            if instance.expiry:
+                instance.expiry.cancel()
+            self._directory.remove(instance)
+            log.info("agent %s left (%s)", instance.card.name, instance.info.wire)
+
+
+def _compile_schemas(card: AgentCard) -> dict[str, ArgumentSchema]:
+    if card.ByteSize() > MAX_PAGE_BYTES // 2:
+        raise InvalidArgument(f"the card of {card.name} is over 2 MB; split the agent")
+    schemas: dict[str, ArgumentSchema] = {}
+    for tool in card.tools:
+        if not tool.name.startswith(f"{card.name}.") or tool.name in schemas:
+            raise InvalidArgument(
+                f"tool {tool.name!r} must be unique and start with '{card.name}.'"
+            )
+        schemas[tool.name] = ArgumentSchema(tool)
+    return schemas

@@ -1,0 +1,44 @@
+"""The server's own tools: each method that has the `tool` option, with no wrapper."""
+
+import functools
+from dataclasses import replace
+
+from hailwire.rpc.arguments import ArgumentSchema, arguments_text
+from hailwire.rpc.authority import Identity
+from hailwire.rpc.call import Call
+from hailwire.rpc.json_text import dump_json
+from hailwire.rpc.method import Method
+from hailwire.rpc.proto_schema import parse_message, tool_for
+from hailwire.rpc.router import Router
+from hailwire.v1 import options_pb2
+from hailwire.v1.tool_pb2 import CallToolRequest, CallToolResponse
+
+
+class ContractTool:
+    def __init__(self, method: Method, name: str, router: Router) -> None:
+        self.tool = tool_for(method, name)
+        self._method = method
+        self._router = router
+
+    @functools.cached_property
+    def _schema(self) -> ArgumentSchema:
+        return ArgumentSchema(self.tool)
+
+    def allows(self, identity: Identity) -> bool:
+        return not self._method.grant or self._method.grant in identity.grants
+
+    async def call(self, request: CallToolRequest, call: Call) -> CallToolResponse:
+        arguments = self._schema.check(arguments_text(request))
+        if request.idempotency_key and "request_id" in self._schema.schema["properties"]:
+            arguments.setdefault("request_id", request.idempotency_key)
+        try:
+            inner = parse_message(self._method.request_type, arguments)
+        except ValueError as error:
+            raise self._schema.refuse([("arguments", str(error))]) from None
+        response = await self._router.dispatch(inner, replace(call, method=self._method))
+        return CallToolResponse(result_json=dump_json(response).decode())
+
+
+def contract_tools(router: Router) -> dict[str, ContractTool]:
+    names = {each.options.Extensions[options_pb2.tool].name: each for each in router.handlers}
+    return {name: ContractTool(method, name, router) for name, method in names.items() if name}
