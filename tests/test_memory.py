@@ -186,9 +186,9 @@ async def test_text_without_spaces_is_found(memory):
     assert await memory.find("猫") == [japanese]
 
 
-async def test_one_persons_memory_never_reaches_another(mesh, connect_as):
+async def test_one_persons_memory_never_reaches_another(mesh, hailwire):
     ada = Memories(mesh.space("user/ada"))
-    bo = Memories((await connect_as(grants=["*"], spaces=["user/bo"])).space("user/bo"))
+    bo = Memories((await hailwire.connect_as(grants=["*"], spaces=["user/bo"])).space("user/bo"))
     locker = await ada.save("My locker is number 4417", request_id="r1")
     before = await ada.search("locker")
 
@@ -216,14 +216,14 @@ async def test_methods_are_tools(mesh):
     assert [result["memory"] for result in found["results"]] == [saved["memory"]]
 
 
-async def test_a_restart_changes_no_ranking(memory, restart):
+async def test_a_restart_changes_no_ranking(memory, hailwire):
     saved = await memory.save_all(["green tea", "black tea", "mint tea", "tea, tea and cake"])
     await memory.search("tea")
     await memory.update(saved[0].id, content="white tea")
     await memory.delete(saved[1].id)
     before = await memory.search("tea")
 
-    await restart()
+    await hailwire.restart()
 
     assert await memory.search("tea") == before
     assert [each.memory.content for each in before] == [
@@ -250,12 +250,12 @@ QUESTIONS = {
 }
 
 
-async def test_plain_questions_find_paragraphs_of_the_python_manual(memory, restart):
+async def test_plain_questions_find_paragraphs_of_the_python_manual(memory, hailwire):
     pieces = (each for text in topics.values() for each in re.split(r"\n\s*\n", text))
     paragraphs = list(dict.fromkeys(" ".join(each.split()) for each in pieces if each.strip()))
     await memory.save_all(paragraphs)
 
-    await restart()
+    await hailwire.restart()
 
     ranks = {}
     for question, answer in QUESTIONS.items():

@@ -8,6 +8,7 @@ from typing import Any
 
 from hailwire.bus.outbox import ENVELOPE_BYTES, FULL_BYTES, Outbox
 from hailwire.rpc.call import Call
+from hailwire.rpc.deadlines import Deadlines, too_late
 from hailwire.rpc.errors import Error, Internal, NotDelivered
 from hailwire.rpc.limits import check_size
 from hailwire.rpc.method import decode
@@ -40,6 +41,8 @@ class Calling:
         self._replies: dict[int, asyncio.Future[bytes | Error]] = {}
         self._inboxes: dict[int, _Inbox] = {}
         self._ended: Error | None = None
+        # The callee keeps the deadline too, but may be frozen or cut off.
+        self._deadlines: Deadlines[tuple[int, Call]] = Deadlines(self._give_up)
 
     async def dispatch(self, request: Any, call: Call) -> Any:
         payload = request.SerializeToString()
@@ -53,6 +56,8 @@ class Calling:
                 raise NotDelivered(str(self._ended))
             reply = self._replies[call_id] = self._loop.create_future()
             envelope = self._post(call_id, payload, call)
+            if call.deadline is not None:
+                self._deadlines.watch((call_id, call), call.deadline)
             if call.method.streams_responses:
                 envelope.credit_bytes = WINDOW_BYTES
                 await self._relay(call_id, call)
@@ -63,8 +68,9 @@ class Calling:
                 return decode(call.method.response_type, outcome)
         finally:
             self._slots.release()
+            self._deadlines.due.pop((call_id, call), None)
             if self._replies.pop(call_id, None):
-                self._outbox.add(0).MergeFrom(Envelope(kind=ENVELOPE_KIND_CANCEL, call_id=call_id))
+                self._cancel(call_id)
 
     def receive(self, envelope: Envelope) -> None:
         call_id = envelope.call_id
@@ -101,6 +107,13 @@ class Calling:
         if call.deadline is not None:
             envelope.timeout_ms = max(1, math.ceil((call.deadline - time.monotonic()) * 1000))
         return envelope
+
+    def _cancel(self, call_id: int) -> None:
+        self._outbox.add(0).MergeFrom(Envelope(kind=ENVELOPE_KIND_CANCEL, call_id=call_id))
+
+    def _give_up(self, key: tuple[int, Call]) -> None:
+        self._settle(key[0], too_late(key[1]))
+        self._cancel(key[0])
 
     def _settle(self, call_id: int, outcome: bytes | Error) -> None:
         reply = self._replies.pop(call_id, None)

@@ -12,7 +12,7 @@ from hailwire.rpc.connection import Dial
 from hailwire.rpc.errors import Error, InvalidArgument, NotDelivered, Unauthenticated
 from hailwire.rpc.limits import MAX_FRAME_BYTES
 from hailwire.rpc.secrets import parse_secret
-from hailwire.v1.bus_pb2 import ExchangeRequest, ExchangeResponse
+from hailwire.v1.bus_pb2 import ExchangeRequest
 from hailwire.v1.bus_pb2_grpc import BusServiceStub
 
 DEFAULT_PORT = 5201
@@ -56,7 +56,7 @@ def grpc_dial(url: str, authorities: str | None) -> Dial:
             raise _explain(failure, target) from None
         session = Session("grpc", "the server", ExchangeRequest, serve)
 
-        async def frames() -> AsyncIterator[ExchangeResponse]:
+        async def frames() -> AsyncIterator[object]:
             while (frame := await exchange.read()) is not grpc.aio.EOF:
                 yield frame
 

@@ -70,7 +70,7 @@ async def update(
     """Replace a memory's content, its tags, or both."""
     if tags and no_tags:
         raise typer.BadParameter("give --tag or --no-tags, not both")
-    request = messages.UpdateMemoryRequest(id=memory_id, tags=tags, version=if_version)
+    request = messages.UpdateMemoryRequest(id=memory_id, tags=tags, version=if_version or 0)
     if content is not None:
         request.content = text_or_stdin(content)
         request.update_mask.paths.append("content")

@@ -41,7 +41,7 @@ async def _run(agents: list[Agent], settings: Settings, space: str) -> None:
             for agent in agents
         ]
         print(f"Running {', '.join(agent.name for agent in agents)}. Ctrl-C stops.")
-        endings = [asyncio.ensure_future(each.wait()) for each in (stop, *running)]
+        endings = [*map(asyncio.ensure_future, [stop.wait(), *(each.wait() for each in running)])]
         try:
             await next(asyncio.as_completed(endings))
         finally:

@@ -10,8 +10,9 @@ from grpc_reflection.v1alpha.reflection_pb2 import ServerReflectionRequest, Serv
 
 from hailwire.rpc.contracts import commented_files
 
-# The two versions differ only in name.
-SERVICES = ("grpc.reflection.v1.ServerReflection", "grpc.reflection.v1alpha.ServerReflection")
+# The two versions differ only in name, and the library has a descriptor for one.
+DESCRIBED = "grpc.reflection.v1alpha.ServerReflection"
+SERVICES = ("grpc.reflection.v1.ServerReflection", DESCRIBED)
 
 
 def add_reflection(server: grpc.aio.Server, services: Sequence[str]) -> None:
@@ -54,7 +55,9 @@ def _answer(
         case "file_containing_extension":
             wanted = request.file_containing_extension
             message = pool.FindMessageTypeByName(wanted.containing_type)
-            file = pool.FindExtensionByNumber(message, wanted.extension_number).file
+            file = _file_with(
+                pool.FindExtensionByNumber(message, wanted.extension_number).full_name
+            )
         case "file_containing_symbol":
             file = _file_with(request.file_containing_symbol)
         case _:

@@ -73,7 +73,7 @@ async def pull(handler: Handler, request: Any, call: Call) -> AsyncGenerator[Any
     call.send = items.put
     running = asyncio.ensure_future(handler(request, call))
     # If the queue is full, the reader is not waiting and will see that the handler is done.
-    running.add_done_callback(lambda _: items.full() or items.put_nowait(None))
+    running.add_done_callback(lambda _: None if items.full() else items.put_nowait(None))
     try:
         while not (running.done() and items.empty()) and (item := await items.get()) is not None:
             yield item

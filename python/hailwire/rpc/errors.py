@@ -52,13 +52,13 @@ class Error(grpc.aio.AioRpcError):
         for key, value in error.trailing_metadata() or ():
             if key == DETAILS_KEY and isinstance(value, bytes):
                 return Error.from_status(Status.FromString(value))
-        return Error.from_status(Status(code=error.code().value[0], message=error.details()))
+        return Error.from_status(Status(code=error.code().value[0], message=error.details() or ""))
 
     def detail(self, kind: type[Message]) -> Any:
         """The detail of this type, such as `google.rpc.BadRequest`, or None."""
         return _unpack(self.status, kind)
 
-    def trailing_metadata(self) -> grpc.aio.Metadata:
+    def trailing_metadata(self) -> Any:
         return grpc.aio.Metadata((DETAILS_KEY, self.status.SerializeToString()))
 
     def __str__(self) -> str:

@@ -2,12 +2,11 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import Callable
 from typing import Any
 
 from hailwire.rpc.call import IN_PROCESS, Call, Handler
-from hailwire.rpc.errors import DeadlineExceeded, Error, Internal, NotDelivered, Unavailable
+from hailwire.rpc.errors import Error, Internal, NotDelivered, Unavailable
 from hailwire.rpc.limits import check_size
 from hailwire.rpc.rules import check_rules
 
@@ -33,18 +32,6 @@ async def check_messages(request: Any, call: Call, proceed: Handler) -> Any:
     if response is not None:
         check_size(response.ByteSize(), "the response")
     return response
-
-
-async def enforce_deadline(request: Any, call: Call, proceed: Handler) -> Any:
-    if call.deadline is None:
-        return await proceed(request, call)
-    try:
-        async with asyncio.timeout(call.deadline - time.monotonic()) as limit:
-            return await proceed(request, call)
-    except TimeoutError:
-        if limit.expired():
-            raise DeadlineExceeded(f"{call.method.name} did not finish in time") from None
-        raise
 
 
 class OpenCalls:

@@ -60,7 +60,7 @@ def parse_message(message_type: type[Message], value: Any) -> Message:
         raise ValueError(str(error)) from None
 
 
-def message_schema(message: Descriptor, outer: tuple[Descriptor, ...] = ()) -> Schema:
+def message_schema(message: Any, outer: tuple[Descriptor, ...] = ()) -> Schema:
     if message.full_name in _WELL_KNOWN:
         return dict(_WELL_KNOWN[message.full_name])
     if message.file.name == "google/protobuf/wrappers.proto":

@@ -34,6 +34,7 @@ class Agent:
     @overload
     def tool(
         self,
+        /,
         *,
         name: str | None = None,
         description: str | None = None,

@@ -52,7 +52,8 @@ class Lease:
     async def _retake(self) -> None:
         for pause in backoff_seconds():
             try:
-                return await self.take()
+                await self.take()
+                return
             except Unauthenticated:
                 raise
             except Error as error:

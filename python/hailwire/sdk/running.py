@@ -7,7 +7,8 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any
 
 from hailwire.rpc.connection import Connection
-from hailwire.rpc.middleware import OpenCalls, check_messages, enforce_deadline, hide_faults
+from hailwire.rpc.deadlines import TimeLimits
+from hailwire.rpc.middleware import OpenCalls, check_messages, hide_faults
 from hailwire.rpc.router import Router
 from hailwire.sdk.definition import Definition
 from hailwire.sdk.functions import as_async
@@ -38,7 +39,7 @@ async def run_agent(
     card = definition.card
     key = await KeyServiceStub(host.channel).CreateAgentKey(CreateAgentKeyRequest(agent=card.name))
     open_calls = OpenCalls(f"agent {card.name!r}")
-    router = Router([hide_faults, open_calls.track, check_messages, enforce_deadline])
+    router = Router([hide_faults, open_calls.track, check_messages, TimeLimits().enforce])
     connection = Connection(host.connection.dial, key.secret, router.dispatch)
     mesh = Mesh(connection, host.space_name)
     tools = AgentTools(definition.tools, definition.middleware, connection)

@@ -74,7 +74,7 @@ def _adapter(
             raise TypeError(f"{tool} gets its arguments by name, so it cannot take {parameter}")
         else:
             fields[parameter.name] = _field(parameter, notes.get(parameter.name))
-    arguments = pydantic.with_config(config)(TypedDict("Arguments", fields))  # type: ignore[misc]
+    arguments = pydantic.with_config(config)(TypedDict("Arguments", fields))  # type: ignore[operator]
     try:
         return pydantic.TypeAdapter(arguments)
     except pydantic.PydanticSchemaGenerationError as error:

@@ -1,7 +1,6 @@
 """An agent's own ToolService."""
 
 import asyncio
-import functools
 import inspect
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any
@@ -59,10 +58,9 @@ class AgentTools:
     ) -> None:
         self._tools = dict(tools)
         self._connection = connection
-        self._chains: dict[str, Proceed] = {
-            name: functools.reduce(_behind, reversed(middleware), tool.run)
-            for name, tool in tools.items()
-        }
+        self._chains: dict[str, Proceed] = {name: tool.run for name, tool in tools.items()}
+        for outer in reversed(middleware):
+            self._chains = {name: _behind(outer, inner) for name, inner in self._chains.items()}
 
     async def call_tool(self, request: CallToolRequest, call: Call) -> CallToolResponse:
         name = request.tool
@@ -84,5 +82,5 @@ class AgentTools:
             raise Internal(f"{name} ran, but its result is not JSON: {error}") from None
 
 
-def _behind(proceed: Proceed, middleware: ToolMiddleware) -> Proceed:
+def _behind(middleware: ToolMiddleware, proceed: Proceed) -> Proceed:
     return lambda call: middleware(call, proceed)

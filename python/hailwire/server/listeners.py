@@ -49,8 +49,8 @@ async def listen_grpc(
     server = grpc.aio.server(options=SERVER_OPTIONS)
     services = sorted({method.service for method in router.handlers})
     add_router(server, router)
-    reflection.add_reflection(server, [*services, health.SERVICE_NAME, *reflection.SERVICES])
-    checks = health.aio.HealthServicer()  # type: ignore[attr-defined]
+    reflection.add_reflection(server, [*services, health.SERVICE_NAME, reflection.DESCRIBED])
+    checks = health.aio.HealthServicer()
     health_pb2_grpc.add_HealthServicer_to_server(checks, server)
     for service in services:
         await checks.set(service, health_pb2.HealthCheckResponse.SERVING)

@@ -9,8 +9,9 @@ from google.protobuf import descriptor_pool
 from hailwire.process import lock_folder, write_private
 from hailwire.rpc.call import Middleware
 from hailwire.rpc.connection import Connection
+from hailwire.rpc.deadlines import TimeLimits
 from hailwire.rpc.local import local_dial
-from hailwire.rpc.middleware import OpenCalls, check_messages, enforce_deadline, hide_faults
+from hailwire.rpc.middleware import OpenCalls, check_messages, hide_faults
 from hailwire.rpc.router import Router
 from hailwire.sdk.agent import Agent
 from hailwire.sdk.mesh import Mesh
@@ -79,7 +80,7 @@ class Server:
     async def _route(self, store: Store, keyring: Keyring) -> Router:
         guard = Guard(keyring, self._open_calls)
         checks = [hide_faults, guard.admit, self._open_calls.track, check_messages]
-        router = Router([*checks, enforce_deadline, *self._middleware])
+        router = Router([*checks, TimeLimits().enforce, *self._middleware])
         directory = Directory(await store.read(load_cards))
 
         def method_grants() -> list[str]:

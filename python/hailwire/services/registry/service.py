@@ -32,7 +32,7 @@ class RegistryService:
         call.identity.require(f"agent:{card.name}")
         if call.peer is None or call.acting_for:
             raise FailedPrecondition(
-                "register as yourself inside BusService.Exchange, where the agent's calls will arrive"
+                "register as yourself inside BusService.Exchange, where calls will arrive"
             )
         schemas = await asyncio.to_thread(_compile_schemas, card)
         await self._store.write(records.save_card, card)

@@ -1,0 +1,54 @@
+"""A real server inside the test's process."""
+
+from contextlib import AsyncExitStack
+from uuid import uuid4
+
+from hailwire import connect
+from hailwire.server.server import Server
+from hailwire.settings import Settings
+from hailwire.v1.key_pb2 import CreateKeyRequest
+from hailwire.v1.key_pb2_grpc import KeyServiceStub
+
+
+class Installation(AsyncExitStack):
+    """Whatever is started through it stops with it, before the server does."""
+
+    def __init__(self, data, **settings):
+        super().__init__()
+        anywhere = {"grpc": "127.0.0.1:0", "http": "127.0.0.1:0", "drain_seconds": 5}
+        self.settings = Settings(data=data, **anywhere | settings)
+        self.server = None
+        self.push_async_callback(self.stop)
+
+    async def start(self, *agents, **options):
+        self.server = await Server(self.settings, agents, **options).__aenter__()
+        self.key, self.http_url = self.server.owner_key, self.server.http_url
+        self.url = self.server.grpc_url
+        ports = {"grpc": self.url.split("://")[1], "http": self.http_url.split("://")[1]}
+        self.settings = self.settings.model_copy(update=ports)
+        return self
+
+    async def stop(self):
+        server, self.server = self.server, None
+        if server:
+            await server.__aexit__()
+
+    async def restart(self):
+        await self.stop()
+        await self.start()
+
+    async def connect(self, key=None):
+        connecting = connect(self.url, key=key or self.key, settings=self.settings)
+        return await self.enter_async_context(connecting)
+
+    async def new_key(self, grants, spaces=(), name=None):
+        request = CreateKeyRequest(name=name or uuid4().hex, grants=grants, spaces=spaces)
+        return (await KeyServiceStub(self.server.mesh.channel).CreateKey(request)).secret
+
+    async def connect_as(self, grants, spaces=(), name=None):
+        return await self.connect(await self.new_key(grants, spaces, name))
+
+    async def run(self, agent, mesh=None):
+        """Runs an agent over a connection of its own."""
+        serving = agent.serve(mesh or await self.connect(), drain_seconds=0)
+        return await self.enter_async_context(serving)

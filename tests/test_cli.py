@@ -1,0 +1,82 @@
+import json
+
+import pytest
+
+from tests.support.commands import EXAMPLES
+
+TYPED_AGENT = """
+from hailwire import Agent
+agent = Agent("typed")
+
+@agent.tool
+def echo(zip: str = "", n: int = 0, on: bool = False, tags: list[str] = []) -> list:
+    return [zip, n, on, tags]
+"""
+
+
+@pytest.fixture
+async def served(shell):
+    (shell.folder / "typed.py").write_text(TYPED_AGENT)
+    await shell.serve(EXAMPLES / "agents", "typed.py")
+    return shell
+
+
+async def test_init_gives_a_project_that_serves(shell):
+    await shell.hailwire("init")
+    await shell.serve("agents")
+
+    assert await shell.hailwire("call", "greeter.greet", "name=Ada") == "Hello, Ada!\n"
+    assert "Wrote" not in await shell.hailwire("init")
+
+
+async def test_call_reads_values_by_the_schema(served):
+    words = ["zip=01234", "n=3", "on=yes", "tags=1"]
+
+    assert json.loads(await served.hailwire("call", "typed.echo", *words)) == [
+        "01234",
+        3,
+        True,
+        ["1"],
+    ]
+    visitor = '{"visitor": {"name": "Ada"}}'
+    visit = await served.hailwire("call", "reception.check_in", "-", stdin=visitor)
+    assert json.loads(visit)["welcome"] == "Welcome, Ada!"
+    assert "\x1b" not in await served.hailwire("call", "greeter.greet", "name=\x1b[2J")
+
+
+async def test_a_failure_is_one_line(served):
+    assert "did you mean 'greeter.greet'" in await served.failure("call", "greeter.gret")
+    assert "INVALID_ARGUMENT" in await served.failure("call", "typed.echo", "n=x")
+    assert "No such option" in await served.failure("agents", "--jsno")
+    assert "start `hailwire serve`" in await served.failure("agents", "--data", "elsewhere")
+
+
+async def test_agents_and_tools(served):
+    table = await served.hailwire("agents", "--capability", "greeting")
+    assert table.splitlines()[1].split()[:3] == ["greeter", "up", "greeting"]
+    assert len(json.loads(await served.hailwire("agents", "--json"))) == 3
+    assert "in-process" in await served.hailwire("agents", "show", "greeter")
+    assert "name [greeting]" in await served.hailwire("tools")
+    assert "Who will wear it." in await served.hailwire("tools", "show", "reception.badge")
+
+
+async def test_memory(served):
+    saved = json.loads(
+        await served.hailwire("memory", "save", "Gate 12", "--tag", "trip", "--json")
+    )
+    await served.hailwire("memory", "update", saved["id"], "Gate 14")
+
+    assert "Gate 14" in await served.hailwire("memory", "search", "which gate?")
+    assert "trip" in await served.hailwire("memory", "get", saved["id"])
+    await served.hailwire("memory", "delete", saved["id"])
+    assert json.loads(await served.hailwire("memory", "--json")) == []
+
+
+async def test_keys(served):
+    secret = (await served.hailwire("keys", "create", "web", "--grant", "tool:greeter.*")).strip()
+    greet = ["call", "greeter.greet", "name=Bo", "--key", secret]
+
+    assert await served.hailwire(*greet) == "Hello, Bo!\n"
+    assert "tool:greeter.*" in await served.hailwire("keys")
+    await served.hailwire("keys", "revoke", "web")
+    assert "revoked" in await served.failure(*greet)

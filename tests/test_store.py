@@ -1,0 +1,50 @@
+import asyncio
+
+import pytest
+import sqlalchemy as sa
+from alembic.autogenerate import compare_metadata
+from alembic.runtime.migration import MigrationContext
+
+import hailwire.server.server  # noqa: F401 (declares every table)
+from hailwire import SetupError
+from hailwire.services.registry.records import agents
+from hailwire.store.migrate import VERSION_TABLE
+from hailwire.store.schema import metadata
+from hailwire.store.store import open_store
+
+
+def add(connection, *names):
+    for name in names:
+        connection.execute(sa.insert(agents).values(name=name, card=b""))
+
+
+def names(connection):
+    return sorted(connection.scalars(sa.select(agents.c.name)))
+
+
+async def test_one_bad_write_is_undone_whole_and_fails_no_neighbour(database, tmp_path):
+    async with open_store(database, tmp_path) as store:
+        writes = [store.write(add, "a"), store.write(add, "b", "a"), store.write(add, "c")]
+        first, second, third = await asyncio.gather(*writes, return_exceptions=True)
+
+        assert (first, type(second), third) == (None, sa.exc.IntegrityError, None)
+        assert await store.read(names) == ["a", "c"]
+
+
+async def test_migrations_build_the_declared_tables(database, tmp_path):
+    def differences(connection):
+        context = MigrationContext.configure(connection, opts={"version_table": VERSION_TABLE})
+        return compare_metadata(context, metadata)
+
+    async with open_store(database, tmp_path) as store:
+        assert await store.read(differences) == []
+
+
+async def test_a_newer_database_is_refused(database, tmp_path):
+    async with open_store(database, tmp_path) as store:
+        bump = sa.text(f"UPDATE {VERSION_TABLE} SET version_num = '9999'")
+        await store.write(lambda connection: connection.execute(bump))
+
+    with pytest.raises(SetupError, match="written by a newer Hailwire"):
+        async with open_store(database, tmp_path):
+            pass
