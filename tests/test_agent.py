@@ -11,6 +11,7 @@ from pydantic import BaseModel, Field, field_validator
 from hailwire import Agent, Effect, InvalidArgument, PermissionDenied, ToolCall
 from hailwire.v1.memory_pb2 import Memory
 from hailwire.v1.tool_pb2 import EFFECT_READ_ONLY, EFFECT_UNSAFE
+from tests.support.programs import until
 
 
 @pytest.fixture
@@ -142,11 +143,13 @@ async def test_hooks_surround_every_call(mesh):
     async def start(mesh):
         story.append(f"start, seeing {len(await mesh.discover())} agents")
 
+    async def has_left():
+        return not await mesh.discover()
+
     @agent.tool
     async def slow() -> None:
         started.set()
-        while await mesh.discover():
-            await asyncio.sleep(0.01)
+        await until(has_left)
         story.append("call")
 
     agent.on_stop(lambda: story.append("stop"))

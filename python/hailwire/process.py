@@ -1,6 +1,7 @@
 """What differs between Linux, macOS and Windows: the event loop, signals, locks and exiting."""
 
 import asyncio
+import gc
 import os
 import signal
 import sys
@@ -27,6 +28,8 @@ Result = TypeVar("Result")
 
 def run(coroutine: Coroutine[Any, Any, Result]) -> Result:
     """Like `asyncio.run`, on the fastest loop, and without waiting for worker threads."""
+    # Calls in flight hold more objects than the default 700, so it collects all the time in vain.
+    gc.set_threshold(20_000)
     with asyncio.Runner(loop_factory=new_event_loop) as runner:
         try:
             return runner.run(coroutine)

@@ -22,6 +22,7 @@ CHANNEL_OPTIONS = (
     ("grpc.enable_http_proxy", 0),  # Otherwise http_proxy captures calls to loopback too.
     ("grpc.use_local_subchannel_pool", 1),  # A shared one remembers failures, and backs off.
     ("grpc.enable_retries", 0),
+    ("grpc.minimal_stack", 1),
     ("grpc.keepalive_time_ms", 20_000),
     ("grpc.http2.max_pings_without_data", 0),
 )

@@ -8,6 +8,8 @@ from typing import Any
 from hailwire.v1.envelope_pb2 import ENVELOPE_KIND_CALL, Envelope
 
 FRAME_BYTES = 256 * 1024
+# With a burst split in a few frames, the receiver works on one while the sender fills the next.
+FRAME_ENVELOPES = 32
 FULL_BYTES = 8 * 1024 * 1024
 ENVELOPE_BYTES = 64
 
@@ -17,6 +19,7 @@ class Outbox:
         self._frame_type = frame_type
         self._frames: deque[Any] = deque()
         self._frame_sizes: deque[int] = deque()
+        self._count = 0
         self.size_bytes = 0
         self._closed = False
         self._filled = asyncio.Event()
@@ -26,10 +29,12 @@ class Outbox:
     def add(self, payload_bytes: int) -> Envelope:
         """A blank envelope in the next frame. Fill it in before the next await."""
         size, sizes = payload_bytes + ENVELOPE_BYTES, self._frame_sizes
-        if sizes and sizes[-1] + size <= FRAME_BYTES:
+        if sizes and sizes[-1] + size <= FRAME_BYTES and self._count < FRAME_ENVELOPES:
             sizes[-1] += size
+            self._count += 1
         else:
             sizes.append(size)
+            self._count = 1
             self._frames.append(self._frame_type())
             self._filled.set()
         self.size_bytes += size

@@ -83,6 +83,9 @@ class Session:
         try:
             async for frame in frames:
                 self._receive(frame)
+                # Two turns let a quick answer leave before we pay for starting the next read.
+                await asyncio.sleep(0)
+                await asyncio.sleep(0)
         except grpc.aio.AioRpcError as failure:
             error = Error.from_grpc(failure)
             # Any other code would pass for the answer to each call in flight.
