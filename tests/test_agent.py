@@ -3,6 +3,7 @@
 import asyncio
 import datetime
 import json
+from decimal import Decimal
 from typing import Literal
 
 import pytest
@@ -78,6 +79,33 @@ async def test_arguments_arrive_as_their_types(hailwire, mesh):
     assert seen == [given]
     with pytest.raises(InvalidArgument, match=r"lines\[0\]\.item: .*is not stocked"):
         await mesh.call("shop.order", arguments, lines=[{"item": "unicorn"}])
+
+
+async def test_decimals_durations_and_bytes_stay_exact(hailwire, mesh):
+    class Scan(BaseModel, ser_json_bytes="base64", val_json_bytes="base64"):
+        data: bytes
+
+    class Lossy(BaseModel):
+        data: bytes
+
+    def keep(price: Decimal, wait: datetime.timedelta, scan: Scan) -> bytes:
+        seen.append((price, wait, scan))
+        return scan.data
+
+    def lose() -> Lossy: ...
+
+    agent, seen = Agent("shop"), []
+    agent.tool(keep)
+    await hailwire.run(agent)
+    given = Decimal("12345678901234567.89"), datetime.timedelta(400, 1.5), Scan(data=b"\xff")
+    arguments = dict(zip(["price", "wait", "scan"], given, strict=True))
+
+    assert await mesh.call("shop.keep", arguments) == "_w=="
+    assert seen == [given]
+    with pytest.raises(InvalidArgument, match="price"):
+        await mesh.call("shop.keep", arguments, price=12345678901234567.89)
+    with pytest.raises(TypeError, match="ser_json_bytes"):
+        agent.tool(lose)
 
 
 async def test_an_explicit_schema_fills_in_defaults_and_examples(hailwire, mesh):

@@ -78,5 +78,8 @@ async def test_keys(served):
 
     assert await served.hailwire(*greet) == "Hello, Bo!\n"
     assert "tool:greeter.*" in await served.hailwire("keys")
+    await served.hailwire("keys", "create", "ada", "--grant", "*", "--space", "user/ada")
+    assert json.loads(await served.hailwire("keys", "--json"))[-1]["spaces"] == ["user/ada"]
+    assert "is empty" in await served.failure("agents", "--key", "")
     await served.hailwire("keys", "revoke", "web")
     assert "revoked" in await served.failure(*greet)

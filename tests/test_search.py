@@ -48,6 +48,8 @@ def find(query, *texts):
         ("กาแฟ", "ผมชอบกาแฟมาก", "ผมชอบนมมาก"),
         ("🎉", "Shipped🎉", "Shipped"),
         ("not", "I do not eat fish", "I eat fish"),
+        ("not", "I don’t eat fish", "I eat fish"),
+        ("acme", "Acme™ widgets", "Other widgets"),
         ("the who", "The Who played", "Queen played"),
         ("where is the key", "A key hangs there", "Where is the dog"),
         ('title:"tea AND (milk*', "milk", "coffee"),
@@ -59,6 +61,18 @@ def test_a_query_finds_its_text_and_not_a_similar_one(query, text, other):
 
 def test_adjacent_characters_outrank_scattered_ones():
     assert find("北京", "北京的冬天", "东京的北边") == ["北京的冬天", "东京的北边"]
+
+
+@pytest.mark.parametrize(
+    ("query", "best", "second"),
+    [
+        ("vitamin A", "vitamin A is low", "vitamin D is low"),
+        ("who works in IT", "Ada works in IT", "Bo works in sales"),
+        ("what can't I eat", "I cannot eat peanuts", "I can eat shrimp"),
+    ],
+)
+def test_small_words_settle_the_order(query, best, second):
+    assert find(query, best, second) == [best, second]
 
 
 def test_punctuation_finds_nothing():

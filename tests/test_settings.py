@@ -33,6 +33,8 @@ def test_options_beat_the_environment_then_dotenv_then_toml(monkeypatch):
         ("hailwire.toml", b'grpc = "5201"', "grpc in hailwire.toml: must be host:port"),
         ("hailwire.toml", b"grpc = ", "not valid TOML"),
         ("hailwire.toml", 'data = "x"'.encode("utf-16"), "save it as UTF-8"),
+        ("hailwire.toml", b'data = ""', "data in hailwire.toml: is empty"),
+        (".env", b"HAILWIRE_KEY=", "HAILWIRE_KEY in .env: is empty"),
         (".env", b"HAILWIRE_ULR=x", "did you mean HAILWIRE_URL"),
         (".env", b"HAILWIRE_KEY hw_x", "line 1 of .env is not NAME=value"),
     ],

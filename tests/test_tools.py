@@ -85,6 +85,10 @@ async def test_a_tool_that_raises(hailwire, mesh, agent, caplog):
                 raise ValueError("out of stock")
             case "library":
                 return threading.Thread().join()
+            case "compiled":
+                return int("secret")
+            case "stop":
+                return next(iter(()))
             case "typed":
                 raise hw.NotFound("no such order")
             case "exit":
@@ -96,6 +100,8 @@ async def test_a_tool_that_raises(hailwire, mesh, agent, caplog):
     for how, code, message in [
         ("own", StatusCode.UNKNOWN, "shop.fail raised ValueError: out of stock$"),
         ("library", StatusCode.UNKNOWN, "raised RuntimeError; the agent's log has the cause$"),
+        ("compiled", StatusCode.UNKNOWN, "raised ValueError; the agent's log has the cause$"),
+        ("stop", StatusCode.UNKNOWN, "RuntimeError"),
         ("typed", StatusCode.NOT_FOUND, "^no such order$"),
         ("exit", StatusCode.UNKNOWN, "SystemExit"),
         ("result", StatusCode.INTERNAL, "its result is not JSON"),
@@ -226,8 +232,9 @@ async def test_a_tool_acts_for_its_caller_and_no_further(hailwire, mesh, agent):
     guest = await hailwire.connect_as(["tool:shop.*"], ["ada"])
 
     assert await ada.call("shop.note", text="milk") == "ada in ada"
-    with pytest.raises(hw.PermissionDenied, match="SaveMemory"):
+    with pytest.raises(hw.Error, match=r"note failed: PERMISSION_DENIED.*SaveMemory") as error:
         await guest.call("shop.note", text="eggs")
+    assert error.value.code() is StatusCode.UNKNOWN  # The tool has run.
     with pytest.raises(hw.PermissionDenied, match="has ended"):
         await lent[0].call("save_memory", content="late")
     assert [each["content"] for each in (await ada.call("list_memories"))["memories"]] == ["milk"]

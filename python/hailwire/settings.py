@@ -91,9 +91,18 @@ class Settings(BaseModel):
     @field_validator("key")
     @classmethod
     def _check_key(cls, key: str | None) -> str | None:
+        if key is not None and not key.strip():  # As from a failed `$(hailwire keys create)`.
+            raise ValueError("is empty; leave it out to use the owner's key")
         if key and not re.fullmatch(r"[!-~]+", key := key.strip()):
             raise ValueError("holds a space or a character that no key has; copy it again")
         return key
+
+    @field_validator("data", mode="before")
+    @classmethod
+    def _check_folder(cls, folder: object) -> object:
+        if isinstance(folder, str) and not folder.strip():
+            raise ValueError("is empty; name a folder")
+        return folder
 
     @field_validator("data", "tls_cert", "tls_key", "tls_ca")
     @classmethod
@@ -175,7 +184,7 @@ def _variables(source: str, values: Mapping[str, str | None]) -> Iterator[tuple[
         name = variable[len(PREFIX) :].lower()
         if name not in Settings.model_fields:
             raise _unknown(source, variable, name, [*map(str.upper, Settings.model_fields)], PREFIX)
-        if value:
+        if value or name == "key":
             yield f"{variable} in {source}", name, value
 
 

@@ -55,6 +55,7 @@ async def create(
     \b
       hailwire keys create web --grant 'tool:greeter.*' --allow-space 'user/*'
     """
+    spaces = spaces or ([mesh.space_name] if mesh.space_name else [])
     created = await KeyServiceStub(mesh.channel).CreateKey(
         CreateKeyRequest(name=name, grants=grants, spaces=spaces)
     )
@@ -78,7 +79,9 @@ async def list_keys(
     if as_json:
         print_json(keys)
     else:
-        print_table(("KEY", "STATE", "CREATED", "SPACES", "GRANTS"), map(_row, keys), "No keys.")
+        print_table(
+            ("KEY", "STATE", "CREATED", "SPACES", "GRANTS", "ID"), map(_row, keys), "No keys."
+        )
 
 
 @app.command()
@@ -98,4 +101,5 @@ async def revoke(
 
 def _row(key: Key) -> tuple[str, ...]:
     state = "revoked" if key.HasField("revoke_time") else "live"
-    return key.name, state, local_time(key.create_time), " ".join(key.spaces), " ".join(key.grants)
+    spaces, grants = " ".join(key.spaces), " ".join(key.grants)
+    return key.name, state, local_time(key.create_time), spaces, grants, key.id

@@ -7,6 +7,7 @@ from typing import Any
 
 import jsonschema_rs
 from jsonschema_rs import ValidationErrorKind
+from pydantic_core import SchemaValidator
 
 from hailwire.rpc.errors import InvalidArgument, suggest
 from hailwire.rpc.json_text import field_path, load_json, struct_to_json
@@ -82,8 +83,9 @@ def _parses(parse: Callable[[str], object]) -> Callable[[str], bool]:
     return check
 
 
-# The standard formats demand a UTC offset, but Python's types take local times too.
+# The standard formats demand a UTC offset and whole seconds, but Python's types do not.
 _FORMATS = {
     "date-time": _parses(datetime.datetime.fromisoformat),
+    "duration": _parses(SchemaValidator({"type": "timedelta"}).validate_python),
     "time": _parses(datetime.time.fromisoformat),
 }

@@ -2,17 +2,20 @@
 
 import asyncio
 import contextvars
+import dis
 import functools
 import inspect
 import logging
-import traceback
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
+from types import TracebackType
 from typing import Any
 
-from hailwire.rpc.errors import Error, NotDelivered, Unavailable
+from hailwire.rpc.connection import Connection
+from hailwire.rpc.errors import DeadlineExceeded, Error, Unavailable
 
 THREADS_PER_FUNCTION = 32
+RAISES = (dis.opmap["RAISE_VARARGS"], dis.opmap["RERAISE"])
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +27,7 @@ def as_async(function: Callable[..., Any]) -> Callable[..., Awaitable[Any]]:
     threads = ThreadPoolExecutor(THREADS_PER_FUNCTION, "hailwire-sync")
 
     async def run(*positional: Any, **named: Any) -> Any:
-        work = functools.partial(contextvars.copy_context().run, function, *positional, **named)
+        work = functools.partial(contextvars.copy_context().run, _call, function, positional, named)
         result = await asyncio.get_running_loop().run_in_executor(threads, work)
         # An async function behind a plain decorator.
         return await result if inspect.isawaitable(result) else result
@@ -34,13 +37,34 @@ def as_async(function: Callable[..., Any]) -> Callable[..., Awaitable[Any]]:
 
 def error_for_caller(fault: BaseException, name: str, function: Callable[..., Any]) -> Error:
     """Only what the function's own file raised is quoted: a library's text may hold secrets."""
-    if isinstance(fault, NotDelivered):  # True of the inner call, but this one has run.
+    steps = _steps(fault.__traceback__)
+    if isinstance(fault, Unavailable):  # Even if an inner call was not delivered, this one has run.
         return Unavailable(f"{name} failed: {fault}")
     if isinstance(fault, Error):
-        return fault
+        is_inner = any(step.tb_frame.f_code is Connection.dispatch.__code__ for step in steps)
+        if not is_inner or isinstance(fault, DeadlineExceeded):
+            return fault
+        # An inner call's INVALID_ARGUMENT would tell the caller that nothing has run.
+        log.error("%s raised", name, exc_info=fault)
+        return Error(f"{name} failed: {fault.code().name}: {fault}")
     log.error("%s raised", name, exc_info=fault)
-    code = getattr(inspect.unwrap(function), "__code__", None)
-    frames = [frame for frame, _ in traceback.walk_tb(fault.__traceback__)]
-    if code and frames and frames[-1].f_code.co_filename == code.co_filename:
+    own, last = getattr(inspect.unwrap(function), "__code__", None), steps[-1].tb_frame.f_code
+    # A library written in C has no frame, so it shows as a call in the function's own file.
+    if own and last.co_filename == own.co_filename and last.co_code[steps[-1].tb_lasti] in RAISES:
         return Error(f"{name} raised {type(fault).__name__}: {fault}")
     return Error(f"{name} raised {type(fault).__name__}; the agent's log has the cause")
+
+
+def _call(function: Callable[..., Any], positional: Any, named: Any) -> Any:
+    try:
+        return function(*positional, **named)
+    except StopIteration as stop:  # A future cannot hold it, and would never be done.
+        raise RuntimeError("the function raised StopIteration") from stop
+
+
+def _steps(step: TracebackType | None) -> list[TracebackType]:
+    steps = []
+    while step:
+        steps.append(step)
+        step = step.tb_next
+    return steps

@@ -11,7 +11,7 @@ from pydantic_core import from_json
 from hailwire.rpc.call import Call
 from hailwire.rpc.channel import StubChannel
 from hailwire.rpc.connection import Connection
-from hailwire.rpc.errors import InvalidArgument
+from hailwire.rpc.errors import Internal, InvalidArgument
 from hailwire.rpc.json_text import dump_json
 from hailwire.rpc.method import Method, method_at
 from hailwire.rpc.paging import every_item
@@ -59,7 +59,10 @@ class Mesh:
             raise InvalidArgument(f"the arguments for {tool} are not JSON: {error}") from None
         request = CallToolRequest(tool=tool, arguments_json=text)  # type: ignore[arg-type]
         response = await self.connection.dispatch(request, self._new_call(CALL_TOOL, None))
-        return from_json(response.result_json)
+        try:
+            return from_json(response.result_json)
+        except ValueError as error:
+            raise Internal(f"{tool} ran, but its result cannot be read: {error}") from None
 
     async def discover(
         self, capability: str = "", *, query: str = "", include_down: bool = False

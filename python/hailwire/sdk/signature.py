@@ -23,6 +23,8 @@ from hailwire.sdk.tool_call import ToolCall
 
 Schema = dict[str, Any]
 
+_BASE64 = pydantic.ConfigDict(val_json_bytes="base64", ser_json_bytes="base64")
+
 
 class Signature:
     def __init__(self, tool: str, function: Callable[..., Any], schema: Schema | None) -> None:
@@ -61,12 +63,23 @@ class _Untitled(GenerateJsonSchema):
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
 
+    def decimal_schema(self, schema: Any) -> Schema:
+        return {"type": ["string", "integer"]}  # A JSON fraction would be rounded on its way.
+
+    def bytes_schema(self, schema: Any) -> Schema:
+        if self._config.ser_json_bytes != "base64":
+            raise TypeError(
+                "a model with bytes in it needs model_config = "
+                'ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")'
+            )
+        return super().bytes_schema(schema)
+
 
 def _adapter(
     tool: str, parameters: list[inspect.Parameter], notes: Mapping[str, str]
 ) -> pydantic.TypeAdapter[Any]:
     fields: dict[str, Any] = {}
-    config = pydantic.ConfigDict(extra="forbid", val_json_bytes="base64", ser_json_bytes="base64")
+    config = _BASE64 | pydantic.ConfigDict(extra="forbid")
     for parameter in parameters:
         if parameter.kind is parameter.VAR_KEYWORD:
             config["extra"] = "allow"
@@ -107,11 +120,13 @@ def _with_messages(hint: Any) -> Any:
 
 
 def _output_schema(hint: Any) -> Schema | None:
-    try:
-        adapter = pydantic.TypeAdapter(_with_messages(hint))
-        return adapter.json_schema(mode="serialization", schema_generator=_Untitled) or None
+    try:  # In a tuple, because a model by itself takes no config.
+        adapter = pydantic.TypeAdapter(tuple[_with_messages(hint)], config=_BASE64)  # type: ignore[misc]
+        wrapped = adapter.json_schema(mode="serialization", schema_generator=_Untitled)
     except pydantic.PydanticUserError:
         return None
+    definitions = {"$defs": wrapped["$defs"]} if "$defs" in wrapped else {}
+    return wrapped["prefixItems"][0] | definitions or None
 
 
 def _defaults(schema: Schema) -> dict[str, Any]:

@@ -22,6 +22,8 @@ _TOKEN = regex.compile(
     rf"(?V1)([a-z](?:\+\+|#)|[{_LETTER}--{_UNSPACED}]+|\p{{Extended_Pictographic}})"
     rf"|([{_LETTER}&&{_UNSPACED}]+)"
 )
+# "can't" keeps its n.
+_CONTRACTED_NOT = regex.compile(r"(?:(?<=\bcan)|(?<!\bca)n)['\u2019]t\b")
 _WORD_BY_ITSELF = regex.compile(r"[\p{Han}\p{Hangul}]")
 # Soft hyphens, joiners and the like. A zero-width space does part two words.
 _INVISIBLE = regex.compile(r"(?V1)[\p{Default_Ignorable_Code_Point}--\u200b]+")
@@ -38,7 +40,7 @@ def analyse(text: str) -> list[str]:
     """
     terms: list[str] = []
     # Left to itself, regex gives up the GIL at each match, and waits 5 ms for it on a busy server.
-    for word, run in _TOKEN.findall(_fold(text), concurrent=False):
+    for word, run in _TOKEN.findall(_spell_out_not(_fold(text)), concurrent=False):
         if word:
             terms.append(_term(word[:MAX_WORD_LENGTH]))
         elif len(run) == 1:
@@ -49,9 +51,14 @@ def analyse(text: str) -> list[str]:
     return terms
 
 
+def _spell_out_not(text: str) -> str:
+    return _CONTRACTED_NOT.sub(" not", text.replace("cannot", "can not"), concurrent=False)
+
+
 def _fold(text: str) -> str:
     if text.isascii():
         return text.lower()
+    text = text.replace("\u2122", " ")  # Normalising would join "TM" to the word before.
     text = _INVISIBLE.sub("", text, concurrent=False)
     text = _EXCESS_MARKS.sub(r"\1", text, concurrent=False)
     text = unicodedata.normalize("NFKD", text).casefold()

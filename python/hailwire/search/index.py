@@ -11,6 +11,7 @@ from hailwire.search.analysis import STOP_WORDS
 
 K1 = 0.9
 B = 0.4
+STOP_WORD_WEIGHT = 0.3
 
 # A posting is one integer: the entry's slot, above the number of times that it has the term.
 COUNT_BITS = 32
@@ -77,11 +78,15 @@ class Index:
     def search(self, terms: Sequence[str], limit: int) -> list[tuple[str, float]]:
         """The best keys and their scores; among equals, the last one put comes first.
 
-        A repeated term counts once, and stop words count only if there is nothing else.
+        A repeated term counts once, and stop words alone match only if the query has nothing else.
         """
         if not self._live_length or limit < 1:
             return []
-        scores = self._score([term for term in terms if term not in STOP_WORDS] or terms)
+        telling = [term for term in terms if term not in STOP_WORDS]
+        scores = self._score(telling or terms)
+        if 0 < len(telling) < len(terms):  # They tell "the with statement" from "the if statement".
+            common = self._score([term for term in terms if term in STOP_WORDS])
+            scores += STOP_WORD_WEIGHT * common * (scores > 0)
         slots = np.flatnonzero(scores > 0)
         if len(slots) > limit:
             found = scores[slots]
