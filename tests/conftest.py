@@ -1,10 +1,12 @@
 import os
+from uuid import uuid4
 
 import pytest
 
 from tests.support.commands import Shell
 from tests.support.installation import Installation
 from tests.support.postgres import running_postgres
+from tests.support.programs import new_broker
 
 
 @pytest.hookimpl(wrapper=True)
@@ -21,6 +23,33 @@ def postgres():
         yield server
 
 
+@pytest.fixture(scope="session")
+def nats():
+    with new_broker("nats") as broker:
+        yield broker.start()
+
+
+@pytest.fixture(scope="session")
+def amqp():
+    with new_broker("amqp") as broker:
+        yield broker.start()
+
+
+@pytest.fixture(params=["sqlite", "postgresql", "nats", "amqp"])
+def backend(request):
+    """What differs from the default set-up. Clients and agents use the broker, if any."""
+    return request.param
+
+
+@pytest.fixture
+def backend_settings(backend, request):
+    if backend == "postgresql":
+        return {"database": request.getfixturevalue("postgres").new_database()}
+    if backend in ("nats", "amqp"):
+        return {"broker": request.getfixturevalue(backend).url, "broker_prefix": uuid4().hex}
+    return {}
+
+
 @pytest.fixture(params=["sqlite", "postgresql"])
 def database(request):
     if request.param == "postgresql":
@@ -29,8 +58,8 @@ def database(request):
 
 
 @pytest.fixture
-async def unstarted(tmp_path, database):
-    async with Installation(tmp_path / "data", database=database) as installation:
+async def unstarted(tmp_path, backend_settings):
+    async with Installation(tmp_path / "data", **backend_settings) as installation:
         yield installation
 
 

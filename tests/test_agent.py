@@ -16,8 +16,8 @@ from tests.support.programs import until
 
 
 @pytest.fixture
-def database():
-    return None
+def backend():
+    return "sqlite"
 
 
 class Line(BaseModel):

@@ -135,7 +135,7 @@ async def test_a_connect_stream_ends_when_its_reader_leaves(hailwire, http):
     )
 
     def open_streams():
-        return [task for task in asyncio.all_tasks() if "hide_faults" in repr(task.get_coro())]
+        return [task for task in asyncio.all_tasks() if "Router.dispatch" in repr(task.get_coro())]
 
     async with http.stream("POST", path, content=framed(b"{}"), headers=headers) as reply:
         chunks = reply.aiter_bytes()

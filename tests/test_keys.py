@@ -28,7 +28,7 @@ async def test_a_wrong_key_is_refused_with_the_reason(hailwire):
     for key, reason in [
         ("secret", "not a Hailwire key"),
         (unknown, "unknown here"),
-        ("hw_" + "A" * 86, "another Hailwire installation"),
+        ("hw_" + "A" * 86, r"another Hailwire installation|damaged"),
     ]:
         with pytest.raises(hw.Unauthenticated, match=reason):
             await hailwire.connect(key)

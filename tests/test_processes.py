@@ -10,20 +10,25 @@ import pytest
 
 import hailwire as hw
 from hailwire.settings import Settings
-from tests.support.commands import EXAMPLES
+from tests.support.commands import EXAMPLES, HAILWIRE
 from tests.support.programs import program, until
 
 SLOW_AGENT = """
 import asyncio, pathlib
-from hailwire import Agent
+from hailwire import Agent, ToolCall
 agent = Agent("slow")
 
 @agent.tool
-async def work() -> str:
+async def work(call: ToolCall) -> str:
     print("working", flush=True)
     while not pathlib.Path("go").exists():
         await asyncio.sleep(0.01)
     return "finished"
+"""
+RELAY = 'await call.mesh.call("back.ship")'
+BACK_AGENT = """
+back = Agent("back")
+back.tool(name="ship")(lambda: "shipped")
 """
 
 
@@ -169,3 +174,34 @@ async def test_a_server_that_cannot_start_says_why(shell):
         ([*other, "broken.py"], "broken.py:2: ZeroDivisionError"),
     ]:
         assert cause in await shell.failure(*arguments)
+
+
+async def test_agents_in_one_process_drain_together(shell):
+    (shell.folder / "pair.py").write_text(SLOW_AGENT.replace('"finished"', RELAY) + BACK_AGENT)
+    await shell.serve()
+    process = await shell.run_agents("pair.py")
+
+    async with connect(shell) as mesh:
+
+        async def both_have_left():
+            return not await mesh.discover()
+
+        call = asyncio.ensure_future(mesh.call("slow.work"))
+        await process.says("working")
+        process.signal(signal.SIGTERM)
+        await until(both_have_left)
+        (shell.folder / "go").touch()
+
+        assert await call == "shipped"
+    assert await process.status() == 0
+
+
+async def test_sigterm_ends_a_start_that_hangs(shell):
+    (shell.folder / "slow.py").write_text(SLOW_AGENT.replace("agent.tool", "agent.on_start"))
+    ports = ["--grpc", "127.0.0.1:0", "--http", "127.0.0.1:0"]
+    server = await shell.start(*HAILWIRE, "serve", "slow.py", *ports).says("working")
+
+    server.signal(signal.SIGTERM)
+
+    assert await server.status() == 1
+    assert "stopped before it was ready" in server.output

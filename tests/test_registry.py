@@ -83,9 +83,16 @@ async def test_a_key_sees_only_what_it_may_call(hailwire):
         await guest.call("bank.say")
 
 
+async def test_a_process_is_seen_only_from_its_spaces(hailwire):
+    await hailwire.run(agent_saying("hi", "diary"), await hailwire.connect_as(["*"], ["user/ada"]))
+    carl = await hailwire.connect_as(["tool:*"], ["user/carl"])
+
+    assert (await names(carl), await carl.tools("diary")) == ([], [])
+    assert await names(await hailwire.connect_as(["tool:*"], ["user/*"])) == ["diary"]
+
+
 async def test_a_lease_ends_unless_it_is_renewed(unstarted):
-    unstarted.settings = unstarted.settings.model_copy(update={"lease_seconds": 1})
-    hailwire = await unstarted.start()
+    hailwire = await unstarted.set(lease_seconds=1).start()
     mesh, silent = await hailwire.connect(), await hailwire.connect()
     await hailwire.run(Agent("alive"))
     [before] = await mesh.discover()

@@ -22,8 +22,9 @@ from hailwire.rpc.errors import (
 from hailwire.sdk.agent import Agent
 from hailwire.sdk.connect import connect
 from hailwire.sdk.effect import Effect
+from hailwire.sdk.events import Event
 from hailwire.sdk.mesh import Mesh
-from hailwire.sdk.tool_call import ToolCall
+from hailwire.sdk.served_call import ServiceCall, ToolCall
 from hailwire.settings import SetupError
 
 __all__ = [
@@ -35,6 +36,7 @@ __all__ = [
     "DeadlineExceeded",
     "Effect",
     "Error",
+    "Event",
     "FailedPrecondition",
     "Internal",
     "InvalidArgument",
@@ -44,6 +46,7 @@ __all__ = [
     "OutOfRange",
     "PermissionDenied",
     "ResourceExhausted",
+    "ServiceCall",
     "SetupError",
     "ToolCall",
     "Unauthenticated",

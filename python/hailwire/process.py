@@ -7,9 +7,9 @@ import signal
 import sys
 import tempfile
 import threading
-from collections.abc import Coroutine, Iterator
+from collections.abc import AsyncIterator, Coroutine, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
@@ -17,8 +17,14 @@ from hailwire.settings import SetupError
 
 if sys.platform == "win32":
     from asyncio import new_event_loop
+    from subprocess import CREATE_NEW_PROCESS_GROUP
+
+    CHILD_OPTIONS: dict[str, Any] = {"creationflags": CREATE_NEW_PROCESS_GROUP}
 else:
     from uvloop import new_event_loop
+
+    # Ctrl-C reaches only the parent, which stops its children in order.
+    CHILD_OPTIONS: dict[str, Any] = {"start_new_session": True}
 
 LOCK_FILE = "server.lock"
 EXIT_GRACE_SECONDS = 2
@@ -46,7 +52,7 @@ def leave(status: int) -> NoReturn:
     sys.exit(status)
 
 
-def stop_requested() -> asyncio.Event:
+def stop_requested(also_at_end_of_input: bool = False) -> asyncio.Event:
     """An event that SIGTERM or SIGINT sets. A second signal ends the process at once."""
     loop, stop = asyncio.get_running_loop(), asyncio.Event()
     signals = (signal.SIGINT, signal.SIGTERM)
@@ -59,7 +65,35 @@ def stop_requested() -> asyncio.Event:
 
     for each in signals:
         signal.signal(each, request_stop)
+
+    def await_end_of_input() -> None:
+        os.read(0, 1)
+        with suppress(RuntimeError):  # The loop has closed.
+            loop.call_soon_threadsafe(stop.set)
+
+    if also_at_end_of_input:  # Then a child stops even if its parent is killed.
+        threading.Thread(target=await_end_of_input, daemon=True).start()
     return stop
+
+
+@asynccontextmanager
+async def abandoned_on(stop: asyncio.Event) -> AsyncIterator[None]:
+    """For starting up, which may wait on something that never comes."""
+
+    async def interrupt() -> None:
+        await stop.wait()
+        limit.reschedule(0)
+
+    interrupting = asyncio.create_task(interrupt())
+    try:
+        async with asyncio.timeout(None) as limit:
+            yield
+    except TimeoutError:
+        if limit.expired():
+            raise SetupError("stopped before it was ready") from None
+        raise
+    finally:
+        interrupting.cancel()
 
 
 @contextmanager

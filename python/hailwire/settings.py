@@ -11,13 +11,14 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
 
 OWNER_KEY_FILE = "owner.key"
 URL_FILE = "server.url"
 SETTINGS_FILE = "hailwire.toml"
 DOTENV_FILE = ".env"
 PREFIX = "HAILWIRE_"
+BROKER_SCHEMES = ("nats", "tls", "amqp", "amqps")
 
 
 class SetupError(Exception):
@@ -31,6 +32,8 @@ class Settings(BaseModel):
     grpc: str = "127.0.0.1:5201"
     http: str = "127.0.0.1:5200"
     database: str | None = Field(default=None, repr=False)
+    broker: str | None = Field(default=None, repr=False)
+    broker_prefix: Annotated[str, Field(pattern=r"^[A-Za-z0-9_]{1,40}$")] = "hailwire"
     tls_cert: Path | None = None
     tls_key: Path | None = None
     tls_ca: Path | None = None
@@ -39,8 +42,10 @@ class Settings(BaseModel):
     allowed_origins: list[str] = []
     lease_seconds: Annotated[float, Field(gt=0, le=86_400)] = 15
     drain_seconds: Annotated[float, Field(ge=0, le=86_400)] = 30
+    pass_seconds: Annotated[float, Field(gt=0, le=3600)] = 60
+    max_queued_events: Annotated[int, Field(gt=0)] = 1_000_000
     log_level: Literal["DEBUG", "INFO", "WARNING", "ERROR"] = "INFO"
-    url: str | None = None
+    url: str | None = Field(default=None, repr=False)
     key: str | None = Field(default=None, repr=False)
 
     def client_url(self) -> str:
@@ -70,6 +75,8 @@ class Settings(BaseModel):
         return pem
 
     def _is_own_server(self, url: str) -> bool:
+        if urlsplit(url).scheme in BROKER_SCHEMES:  # The key is never sent there, only proved.
+            return True
         return is_loopback(_host_of(url)) or url == self._from_data_folder(URL_FILE)
 
     def _from_data_folder(self, name: str) -> str:
@@ -81,11 +88,22 @@ class Settings(BaseModel):
         split_address(address)
         return address
 
-    @field_validator("url")
+    @field_validator("url", "broker")
     @classmethod
-    def _check_url(cls, url: str | None) -> str | None:
-        if url is not None and not _host_of(url):
-            raise ValueError("must be a URL such as grpc://127.0.0.1:5201")
+    def _check_url(cls, url: str | None, field: ValidationInfo) -> str | None:
+        schemes = BROKER_SCHEMES + (("grpc", "grpcs") if field.field_name == "url" else ())
+        try:
+            parts = urlsplit(url or "")
+            is_sound = parts.scheme in schemes and parts.hostname and parts.port != 0
+        except ValueError:  # Its text may quote a password.
+            is_sound = False
+        if url is not None and not (
+            is_sound and "@" not in parts.path + parts.query + parts.fragment
+        ):
+            raise ValueError(
+                f"must be SCHEME://[USER:PASSWORD@]HOST[:PORT], where SCHEME is one of "
+                f"{', '.join(schemes)}, and any / ? # @ in the password is percent-encoded"
+            )
         return url
 
     @field_validator("key")

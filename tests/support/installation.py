@@ -23,9 +23,13 @@ class Installation(AsyncExitStack):
     async def start(self, *agents, **options):
         self.server = await Server(self.settings, agents, **options).__aenter__()
         self.key, self.http_url = self.server.owner_key, self.server.http_url
-        self.url = self.server.grpc_url
-        ports = {"grpc": self.url.split("://")[1], "http": self.http_url.split("://")[1]}
-        self.settings = self.settings.model_copy(update=ports)
+        self.grpc_url = self.server.grpc_url
+        self.url = self.settings.broker or self.grpc_url
+        return self.set(grpc=self.grpc_url.split("://")[1], http=self.http_url.split("://")[1])
+
+    def set(self, **settings):
+        """They take effect at the next start."""
+        self.settings = self.settings.model_copy(update=settings)
         return self
 
     async def stop(self):
@@ -37,8 +41,8 @@ class Installation(AsyncExitStack):
         await self.stop()
         await self.start()
 
-    async def connect(self, key=None):
-        connecting = connect(self.url, key=key or self.key, settings=self.settings)
+    async def connect(self, key=None, url=None):
+        connecting = connect(url or self.url, key=key or self.key, settings=self.settings)
         return await self.enter_async_context(connecting)
 
     async def new_key(self, grants, spaces=(), name=None):

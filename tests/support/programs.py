@@ -10,6 +10,8 @@ from pathlib import Path
 
 import pytest
 
+from tools.brokers import BROKERS
+
 ROOT = Path(__file__).parents[2]
 USUAL_FOLDERS = ["/usr/sbin", *map(str, sorted(Path("/usr/lib/postgresql").glob("*/bin")))]
 
@@ -18,6 +20,11 @@ def program(name):
     """The program's path. Without it, the test is skipped."""
     found = shutil.which(name, path=os.pathsep.join([os.environ["PATH"], *USUAL_FOLDERS]))
     return found or pytest.skip(f"needs {name}, which is not installed")
+
+
+def new_broker(wire):
+    program({"nats": "nats-server", "amqp": "rabbitmq-server"}[wire])
+    return BROKERS[wire]()
 
 
 def free_port():

@@ -3,13 +3,14 @@
 import asyncio
 import math
 import time
+from collections.abc import Callable
 from typing import Any
 
 from hailwire.bus.calling import MAX_OPEN_CALLS
 from hailwire.bus.outbox import ENVELOPE_BYTES, FULL_BYTES, Outbox
 from hailwire.rpc.call import Call, Handler, Peer, Send
 from hailwire.rpc.errors import Cancelled, Error, ResourceExhausted, Unimplemented
-from hailwire.rpc.method import decode, method_at
+from hailwire.rpc.method import Method, decode
 from hailwire.v1.envelope_pb2 import (
     ENVELOPE_KIND_CALL,
     ENVELOPE_KIND_CANCEL,
@@ -28,7 +29,10 @@ class _Credit:
 
 
 class Serving:
-    def __init__(self, outbox: Outbox, serve: Handler, peer: Peer) -> None:
+    def __init__(
+        self, outbox: Outbox, serve: Handler, peer: Peer, find: Callable[[str], Method]
+    ) -> None:
+        self._find = find
         self._outbox = outbox
         self._serve = serve
         self._peer = peer
@@ -80,7 +84,7 @@ class Serving:
             self._credits.pop(call_id, None)
 
     def _call_from(self, call_id: int, envelope: Envelope) -> Call:
-        method, timeout_ms = method_at(envelope.method), envelope.timeout_ms
+        method, timeout_ms = self._find(envelope.method), envelope.timeout_ms
         deadline = time.monotonic() + timeout_ms / 1000 if timeout_ms else None
         call = Call(method, envelope.space, deadline, envelope.acting_for, envelope.caller)
         call.peer = self._peer

@@ -11,6 +11,7 @@ from hailwire.bus.outbox import FULL_BYTES, Outbox
 from hailwire.bus.serving import Serving
 from hailwire.rpc.call import Handler
 from hailwire.rpc.errors import Error, Unavailable
+from hailwire.rpc.method import Method, method_at
 from hailwire.v1 import envelope_pb2
 
 FLUSH_SECONDS = 5
@@ -26,8 +27,16 @@ _REQUESTS = (
 
 
 class Session:
+    address = ""
+    dropped_count = 0
+
     def __init__(
-        self, wire: str, other: str, frame_type: Callable[[], Any], serve: Handler
+        self,
+        wire: str,
+        other: str,
+        frame_type: Callable[[], Any],
+        serve: Handler,
+        find: Callable[[str], Method] = method_at,
     ) -> None:
         self.wire = wire
         self._other = other
@@ -36,7 +45,7 @@ class Session:
         self._outbox = Outbox(frame_type)
         self._calling = Calling(self._outbox)
         self.dispatch = self._calling.dispatch
-        self._serving = Serving(self._outbox, serve, self)
+        self._serving = Serving(self._outbox, serve, self, find)
 
     async def run(
         self,

@@ -9,17 +9,38 @@ from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
 
+import typer
+
 from hailwire import Agent
+from hailwire.cli.output import one_line
 from hailwire.settings import SetupError
+
+BROKEN_FILE_STATUS = 3
+NO_AGENT_STATUS = 4
+
+
+class NoAgent(SetupError):
+    pass
+
+
+def load_supervised(paths: Sequence[Path]) -> list[Agent]:
+    """Exits with a status that tells the supervisor not to try again."""
+    try:
+        return load_agents(paths)
+    except NoAgent:
+        raise typer.Exit(NO_AGENT_STATUS) from None
+    except SetupError as error:
+        print(f"hailwire: {one_line(str(error))}", file=sys.stderr)
+        raise typer.Exit(BROKEN_FILE_STATUS) from None
 
 
 def load_agents(paths: Sequence[Path]) -> list[Agent]:
     """Every module-level Agent in these files, and in the files directly inside these folders."""
     found: dict[str, tuple[Agent, Path]] = {}
     for path in paths:
-        agents = [(agent, file) for file in _python_files(path) for agent in _agents_in(file)]
+        agents = [(agent, file) for file in python_files(path) for agent in _agents_in(file)]
         if not agents:
-            raise SetupError(f'{path} has no agent; define one with agent = Agent("name")')
+            raise NoAgent(f'{path} has no agent; define one with agent = Agent("name")')
         for agent, file in agents:
             first, first_file = found.setdefault(agent.name, (agent, file))
             if first is not agent:
@@ -50,7 +71,7 @@ def locate_faults(paths: Sequence[Path]) -> Iterator[None]:
         raise SetupError(f"{shown}:{line}: {type(error).__name__}: {fault}") from error
 
 
-def _python_files(path: Path) -> list[Path]:
+def python_files(path: Path) -> list[Path]:
     if path.is_dir():
         return sorted(file for file in path.glob("*.py") if not file.name.startswith(("_", ".")))
     if not path.exists():

@@ -10,8 +10,9 @@ from hailwire.rpc.errors import suggest
 from hailwire.v1.registry_pb2 import AgentInfo, WatchAgentsRequest
 from hailwire.v1.registry_pb2_grpc import RegistryServiceStub
 
-app = typer.Typer(name="agents", help="Find agents, and watch them come and go.")
+app = typer.Typer(name="agents", help="Find, watch and steer agents.")
 
+AgentName = Annotated[str, typer.Argument(metavar="AGENT", help="Such as greeter.")]
 Capability = Annotated[str, typer.Option(metavar="LABEL", help="Only agents with this capability.")]
 
 
@@ -43,7 +44,7 @@ async def list_agents(
 @connected
 async def show(
     mesh: Mesh,
-    name: Annotated[str, typer.Argument(metavar="AGENT", help="Such as greeter.")],
+    name: AgentName,
     as_json: AsJson = False,
 ) -> None:
     """Show an agent, its processes and its tools."""
@@ -82,4 +83,5 @@ async def watch(mesh: Mesh, capability: Capability = "", as_json: AsJson = False
 
 def _state(agent: AgentInfo) -> str:
     count = len(agent.instances)
-    return {0: "down", 1: "up"}.get(count, f"up ({count} processes)")
+    state = {0: "down", 1: "up"}.get(count, f"up ({count} processes)")
+    return f"{state}, paused" if agent.paused else state

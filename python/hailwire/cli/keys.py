@@ -1,11 +1,14 @@
+import secrets
 import sys
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
 from hailwire import Mesh
+from hailwire.bus.brokers.permissions import nats_user, rabbitmq_definitions
 from hailwire.cli.connection import Data, connected
 from hailwire.cli.output import AsJson, local_time, print_json, print_table
+from hailwire.rpc.errors import NotFound, suggest
 from hailwire.rpc.paging import every_item
 from hailwire.settings import load_settings
 from hailwire.v1.key_pb2 import CreateKeyRequest, Key, ListKeysRequest, RevokeKeyRequest
@@ -35,7 +38,7 @@ async def create(
         typer.Option(
             "--grant",
             metavar="GRANT",
-            help="tool:NAME, method:Service/Method, agent:NAME or *; repeat it for more.",
+            help="Such as tool:NAME, publish:TOPIC, agent:NAME or *; repeat it for more.",
         ),
     ],
     spaces: Annotated[
@@ -97,6 +100,39 @@ async def revoke(
         print_json(revoked.key)
     else:
         print(f"Revoked {revoked.key.name}.")
+
+
+@app.command()
+@connected
+async def permissions(
+    mesh: Mesh,
+    name: Annotated[str, typer.Argument(metavar="KEY", help="A key's name or id.")],
+    broker: Annotated[Literal["nats", "rabbitmq"], typer.Argument(metavar="nats|rabbitmq")],
+    agents: Annotated[
+        list[str] | None,
+        typer.Option("--agent", metavar="NAME", help="An agent that it runs under a grant with *."),
+    ] = None,
+    vhost: Annotated[str, typer.Option(metavar="NAME", help="RabbitMQ's virtual host.")] = "/",
+) -> None:
+    """Print a broker user with the least permissions that this key needs.
+
+    For NATS it is an entry for authorization.users; for RabbitMQ, a file for
+    `rabbitmqctl import_definitions`. Its new password goes to standard error.
+    """
+    keys = await every_item(KeyServiceStub(mesh.channel).ListKeys, ListKeysRequest(), "keys")
+    key = next((each for each in keys if name in (each.id, each.name)), None)
+    if key is None:
+        raise NotFound(f"you manage no key {name!r}{suggest(name, [each.name for each in keys])}")
+    named = [
+        g.removeprefix("agent:") for g in key.grants if g.startswith("agent:") and "*" not in g
+    ]
+    agents, password = sorted({*named, *(agents or ())}), secrets.token_hex(16)
+    prefix = load_settings().broker_prefix
+    if broker == "nats":
+        print_json(nats_user(key, agents, prefix, password))
+    else:
+        print_json(rabbitmq_definitions(key, agents, prefix, password, vhost))
+    print(f"The user is {key.name} and the password is {password}", file=sys.stderr)
 
 
 def _row(key: Key) -> tuple[str, ...]:

@@ -8,7 +8,7 @@ import typer
 from typer.core import TyperGroup
 
 from hailwire import process
-from hailwire.cli import agents, call, init, keys, memory, run, serve, tools
+from hailwire.cli import agents, call, control, events, init, keys, memory, run, serve, tools
 from hailwire.cli.output import one_line
 from hailwire.rpc.errors import Error
 from hailwire.settings import SetupError
@@ -27,9 +27,18 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in (init.init, serve.serve, run.run, call.call, keys.key):
+for command in (init.init, serve.serve, run.run, call.call, events.publish, keys.key):
     app.command()(command)
-for group in (agents.app, tools.app, memory.app, keys.app):
+for command in control.COMMANDS:
+    agents.app.command()(command)
+for group in (
+    agents.app,
+    tools.app,
+    memory.app,
+    events.subscriptions,
+    events.dead_letters,
+    keys.app,
+):
     app.add_typer(group, cls=ListByDefault)
 
 

@@ -1,12 +1,12 @@
 import asyncio
 from contextlib import AsyncExitStack
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from hailwire import Agent, connect, process
-from hailwire.cli.agent_files import load_agents, locate_faults
+from hailwire.cli.agent_files import load_agents, load_supervised, locate_faults
 from hailwire.cli.connection import Data, Key, Space, Url
 from hailwire.cli.logs import start_logging
 from hailwire.settings import Settings, load_settings
@@ -16,10 +16,17 @@ def run(
     paths: Annotated[
         list[Path], typer.Argument(metavar="FILE|DIR", help="Python files that define agents.")
     ],
+    watch: Annotated[
+        bool,
+        typer.Option(
+            "--watch", help="Run each file in its own process, and follow changes to the files."
+        ),
+    ] = False,
     url: Url = None,
     key: Key = None,
     space: Space = "",
     data: Data = None,
+    supervised: Annotated[bool, typer.Option("--supervised", hidden=True)] = False,
 ) -> None:
     """Run agents in a process of their own.
 
@@ -28,23 +35,36 @@ def run(
     """
     settings = load_settings(url=url, key=key, data=data)
     start_logging(settings.log_level)
-    agents = load_agents(paths)
+    if watch:
+        process.run(_watch(paths, settings, space))
+        return
+    agents = load_supervised(paths) if supervised else load_agents(paths)
     with locate_faults(paths):
-        process.run(_run(agents, settings, space))
+        process.run(_run(agents, settings, space, supervised))
 
 
-async def _run(agents: list[Agent], settings: Settings, space: str) -> None:
+async def _watch(paths: list[Path], settings: Settings, space: str) -> None:
+    from hailwire.cli.supervisor import supervise
+
     stop = process.stop_requested()
-    async with connect(space=space, settings=settings) as mesh, AsyncExitStack() as stack:
-        running = [
-            await stack.enter_async_context(agent.serve(mesh, drain_seconds=settings.drain_seconds))
-            for agent in agents
-        ]
-        print(f"Running {', '.join(agent.name for agent in agents)}. Ctrl-C stops.")
-        endings = [*map(asyncio.ensure_future, [stop.wait(), *(each.wait() for each in running)])]
-        try:
-            await next(asyncio.as_completed(endings))
-        finally:
-            for ending in endings:
-                ending.cancel()
-            await asyncio.gather(*endings, return_exceptions=True)
+    async with process.abandoned_on(stop), connect(settings=settings):
+        print(f"Watching {', '.join(map(str, paths))}. Ctrl-C stops.")
+    await supervise(paths, settings, space, stop)
+
+
+async def _run(agents: list[Agent], settings: Settings, space: str, supervised: bool) -> None:
+    stop = process.stop_requested(also_at_end_of_input=supervised)
+    async with AsyncExitStack() as stack:
+        async with process.abandoned_on(stop):
+            mesh = await stack.enter_async_context(connect(space=space, settings=settings))
+            serving = [agent.serve(mesh, drain_seconds=settings.drain_seconds) for agent in agents]
+            running = [await stack.enter_async_context(each) for each in serving]
+        names = ", ".join(agent.name for agent in agents)
+        print(f"Running {names}." if supervised else f"Running {names}. Ctrl-C stops.")
+        stopping = asyncio.ensure_future(stop.wait())
+        all_ended: asyncio.Future[Any] = asyncio.gather(*(each.wait() for each in running))
+        await asyncio.wait([stopping, all_ended], return_when=asyncio.FIRST_COMPLETED)
+        stopping.cancel()
+        # Together and before any stops, since one's calls in flight may need another.
+        await asyncio.gather(*(each.drain() for each in running))
+    await all_ended

@@ -1,3 +1,4 @@
+from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import Annotated
 
@@ -28,6 +29,10 @@ def serve(
         str | None,
         typer.Option(metavar="URL", help="postgresql://... Default: SQLite in the data folder."),
     ] = None,
+    broker: Annotated[
+        str | None,
+        typer.Option(metavar="URL", help="Also serve on this broker: nats://... or amqp://..."),
+    ] = None,
     tls_cert: Annotated[
         Path | None, typer.Option(metavar="FILE", help="A PEM certificate chain, for both ports.")
     ] = None,
@@ -48,6 +53,7 @@ def serve(
         grpc=grpc,
         http=http,
         database=database,
+        broker=broker,
         tls_cert=tls_cert,
         tls_key=tls_key,
         allow_plaintext=allow_plaintext or None,
@@ -62,7 +68,9 @@ async def _serve(settings: Settings, agents: list[Agent]) -> None:
     stop = process.stop_requested()
     from hailwire.server.server import Server
 
-    async with Server(settings, agents) as server:
+    async with AsyncExitStack() as stack:
+        async with process.abandoned_on(stop):
+            server = await stack.enter_async_context(Server(settings, agents))
         print(welcome(settings, server.grpc_url, server.http_url, [each.card for each in agents]))
         await stop.wait()
         print("Stopping once the calls in flight have finished.")

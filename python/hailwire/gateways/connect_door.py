@@ -1,7 +1,8 @@
 """Serves the router over Connect, gRPC-Web and plain JSON."""
 
+import functools
 import time
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import aclosing
 from typing import Any
 
@@ -44,7 +45,7 @@ class ConnectDoor(ConnectASGIApplication[Router]):
         codecs: list[Any] = [google_protobuf_binary_codec(), JsonCodec()]
         super().__init__(
             service=router,
-            endpoints=_endpoints,
+            endpoints=_Endpoints,
             read_max_bytes=MAX_BODY_BYTES,
             codecs=codecs,
         )
@@ -54,14 +55,23 @@ class ConnectDoor(ConnectASGIApplication[Router]):
         return "/"
 
 
-def _endpoints(router: Router) -> Mapping[str, Any]:
-    return {
-        method.path: _endpoint(method, handler)
-        for method, handler in router.handlers.items()
-        if not method.streams_requests
-    }
+class _Endpoints(Mapping[str, Any]):
+    """A view of the router, since agents add services while the server runs."""
+
+    def __init__(self, router: Router) -> None:
+        self._router = router
+
+    def __getitem__(self, path: str) -> Any:
+        return _endpoint(self._router.methods[path], self._router.dispatch)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._router.methods)
+
+    def __len__(self) -> int:
+        return len(self._router.methods)
 
 
+@functools.lru_cache(maxsize=1024)
 def _endpoint(method: Method, handler: Handler) -> Endpoint[Any, Any]:
     def call_from(context: RequestContext[Any, Any]) -> Call:
         call = Call.from_headers(method, context.request_headers)

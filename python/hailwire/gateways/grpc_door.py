@@ -1,5 +1,6 @@
 """Serves the router over gRPC."""
 
+import functools
 import time
 from collections.abc import AsyncIterator, Callable
 from typing import Any
@@ -23,15 +24,18 @@ SERVER_OPTIONS = (
 )
 
 
-def add_router(server: grpc.aio.Server, router: Router) -> None:
-    services: dict[str, dict[str, grpc.RpcMethodHandler[Any, Any]]] = {}
-    for method, handler in router.handlers.items():
-        services.setdefault(method.service, {})[method.name] = _rpc_handler(method, handler)
-    server.add_generic_rpc_handlers(
-        [grpc.method_handlers_generic_handler(*service) for service in services.items()]
-    )
+class GrpcDoor(grpc.GenericRpcHandler):
+    """Looks each call up as it comes, since agents add services while the server runs."""
+
+    def __init__(self, router: Router) -> None:
+        self._router = router
+
+    def service(self, details: grpc.HandlerCallDetails) -> "grpc.RpcMethodHandler[Any, Any] | None":
+        method = self._router.methods.get(details.method)
+        return _rpc_handler(method, self._router.dispatch) if method else None
 
 
+@functools.lru_cache(maxsize=1024)
 def _rpc_handler(method: Method, handler: Handler) -> "grpc.RpcMethodHandler[Any, Any]":
     # Decoding is ours, because gRPC would report a malformed request as UNKNOWN.
     async def decode_each(payloads: AsyncIterator[bytes]) -> AsyncIterator[Any]:

@@ -21,20 +21,20 @@ GRPC_WEB_HEADERS = ("grpc-status", "grpc-message", "grpc-status-details-bin")
 
 def http_app(router: Router, settings: Settings, is_ready: Callable[[], bool]) -> ASGIApp:
     connect = cast(ASGIApp, ConnectDoor(router))
-    paths = {method.path for method in router.handlers if not method.streams_requests}
 
     async def health(_: Request) -> Response:
         return PlainTextResponse("ok\n") if is_ready() else PlainTextResponse("not ready\n", 503)
 
     async def not_found(request: Request, _: Exception) -> Response:
         path = request.url.path[:200]
-        message = f"there is nothing at {path!r}{suggest(path, paths)}"
+        message = f"there is nothing at {path!r}{suggest(path, router.methods)}"
         return JSONResponse({"code": "unimplemented", "message": message}, 404)
 
     pages = Starlette(routes=[Route("/healthz", health)], exception_handlers={404: not_found})
 
     async def route(scope: Scope, receive: Receive, send: Send) -> None:
-        await (connect if scope["path"] in paths else pages)(scope, receive, send)
+        method = router.methods.get(scope["path"])
+        await (connect if method and not method.streams_requests else pages)(scope, receive, send)
 
     app: ASGIApp = route
     if origins := settings.allowed_origins:

@@ -1,29 +1,38 @@
 """gRPC reflection that keeps comments and can describe a method, as the stock one cannot."""
 
 from collections.abc import AsyncIterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 import grpc
-from google.protobuf import descriptor_pool
 from google.protobuf.descriptor import FileDescriptor
 from grpc_reflection.v1alpha.reflection_pb2 import ServerReflectionRequest, ServerReflectionResponse
 
 from hailwire.rpc.contracts import commented_files
+from hailwire.rpc.router import Router
 
+HEALTH = "grpc.health.v1.Health"
 # The two versions differ only in name, and the library has a descriptor for one.
 DESCRIBED = "grpc.reflection.v1alpha.ServerReflection"
 SERVICES = ("grpc.reflection.v1.ServerReflection", DESCRIBED)
 
 
-def add_reflection(server: grpc.aio.Server, services: Sequence[str]) -> None:
+def add_reflection(server: grpc.aio.Server, router: Router) -> None:
     async def reflect(
         requests: AsyncIterator[ServerReflectionRequest], _: Any
     ) -> AsyncIterator[ServerReflectionResponse]:
         async for request in requests:
             response = ServerReflectionResponse(original_request=request)
-            try:
-                _answer(request, response, services)
-            except KeyError:
+            served = {each.service: each.descriptor for each in router.methods.values()}
+            services = [*sorted(served), HEALTH, DESCRIBED]
+            # Agents' own services come with pools of their own.
+            for pool in dict.fromkeys(
+                each.containing_service.file.pool for each in served.values()
+            ):
+                with suppress(KeyError):
+                    _answer(request, response, services, pool)
+                    break
+            else:
                 response.error_response.error_code = grpc.StatusCode.NOT_FOUND.value[0]
                 response.error_response.error_message = "not found"
             yield response
@@ -38,9 +47,11 @@ def add_reflection(server: grpc.aio.Server, services: Sequence[str]) -> None:
 
 
 def _answer(
-    request: ServerReflectionRequest, response: ServerReflectionResponse, services: Sequence[str]
+    request: ServerReflectionRequest,
+    response: ServerReflectionResponse,
+    services: Sequence[str],
+    pool: Any,
 ) -> None:
-    pool = descriptor_pool.Default()
     match request.WhichOneof("message_request"):
         case "list_services":
             for name in services:
@@ -56,17 +67,16 @@ def _answer(
             wanted = request.file_containing_extension
             message = pool.FindMessageTypeByName(wanted.containing_type)
             file = _file_with(
-                pool.FindExtensionByNumber(message, wanted.extension_number).full_name
+                pool, pool.FindExtensionByNumber(message, wanted.extension_number).full_name
             )
         case "file_containing_symbol":
-            file = _file_with(request.file_containing_symbol)
+            file = _file_with(pool, request.file_containing_symbol)
         case _:
             file = pool.FindFileByName(request.file_by_filename)
     response.file_descriptor_response.file_descriptor_proto.extend(_with_imports(file, {}).values())
 
 
-def _file_with(symbol: str) -> FileDescriptor:
-    pool = descriptor_pool.Default()
+def _file_with(pool: Any, symbol: str) -> FileDescriptor:
     try:
         file: FileDescriptor = pool.FindFileContainingSymbol(symbol)
     except KeyError:  # The pool does not index methods.

@@ -45,6 +45,15 @@ class ArgumentSchema:
             raise self.refuse(list(itertools.islice(self._violations(arguments), MAX_VIOLATIONS)))
         return arguments
 
+    def checked(self, request: CallToolRequest) -> CallToolRequest:
+        """The same request with its arguments as text, so that agents need read only one form."""
+        text = arguments_text(request)
+        self.check(text)
+        if request.WhichOneof("input") == "arguments_json" and request.arguments_json:
+            return request
+        key = request.idempotency_key
+        return CallToolRequest(tool=request.tool, arguments_json=text, idempotency_key=key)
+
     def refuse(self, violations: list[tuple[str, str]]) -> InvalidArgument:
         return InvalidArgument.for_fields(f"bad arguments for {self._name}", violations)
 

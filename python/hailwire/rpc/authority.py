@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from hailwire.rpc.errors import InvalidArgument, PermissionDenied
+from hailwire.v1.key_pb2 import Key
 
 DEFAULT_SPACE = "default"
 SPACE_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.@+:/=|-]{0,199}")
@@ -17,27 +18,30 @@ class Patterns:
     name, so `in` also tells whether a key may hand a grant on.
     """
 
-    __slots__ = ("_bounds", "_exact", "_prefixes", "listed")
+    __slots__ = ("_exact", "_prefixes", "bounds", "listed")
 
     def __init__(self, listed: Iterable[str], bounds: tuple["Patterns", ...] = ()) -> None:
         self.listed = tuple(listed)
         self._exact = frozenset(self.listed)
         self._prefixes = tuple(each[:-1] for each in self.listed if each.endswith("*"))
-        self._bounds = bounds
+        self.bounds = bounds
 
     def __contains__(self, name: str) -> bool:
         if name not in self._exact and not name.startswith(self._prefixes):
             return False
-        return not self._bounds or all(name in bound for bound in self._bounds)
+        return not self.bounds or all(name in bound for bound in self.bounds)
 
     def within(self, bound: "Patterns") -> "Patterns":
         """The names that are in both sets."""
-        return Patterns(self.listed, (*self._bounds, bound))
+        return Patterns(self.listed, (*self.bounds, bound))
 
     def touches(self, prefix: str) -> bool:
         """Whether some name that starts with `prefix` could be in the set."""
         own = prefix.startswith(self._prefixes) or any(p.startswith(prefix) for p in self.listed)
-        return own and all(bound.touches(prefix) for bound in self._bounds)
+        return own and all(bound.touches(prefix) for bound in self.bounds)
+
+    def overlaps(self, other: "Patterns") -> bool:
+        return any(each in self for each in other.listed) or any(p in other for p in self.listed)
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +51,14 @@ class Identity:
     grants: Patterns
     spaces: Patterns
     usual_space: str = DEFAULT_SPACE
+    public_key: bytes = b""
+
+    @classmethod
+    def of(cls, key: Key, ancestors: Iterable[Key] = ()) -> "Identity":
+        bounds = tuple(Patterns(each.grants) for each in ancestors if "*" not in each.grants)
+        usual_space = next((each for each in key.spaces if not each.endswith("*")), DEFAULT_SPACE)
+        grants, spaces = Patterns(key.grants, bounds), Patterns(key.spaces)
+        return cls(key.id, key.name, grants, spaces, usual_space, key.public_key)
 
     def require(self, grant: str) -> None:
         if grant not in self.grants:

@@ -32,8 +32,9 @@ class Call:
     acting_for: str = ""
     caller: str = ""
     """The name of the key behind the call. Only the receiver's own checks make it trustworthy."""
-    secret: str = ""
-    """The key as it was presented, at a door that takes one with each call."""
+    secret: str | bytes = ""
+    """The key as it was presented, or the public half of one that a link has proved to hold."""
+    wire: str = "grpc"
     identity: Identity = NOBODY
     peer: "Peer | None" = None
     """The connection that the call came over, if calls can go back over it."""
@@ -55,8 +56,13 @@ class Peer(Protocol):
     """The other end of a connection."""
 
     wire: str
+    address: str
+    """Where this process can be called directly. Empty unless it is on a broker."""
     closed: asyncio.Future[Error]
     """Done once the connection has ended, with the reason."""
+
+    @property
+    def dropped_count(self) -> int: ...
 
     def dispatch(self, request: Any, call: Call) -> Awaitable[Any]: ...
 

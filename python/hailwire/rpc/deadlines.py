@@ -28,6 +28,9 @@ class Deadlines(Generic[Key]):
         if deadline < self._next:
             self._arm(deadline)
 
+    def watch_for(self, key: Key, seconds: float) -> None:
+        self.watch(key, time.monotonic() + seconds)
+
     def _arm(self, when: float) -> None:
         if self._timer:
             self._timer.cancel()

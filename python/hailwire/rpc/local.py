@@ -10,6 +10,8 @@ from hailwire.rpc.errors import Error, Unavailable
 
 class LocalPeer:
     wire = IN_PROCESS
+    address = ""
+    dropped_count = 0
 
     def __init__(self, handler: Handler, closed: asyncio.Future[Error]) -> None:
         self.closed = closed
@@ -31,7 +33,7 @@ def local_dial(server: Handler) -> Dial:
         client = LocalPeer(serve, asyncio.get_running_loop().create_future())
 
         def to_server(request: Any, call: Call) -> Any:
-            call.secret, call.peer = secret, client
+            call.secret, call.peer, call.wire = secret, client, IN_PROCESS
             return server(request, call)
 
         return LocalPeer(to_server, client.closed)

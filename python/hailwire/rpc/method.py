@@ -4,7 +4,7 @@ import functools
 from dataclasses import dataclass
 
 from google.protobuf import descriptor_pool, message_factory
-from google.protobuf.descriptor_pb2 import MethodOptions
+from google.protobuf.descriptor import MethodDescriptor, ServiceDescriptor
 from google.protobuf.message import DecodeError, Message
 
 from hailwire.rpc.errors import InvalidArgument, Unimplemented
@@ -15,8 +15,9 @@ from hailwire.v1 import options_pb2
 class Method:
     path: str
     service: str
-    full_name: str
     name: str
+    is_foreign: bool
+    """Whether it belongs to a user's own service."""
     grant: str
     """What a key needs in order to call it; empty if the method checks finer grants itself."""
     needs_space: bool
@@ -24,7 +25,7 @@ class Method:
     response_type: type[Message]
     streams_requests: bool
     streams_responses: bool
-    options: MethodOptions
+    descriptor: MethodDescriptor
 
 
 @functools.cache
@@ -32,24 +33,36 @@ def method_at(path: str) -> Method:
     """The method at a path such as `/hailwire.v1.ToolService/CallTool`."""
     service_name, _, name = path.removeprefix("/").partition("/")
     try:
-        service = descriptor_pool.Default().FindServiceByName(service_name)
-        found = service.methods_by_name[name]
+        return method_of(service_named(service_name).methods_by_name[name])
     except KeyError:
         raise Unimplemented(f"there is no method {path[:200]!r}") from None
-    options = found.GetOptions()
-    grant = f"method:{service_name.removeprefix('hailwire.v1.')}/{name}"
+
+
+def service_named(full_name: str) -> ServiceDescriptor:
+    """Raises KeyError unless its generated module has been imported."""
+    service: ServiceDescriptor = descriptor_pool.Default().FindServiceByName(full_name)
+    return service
+
+
+def method_of(descriptor: MethodDescriptor) -> Method:
+    service, name, options = descriptor.containing_service, descriptor.name, descriptor.GetOptions()
+    is_foreign = service.file.package != "hailwire.v1"
+    if is_foreign:
+        grant = f"service:{service.full_name}/{name}"
+    else:
+        grant = "" if options.Extensions[options_pb2.any_key] else f"method:{service.name}/{name}"
     return Method(
-        path=f"/{service_name}/{name}",
-        service=service_name,
-        full_name=found.full_name,
+        path=f"/{service.full_name}/{name}",
+        service=service.full_name,
         name=name,
-        grant="" if options.Extensions[options_pb2.any_key] else grant,
-        needs_space=not options.Extensions[options_pb2.spaceless],
-        request_type=message_factory.GetMessageClass(found.input_type),
-        response_type=message_factory.GetMessageClass(found.output_type),
-        streams_requests=found.client_streaming,
-        streams_responses=found.server_streaming,
-        options=options,
+        is_foreign=is_foreign,
+        grant=grant,
+        needs_space=is_foreign or not options.Extensions[options_pb2.spaceless],
+        request_type=message_factory.GetMessageClass(descriptor.input_type),
+        response_type=message_factory.GetMessageClass(descriptor.output_type),
+        streams_requests=descriptor.client_streaming,
+        streams_responses=descriptor.server_streaming,
+        descriptor=descriptor,
     )
 
 

@@ -40,7 +40,7 @@ class OpenCalls:
     def __init__(self, host: str) -> None:
         self._host = host
         self.draining = False
-        self._unary_count = 0
+        self.unary_count = 0
         self._idle = asyncio.Event()
         self._streams: dict[Call, asyncio.Timeout] = {}
         self._endings: dict[Call, Error] = {}
@@ -50,12 +50,12 @@ class OpenCalls:
             raise NotDelivered(f"{self._host} is shutting down")
         if call.method.streams_responses:
             return await self._track_stream(request, call, proceed)
-        self._unary_count += 1
+        self.unary_count += 1
         try:
             return await proceed(request, call)
         finally:
-            self._unary_count -= 1
-            if self.draining and not self._unary_count:
+            self.unary_count -= 1
+            if self.draining and not self.unary_count:
                 self._idle.set()
 
     def end_streams(self, chosen: Callable[[Call], bool], error: Error) -> None:
@@ -66,17 +66,17 @@ class OpenCalls:
     async def drain(self, grace_seconds: float) -> None:
         """Refuses new calls, waits for the unary ones in flight, then ends the streams."""
         self.draining = True
-        if self._unary_count:
+        if self.unary_count:
             try:
                 await asyncio.wait_for(self._idle.wait(), grace_seconds)
             except TimeoutError:
-                log.warning("%s gave up on %d calls in flight", self._host, self._unary_count)
+                log.warning("%s gave up on %d calls in flight", self._host, self.unary_count)
         self.end_streams(lambda _: True, Unavailable(f"{self._host} is shutting down"))
 
     @staticmethod
     def _finishes_work(call: Call) -> bool:
         """Calls in flight make calls and need their leases; hosted agents have stop hooks."""
-        hosted = call.peer is not None and call.peer.wire == IN_PROCESS
+        hosted = call.wire == IN_PROCESS
         return hosted or bool(call.acting_for) or call.method.name in ("RenewLease", "ReleaseLease")
 
     async def _track_stream(self, request: Any, call: Call, proceed: Handler) -> None:

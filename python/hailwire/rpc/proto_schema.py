@@ -45,10 +45,10 @@ _EFFECTS = {
 def tool_for(method: Method, name: str) -> Tool:
     return Tool(
         name=name,
-        description=comment_on(method.full_name),
+        description=comment_on(method.descriptor.full_name),
         input_schema_json=dump_json(message_schema(method.request_type.DESCRIPTOR)).decode(),
         output_schema_json=dump_json(message_schema(method.response_type.DESCRIPTOR)).decode(),
-        effect=_EFFECTS[method.options.idempotency_level],
+        effect=_EFFECTS[method.descriptor.GetOptions().idempotency_level],
     )
 
 

@@ -6,38 +6,43 @@ from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import aclosing
 from typing import Any
 
-from google.protobuf.descriptor import ServiceDescriptor
-
 from hailwire.rpc.call import Call, Handler, Middleware
 from hailwire.rpc.errors import Unimplemented
 from hailwire.rpc.limits import check_size
-from hailwire.rpc.method import Method, method_at
+from hailwire.rpc.method import Method, method_at, service_named
 
 
 class Router:
     def __init__(self, middleware: Sequence[Middleware]) -> None:
         self._middleware = middleware
-        self.handlers: dict[Method, Handler] = {}
+        self._handlers: dict[str, Handler] = {}
+        self.methods: dict[str, Method] = {}
+        """By path."""
 
-    def add(self, descriptor: ServiceDescriptor, service: object) -> None:
+    def add(self, name: str, service: object) -> None:
         """Serves each method, such as `SaveMemory`, by `service.save_memory(request, call)`.
 
         A streaming method is an async generator.
         """
-        for name in descriptor.methods_by_name:
-            attribute = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", name).lower()
-            self.add_method(
-                method_at(f"/{descriptor.full_name}/{name}"), getattr(service, attribute)
-            )
+        for method in service_named(f"hailwire.v1.{name}").methods_by_name:
+            attribute = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", method).lower()
+            self.add_method(method_at(f"/hailwire.v1.{name}/{method}"), getattr(service, attribute))
 
     def add_method(self, method: Method, function: Callable[[Any, Call], Any]) -> None:
         handler = _sending(function) if inspect.isasyncgenfunction(function) else function
         for middleware in reversed(self._middleware):
             handler = _behind(middleware, handler)
-        self.handlers[method] = handler
+        self._handlers[method.path], self.methods[method.path] = handler, method
+
+    def remove(self, service: str) -> None:
+        for path in [path for path, method in self.methods.items() if method.service == service]:
+            del self._handlers[path], self.methods[path]
+
+    def find(self, path: str) -> Method:
+        return self.methods.get(path) or method_at(path)
 
     async def dispatch(self, request: Any, call: Call) -> Any:
-        handler = self.handlers.get(call.method)
+        handler = self._handlers.get(call.method.path)
         if handler is None:
             raise Unimplemented(f"{call.method.path} is not served here")
         return await handler(request, call)

@@ -1,6 +1,6 @@
 """What an agent offers. `running` puts it on the mesh."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager
 from typing import Any, TypeVar, overload
 
@@ -10,6 +10,7 @@ from hailwire.sdk.definition import Definition
 from hailwire.sdk.effect import Effect
 from hailwire.sdk.mesh import Mesh
 from hailwire.sdk.running import DRAIN_SECONDS, RunningAgent, run_agent
+from hailwire.sdk.servicers import service_methods
 from hailwire.sdk.tools import FunctionTool, ToolMiddleware
 from hailwire.v1.registry_pb2 import AgentCard
 
@@ -17,9 +18,17 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class Agent:
-    def __init__(self, name: str, description: str = "", capabilities: Iterable[str] = ()) -> None:
+    def __init__(
+        self,
+        name: str,
+        description: str = "",
+        capabilities: Iterable[str] = (),
+        *,
+        event_concurrency: int = 0,
+    ) -> None:
         labels = [capabilities] if isinstance(capabilities, str) else capabilities
         card = AgentCard(name=name, description=description, capabilities=labels)
+        card.event_concurrency = event_concurrency
         _check(card)
         self.name = name
         self._definition = Definition(card)
@@ -27,6 +36,11 @@ class Agent:
     @property
     def card(self) -> AgentCard:
         return self._definition.card
+
+    @property
+    def config(self) -> Mapping[str, Any]:
+        """What `hailwire agents configure` last set. It is in force before the first call."""
+        return self._definition.config
 
     @overload
     def tool(self, function: Function, /) -> Function: ...
@@ -68,6 +82,37 @@ class Agent:
             return function
 
         return add(function) if function else add
+
+    def on(self, pattern: str) -> Callable[[Function], Function]:
+        """Has a function handle each `Event` whose topic matches, at least once.
+
+        In the pattern, a word `*` stands for one word and `#` for any number.
+        """
+        try:
+            check_rules(AgentCard(name=self.name, subscriptions=[pattern or "."]))
+        except InvalidArgument:
+            raise ValueError(
+                f"{pattern!r} is not a pattern: join words, * and # with dots, as in 'orders.*'"
+            ) from None
+
+        def add(function: Function) -> Function:
+            self._definition.event_handlers.append((pattern, function))
+            if pattern not in self.card.subscriptions:
+                self.card.subscriptions.append(pattern)
+            return function
+
+        return add
+
+    def service(self, add_to_server: Callable[[Any, Any], object], servicer: object) -> None:
+        """Serves a protobuf service: `agent.service(add_OrdersServicer_to_server, Orders())`."""
+        name, functions = service_methods(add_to_server, servicer)
+        self._definition.service_methods |= functions
+        self.card.services.append(name)
+
+    def on_config(self, function: Function) -> Function:
+        """Is given each new configuration before it takes force, and rejects it by raising."""
+        self._definition.config_hooks.append(function)
+        return function
 
     def middleware(self, function: ToolMiddleware) -> ToolMiddleware:
         """Runs `async def function(call, proceed)` around each tool. The first is outermost."""

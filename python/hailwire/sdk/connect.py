@@ -2,10 +2,11 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from urllib.parse import urlsplit
 
+from hailwire.bus.brokers.broker import BrokerSite
 from hailwire.bus.grpc_wire import grpc_dial
 from hailwire.rpc.connection import Connection, Dial
 from hailwire.sdk.mesh import Mesh
-from hailwire.settings import Settings, SetupError, load_settings
+from hailwire.settings import BROKER_SCHEMES, Settings, load_settings
 
 
 @asynccontextmanager
@@ -22,7 +23,8 @@ async def connect(
     the connection is lost later, the next call opens it again.
     """
     settings = load_settings(settings, url=url, key=key)
-    connection = Connection(_dial_for(settings), settings.client_key())
+    key = settings.client_key()
+    connection = Connection(_dial_for(settings, key), key)
     try:
         await connection.peer()
         yield Mesh(connection, space)
@@ -30,9 +32,10 @@ async def connect(
         await connection.close()
 
 
-def _dial_for(settings: Settings) -> Dial:
-    url = settings.client_url()
-    scheme = urlsplit(url).scheme
-    if scheme not in ("grpc", "grpcs"):
-        raise SetupError(f"the server's URL must start with grpc:// or grpcs://, not {scheme}://")
-    return grpc_dial(url, settings.trusted_certificates())
+def _dial_for(settings: Settings, key: str) -> Dial:
+    url, authorities = settings.client_url(), settings.trusted_certificates()
+    if urlsplit(url).scheme not in BROKER_SCHEMES:
+        return grpc_dial(url, authorities)
+    from hailwire.bus.broker_wire import broker_dial  # Slow to import.
+
+    return broker_dial(BrokerSite(url, settings.broker_prefix, authorities), key)

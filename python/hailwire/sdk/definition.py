@@ -2,6 +2,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from hailwire.rpc.method import Method
 from hailwire.sdk.tools import FunctionTool, ToolMiddleware
 from hailwire.v1.registry_pb2 import AgentCard
 
@@ -13,5 +14,9 @@ class Definition:
     card: AgentCard
     tools: dict[str, FunctionTool] = field(default_factory=dict)
     middleware: list[ToolMiddleware] = field(default_factory=list)
+    event_handlers: list[tuple[str, Callable[..., Any]]] = field(default_factory=list)
+    service_methods: dict[Method, Callable[..., Any]] = field(default_factory=dict)
+    config: dict[str, Any] = field(default_factory=dict)
+    config_hooks: list[Callable[..., Any]] = field(default_factory=list)
     start_hooks: list[Callable[..., Any]] = field(default_factory=list)
     stop_hooks: list[Callable[..., Any]] = field(default_factory=list)

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NoReturn
 
@@ -12,25 +13,31 @@ from hailwire.rpc.connection import Connection
 from hailwire.rpc.errors import Error, Unauthenticated
 from hailwire.rpc.method import method_at
 from hailwire.v1 import registry_pb2
-from hailwire.v1.registry_pb2 import AgentCard
 
-ANSWER_SECONDS = 10
+ANSWER_SECONDS = 30
 
 log = logging.getLogger(__name__)
 
 
 class Lease:
-    def __init__(self, connection: Connection, card: AgentCard) -> None:
+    def __init__(
+        self,
+        connection: Connection,
+        request: registry_pb2.RegisterAgentRequest,
+        is_paused: Callable[[], bool],
+    ) -> None:
         self._connection = connection
-        self._card = card
+        self._request = request
+        self._card = request.card
+        self._is_paused = is_paused
         self._peer: Peer
         self._id = ""
         self._seconds = 0.0
 
     async def take(self) -> None:
         self._peer = await self._connection.peer()
-        request = registry_pb2.RegisterAgentRequest(card=self._card)
-        lease = await self._ask("RegisterAgent", request)
+        self._request.address, self._request.paused = self._peer.address, self._is_paused()
+        lease = await self._ask("RegisterAgent", self._request)
         self._id, self._seconds = lease.lease_id, lease.lease_ms / 1000
 
     async def keep(self) -> NoReturn:

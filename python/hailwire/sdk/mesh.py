@@ -6,31 +6,40 @@ from collections.abc import Mapping
 from typing import Any, cast
 
 import grpc
+from google.protobuf.message import Message
 from pydantic_core import from_json
 
-from hailwire.rpc.call import Call
+from hailwire.rpc.call import Call, Handler
 from hailwire.rpc.channel import StubChannel
 from hailwire.rpc.connection import Connection
 from hailwire.rpc.errors import Internal, InvalidArgument
 from hailwire.rpc.json_text import dump_json
 from hailwire.rpc.method import Method, method_at
 from hailwire.rpc.paging import every_item
+from hailwire.v1.bus_pb2 import PublishEventRequest
 from hailwire.v1.registry_pb2 import AgentInfo, DiscoverAgentsRequest
 from hailwire.v1.registry_pb2_grpc import RegistryServiceStub
 from hailwire.v1.tool_pb2 import CallToolRequest, ListToolsRequest, Tool
 from hailwire.v1.tool_pb2_grpc import ToolServiceStub
 
 DEFAULT_TIMEOUT_SECONDS = 60
+PUBLISH_EVENT = method_at("/hailwire.v1.BusService/PublishEvent")
 CALL_TOOL = method_at("/hailwire.v1.ToolService/CallTool")
 
 
 class Mesh:
-    def __init__(self, connection: Connection, space: str = "", within: Call | None = None) -> None:
+    def __init__(
+        self,
+        connection: Connection,
+        space: str = "",
+        deadline: float | None = None,
+        send: Handler | None = None,
+    ) -> None:
         self.connection = connection
         self.space_name = space
         self._timeout: float | None = DEFAULT_TIMEOUT_SECONDS
-        self._acting_for = within.acting_for if within else ""
-        self._deadline = within.deadline if within else None
+        self._deadline = deadline
+        self._send = send or connection.dispatch
 
     def space(self, name: str) -> "Mesh":
         """The same mesh, acting in another space."""
@@ -47,7 +56,7 @@ class Mesh:
     @property
     def channel(self) -> grpc.aio.Channel:
         """For any generated stub, such as `MemoryServiceStub(mesh.channel)`."""
-        return cast(grpc.aio.Channel, StubChannel(self._new_call, self.connection.dispatch))
+        return cast(grpc.aio.Channel, StubChannel(self._new_call, self._send))
 
     async def call(
         self, tool: str, arguments: Mapping[str, Any] | None = None, /, **named: Any
@@ -58,11 +67,27 @@ class Mesh:
         except ValueError as error:
             raise InvalidArgument(f"the arguments for {tool} are not JSON: {error}") from None
         request = CallToolRequest(tool=tool, arguments_json=text)  # type: ignore[arg-type]
-        response = await self.connection.dispatch(request, self._new_call(CALL_TOOL, None))
+        response = await self._send(request, self._new_call(CALL_TOOL, None))
         try:
             return from_json(response.result_json)
         except ValueError as error:
             raise Internal(f"{tool} ran, but its result cannot be read: {error}") from None
+
+    async def publish(self, topic: str, data: Any = None, *, id: str = "") -> str:
+        """Publishes JSON values or a protobuf message. Gives the event's id once it is durable."""
+        request = PublishEventRequest(topic=topic, id=id)
+        if isinstance(data, Message):
+            request.message, request.message_type = (
+                data.SerializeToString(),
+                data.DESCRIPTOR.full_name,
+            )
+        else:
+            try:
+                request.data_json = dump_json(data).decode()
+            except ValueError as error:
+                raise InvalidArgument(f"the data for {topic} is not JSON: {error}") from None
+        event_id: str = (await self._send(request, self._new_call(PUBLISH_EVENT, None))).id
+        return event_id
 
     async def discover(
         self, capability: str = "", *, query: str = "", include_down: bool = False
@@ -85,4 +110,4 @@ class Mesh:
         if timeout is not None:
             own = time.monotonic() + timeout
             deadline = own if deadline is None else min(own, deadline)
-        return Call(method, self.space_name, deadline, self._acting_for)
+        return Call(method, self.space_name, deadline)

@@ -1,65 +1,124 @@
-"""An agent's life on the mesh: key, start hooks, lease, calls, drain, stop hooks."""
+"""An agent's life on the mesh: key, start hooks, lease, work, drain, stop hooks."""
 
 import asyncio
 import inspect
+import logging
 from collections.abc import AsyncIterator, Callable
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import Any
 
+from hailwire.rpc.authority import Patterns
 from hailwire.rpc.connection import Connection
 from hailwire.rpc.deadlines import TimeLimits
+from hailwire.rpc.errors import Unauthenticated
 from hailwire.rpc.middleware import OpenCalls, check_messages, hide_faults
 from hailwire.rpc.router import Router
+from hailwire.sdk.admission import Admission
+from hailwire.sdk.control import AgentControl
 from hailwire.sdk.definition import Definition
+from hailwire.sdk.events import EventHandlers
 from hailwire.sdk.functions import as_async
 from hailwire.sdk.lease import Lease
 from hailwire.sdk.mesh import CALL_TOOL, Mesh
+from hailwire.sdk.servicers import descriptors_of, handler_for
 from hailwire.sdk.tools import AgentTools
-from hailwire.v1.key_pb2 import CreateAgentKeyRequest
+from hailwire.v1.key_pb2 import CreateAgentKeyRequest, CreateAgentKeyResponse
 from hailwire.v1.key_pb2_grpc import KeyServiceStub
+from hailwire.v1.registry_pb2 import RegisterAgentRequest
 
 DRAIN_SECONDS = 30
 
-
-class RunningAgent:
-    def __init__(self, mesh: Mesh, keeping: asyncio.Task[Any]) -> None:
-        self.mesh = mesh
-        """Acts as the agent itself."""
-        self._keeping = keeping
-
-    async def wait(self) -> None:
-        """Waits for as long as the agent runs. Raises if its key is revoked."""
-        await asyncio.shield(self._keeping)
+log = logging.getLogger(__name__)
 
 
 @asynccontextmanager
 async def run_agent(
     definition: Definition, host: Mesh, drain_seconds: float
-) -> AsyncIterator[RunningAgent]:
-    card = definition.card
-    key = await KeyServiceStub(host.channel).CreateAgentKey(CreateAgentKeyRequest(agent=card.name))
-    open_calls = OpenCalls(f"agent {card.name!r}")
-    router = Router([hide_faults, open_calls.track, check_messages, TimeLimits().enforce])
-    connection = Connection(host.connection.dial, key.secret, router.dispatch)
-    mesh = Mesh(connection, host.space_name)
-    tools = AgentTools(definition.tools, definition.middleware, connection)
-    router.add_method(CALL_TOOL, tools.call_tool)
-    async with AsyncExitStack() as stack:
-        stack.push_async_callback(connection.close)
-        for hook in definition.start_hooks:
-            await _run_hook(hook, mesh)
-        for hook in definition.stop_hooks:
-            stack.push_async_callback(_run_hook, hook, mesh)
-        lease = Lease(connection, card)
-        await lease.take()
-        stack.push_async_callback(open_calls.drain, drain_seconds)
-        stack.push_async_callback(lease.release)
-        keeping = asyncio.create_task(lease.keep())
-        try:
-            yield RunningAgent(mesh, keeping)
-        finally:
-            keeping.cancel()
-            await asyncio.gather(keeping, return_exceptions=True)
+) -> AsyncIterator["RunningAgent"]:
+    request = CreateAgentKeyRequest(agent=definition.card.name)
+    key = await KeyServiceStub(host.channel).CreateAgentKey(request)
+    running = RunningAgent(definition, host, key, drain_seconds)
+    life = await running.start()
+    try:
+        yield running
+    finally:
+        running.stop()
+        with suppress(Unauthenticated):
+            await life
+
+
+class RunningAgent:
+    def __init__(
+        self, definition: Definition, host: Mesh, key: CreateAgentKeyResponse, drain_seconds: float
+    ) -> None:
+        self._definition = definition
+        self._drain_seconds = drain_seconds
+        self._open_calls = OpenCalls(f"agent {definition.card.name!r}")
+        admission = Admission(definition, Patterns(key.key.spaces))
+        checks = [hide_faults, self._open_calls.track, check_messages, admission.admit]
+        router = Router([*checks, TimeLimits().enforce])
+        connection = Connection(host.connection.dial, key.secret, router.dispatch)
+        self.mesh = Mesh(connection, host.space_name)
+        """Acts as the agent itself."""
+        self._stopping = asyncio.Event()
+        handlers = EventHandlers(definition.event_handlers, self.mesh)
+        self._control = AgentControl(
+            definition, self.mesh, admission, handlers, self._open_calls, self.stop
+        )
+        router.add("ControlService", self._control)
+        router.add("EventHandlerService", handlers)
+        tools = AgentTools(definition.tools, definition.middleware, connection)
+        router.add_method(CALL_TOOL, tools.call_tool)
+        for method, function in definition.service_methods.items():
+            router.add_method(method, handler_for(method, function, connection))
+        descriptors = descriptors_of(definition.card.services)
+        request = RegisterAgentRequest(card=definition.card, descriptors=descriptors)
+        self._lease = Lease(connection, request, lambda: admission.paused)
+        self._draining: asyncio.Task[None] | None = None
+
+    async def start(self) -> asyncio.Task[None]:
+        async with AsyncExitStack() as stack:
+            stack.push_async_callback(self.mesh.connection.close)
+            for hook in self._definition.start_hooks:
+                await _run_hook(hook, self.mesh)
+            for hook in self._definition.stop_hooks:
+                stack.push_async_callback(_run_hook, hook, self.mesh)
+            await self._lease.take()
+            self._keeping = asyncio.create_task(self._lease.keep())
+            stack.push_async_callback(self.drain)
+            self._control.start_work(await self.mesh.connection.peer())
+            self._life = asyncio.create_task(self._live(stack.pop_all()))
+        return self._life
+
+    def stop(self) -> None:
+        """Starts to drain and stop."""
+        self._stopping.set()
+
+    async def wait(self) -> None:
+        """Waits until the agent has stopped. Raises if that is because its key was revoked."""
+        await asyncio.shield(self._life)
+
+    async def drain(self) -> None:
+        """Leaves the registry, and waits for the work in flight."""
+        self._draining = self._draining or asyncio.create_task(self._drain())
+        await self._draining
+
+    async def _drain(self) -> None:
+        self._keeping.cancel()
+        await asyncio.wait([self._keeping])
+        await self._lease.release()
+        seconds = self._drain_seconds
+        await asyncio.gather(self._control.drain(seconds), self._open_calls.drain(seconds))
+
+    async def _live(self, teardown: AsyncExitStack) -> None:
+        async with teardown:
+            self._keeping.add_done_callback(lambda kept: None if kept.cancelled() else self.stop())
+            await self._stopping.wait()
+            if self._keeping.done() and not self._keeping.cancelled():
+                log.error(
+                    "agent %s stops: %s", self._definition.card.name, self._keeping.exception()
+                )
+                self._keeping.result()
 
 
 async def _run_hook(hook: Callable[..., Any], mesh: Mesh) -> None:

@@ -19,7 +19,7 @@ from typing_extensions import TypedDict
 from hailwire.rpc.errors import InvalidArgument
 from hailwire.rpc.json_text import dump_json, field_path
 from hailwire.rpc.proto_schema import message_schema, parse_message
-from hailwire.sdk.tool_call import ToolCall
+from hailwire.sdk.served_call import ToolCall
 
 Schema = dict[str, Any]
 
@@ -64,7 +64,7 @@ class _Untitled(GenerateJsonSchema):
         return False
 
     def decimal_schema(self, schema: Any) -> Schema:
-        return {"type": ["string", "integer"]}  # A JSON fraction would be rounded on its way.
+        return {"type": "string"}  # A JSON number would be rounded on its way.
 
     def bytes_schema(self, schema: Any) -> Schema:
         if self._config.ser_json_bytes != "base64":
@@ -121,7 +121,8 @@ def _with_messages(hint: Any) -> Any:
 
 def _output_schema(hint: Any) -> Schema | None:
     try:  # In a tuple, because a model by itself takes no config.
-        adapter = pydantic.TypeAdapter(tuple[_with_messages(hint)], config=_BASE64)  # type: ignore[misc]
+        in_tuple: Any = types.GenericAlias(tuple, _with_messages(hint))
+        adapter = pydantic.TypeAdapter(in_tuple, config=_BASE64)
         wrapped = adapter.json_schema(mode="serialization", schema_generator=_Untitled)
     except pydantic.PydanticUserError:
         return None

@@ -11,7 +11,7 @@ from hailwire.rpc.errors import Internal, NotFound, suggest
 from hailwire.rpc.json_text import dump_json
 from hailwire.sdk.effect import Effect
 from hailwire.sdk.functions import as_async, error_for_caller
-from hailwire.sdk.tool_call import ToolCall
+from hailwire.sdk.served_call import ToolCall
 from hailwire.v1.tool_pb2 import CallToolRequest, CallToolResponse, Tool
 
 Proceed = Callable[[ToolCall], Awaitable[Any]]

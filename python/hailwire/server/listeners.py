@@ -10,7 +10,7 @@ import uvicorn
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 
 from hailwire.gateways import reflection
-from hailwire.gateways.grpc_door import SERVER_OPTIONS, add_router
+from hailwire.gateways.grpc_door import SERVER_OPTIONS, GrpcDoor
 from hailwire.gateways.http_app import http_app
 from hailwire.rpc.router import Router
 from hailwire.settings import Settings, SetupError, is_loopback, split_address
@@ -47,12 +47,11 @@ async def listen_grpc(
     # gRPC does not say why it cannot bind, so ask the system first.
     _bind(settings.grpc, "--grpc").close()
     server = grpc.aio.server(options=SERVER_OPTIONS)
-    services = sorted({method.service for method in router.handlers})
-    add_router(server, router)
-    reflection.add_reflection(server, [*services, health.SERVICE_NAME, reflection.DESCRIBED])
+    server.add_generic_rpc_handlers([GrpcDoor(router)])
+    reflection.add_reflection(server, router)
     checks = health.aio.HealthServicer()
     health_pb2_grpc.add_HealthServicer_to_server(checks, server)
-    for service in services:
+    for service in {method.service for method in router.methods.values()}:
         await checks.set(service, health_pb2.HealthCheckResponse.SERVING)
     on_drain.append(checks.enter_graceful_shutdown)
     if settings.tls_cert and settings.tls_key:

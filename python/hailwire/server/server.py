@@ -1,33 +1,24 @@
-"""The one place where the parts are wired together."""
+"""Starts and stops the parts, in order."""
 
+import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack
 from typing import Self
 
-from google.protobuf import descriptor_pool
-
+from hailwire.bus.brokers.broker import Broker, BrokerSite
+from hailwire.gateways.broker_door import BrokerDoor
 from hailwire.process import lock_folder, write_private
 from hailwire.rpc.call import Middleware
 from hailwire.rpc.connection import Connection
-from hailwire.rpc.deadlines import TimeLimits
 from hailwire.rpc.local import local_dial
-from hailwire.rpc.middleware import OpenCalls, check_messages, hide_faults
-from hailwire.rpc.router import Router
 from hailwire.sdk.agent import Agent
 from hailwire.sdk.mesh import Mesh
 from hailwire.server.installation import owner_secret, server_key
 from hailwire.server.listeners import check_exposure, listen_grpc, listen_http
-from hailwire.services.bus import BusService
-from hailwire.services.keys.guard import Guard
+from hailwire.server.services import build_services
 from hailwire.services.keys.keyring import Keyring
-from hailwire.services.keys.service import KeyService
-from hailwire.services.memory.service import MemoryService
-from hailwire.services.registry.directory import Directory
-from hailwire.services.registry.records import load_cards
-from hailwire.services.registry.service import RegistryService
-from hailwire.services.tools.service import ToolService
 from hailwire.settings import URL_FILE, Settings
-from hailwire.store.store import Store, open_store
+from hailwire.store.store import open_store
 
 
 class Server:
@@ -48,7 +39,7 @@ class Server:
         self.settings = settings
         self._agents = agents
         self._middleware = middleware
-        self._open_calls = OpenCalls("the server")
+        self._is_draining = False
         self._on_drain: list[Callable[[], Awaitable[None]]] = []
 
     async def __aenter__(self) -> Self:
@@ -67,7 +58,14 @@ class Server:
         store = await enter(open_store(settings.database, settings.data))
         keyring = Keyring(store, server_key(settings.data))
         self.owner_key = await owner_secret(settings.data, keyring)
-        router = await self._route(store, keyring)
+        self._services = await build_services(settings, store, keyring, self._middleware)
+        router = self._services.router
+        stack.push_async_callback(self._services.pusher.drain, 0)
+        if settings.broker:
+            site = BrokerSite(
+                settings.broker, settings.broker_prefix, settings.trusted_certificates()
+            )
+            await enter(BrokerDoor(site, keyring.server_key, router, self._use_broker).opened())
         self.mesh = Mesh(Connection(local_dial(router.dispatch), self.owner_key))
         # Hosted agents come first, so that no caller finds the server up and them missing.
         for agent in self._agents:
@@ -77,30 +75,18 @@ class Server:
         self.http_url = await enter(listen_http(settings, router, self._is_ready))
         stack.push_async_callback(self._drain)
 
-    async def _route(self, store: Store, keyring: Keyring) -> Router:
-        guard = Guard(keyring, self._open_calls)
-        checks = [hide_faults, guard.admit, self._open_calls.track, check_messages]
-        router = Router([*checks, TimeLimits().enforce, *self._middleware])
-        directory = Directory(await store.read(load_cards))
-
-        def method_grants() -> list[str]:
-            return [method.grant for method in router.handlers if method.grant]
-
-        for service in (
-            BusService(router.dispatch),
-            KeyService(store, keyring, guard, method_grants),
-            MemoryService(store),
-            RegistryService(store, directory, self.settings.lease_seconds),
-            ToolService(directory, guard, router),
-        ):
-            name = f"hailwire.v1.{type(service).__name__}"
-            router.add(descriptor_pool.Default().FindServiceByName(name), service)
-        return router
+    def _use_broker(self, broker: Broker | None) -> None:
+        self._services.events.broker = broker
 
     def _is_ready(self) -> bool:
-        return not self._open_calls.draining
+        events = self._services.events
+        return not self._is_draining and (events.broker is not None or not events.uses_broker)
 
     async def _drain(self) -> None:
+        self._is_draining = True
+        deadline = time.monotonic() + self.settings.drain_seconds
         for announce in self._on_drain:
             await announce()
-        await self._open_calls.drain(self.settings.drain_seconds)
+        # Handlers call as themselves, so the doors stay open until they are done.
+        await self._services.pusher.drain(self.settings.drain_seconds)
+        await self._services.open_calls.drain(max(0, deadline - time.monotonic()))

@@ -22,23 +22,119 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 from hailwire.v1 import envelope_pb2 as hailwire_dot_v1_dot_envelope__pb2
+from hailwire.v1 import event_pb2 as hailwire_dot_v1_dot_event__pb2
 from hailwire.v1 import options_pb2 as hailwire_dot_v1_dot_options__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15hailwire/v1/bus.proto\x12\x0bhailwire.v1\x1a\x1ahailwire/v1/envelope.proto\x1a\x19hailwire/v1/options.proto\"F\n\x0f\x45xchangeRequest\x12\x33\n\tenvelopes\x18\x01 \x03(\x0b\x32\x15.hailwire.v1.EnvelopeR\tenvelopes\"G\n\x10\x45xchangeResponse\x12\x33\n\tenvelopes\x18\x01 \x03(\x0b\x32\x15.hailwire.v1.EnvelopeR\tenvelopes2c\n\nBusService\x12U\n\x08\x45xchange\x12\x1c.hailwire.v1.ExchangeRequest\x1a\x1d.hailwire.v1.ExchangeResponse\"\x08\xd8\xb2\x19\x01\xe0\xb2\x19\x01(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15hailwire/v1/bus.proto\x12\x0bhailwire.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1ahailwire/v1/envelope.proto\x1a\x17hailwire/v1/event.proto\x1a\x19hailwire/v1/options.proto\"F\n\x0f\x45xchangeRequest\x12\x33\n\tenvelopes\x18\x01 \x03(\x0b\x32\x15.hailwire.v1.EnvelopeR\tenvelopes\"G\n\x10\x45xchangeResponse\x12\x33\n\tenvelopes\x18\x01 \x03(\x0b\x32\x15.hailwire.v1.EnvelopeR\tenvelopes\"\xe5\x01\n\x13PublishEventRequest\x12\x43\n\x05topic\x18\x01 \x01(\tB-\xd2\xb2\x19)\x08\x01\x10\xff\x01\"\"[A-Za-z0-9_-]+([.][A-Za-z0-9_-]+)*R\x05topic\x12\x1d\n\tdata_json\x18\x02 \x01(\tH\x00R\x08\x64\x61taJson\x12\x1a\n\x07message\x18\x03 \x01(\x0cH\x00R\x07message\x12*\n\x0cmessage_type\x18\x04 \x01(\tB\x07\xd2\xb2\x19\x03\x10\xf4\x03R\x0bmessageType\x12\x17\n\x02id\x18\x05 \x01(\tB\x07\xd2\xb2\x19\x03\x10\xc8\x01R\x02idB\t\n\x07payload\"U\n\x14PublishEventResponse\x12\x0e\n\x02id\x18\x01 \x01(\tR\x02id\x12-\n\x12subscription_count\x18\x02 \x01(\rR\x11subscriptionCount\"l\n\x0cSubscription\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n\x05\x61gent\x18\x02 \x01(\tR\x05\x61gent\x12\x1a\n\x08patterns\x18\x03 \x03(\tR\x08patterns\x12\x16\n\x06spaces\x18\x04 \x03(\tR\x06spaces\"h\n\x18ListSubscriptionsRequest\x12$\n\tpage_size\x18\x01 \x01(\rB\x07\xd2\xb2\x19\x03\x10\xe8\x07R\x08pageSize\x12&\n\npage_token\x18\x02 \x01(\tB\x07\xd2\xb2\x19\x03\x10\x90\x03R\tpageToken\"\x84\x01\n\x19ListSubscriptionsResponse\x12?\n\rsubscriptions\x18\x01 \x03(\x0b\x32\x19.hailwire.v1.SubscriptionR\rsubscriptions\x12&\n\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"9\n\x19\x44\x65leteSubscriptionRequest\x12\x1c\n\x04name\x18\x01 \x01(\tB\x08\xd2\xb2\x19\x04\x08\x01\x10\x64R\x04name\"\x1c\n\x1a\x44\x65leteSubscriptionResponse\"\xb1\x01\n\nDeadLetter\x12\x0e\n\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n\x05\x61gent\x18\x02 \x01(\tR\x05\x61gent\x12\x16\n\x06reason\x18\x03 \x01(\tR\x06reason\x12;\n\x0b\x63reate_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.TimestampR\ncreateTime\x12(\n\x05\x65vent\x18\x05 \x01(\x0b\x32\x12.hailwire.v1.EventR\x05\x65vent\"\x94\x01\n\x16ListDeadLettersRequest\x12,\n\x05\x61gent\x18\x01 \x01(\tB\x16\xd2\xb2\x19\x12\x10@\"\x0e[A-Za-z0-9_-]*R\x05\x61gent\x12$\n\tpage_size\x18\x02 \x01(\rB\x07\xd2\xb2\x19\x03\x10\xe8\x07R\x08pageSize\x12&\n\npage_token\x18\x03 \x01(\tB\x07\xd2\xb2\x19\x03\x10\x90\x03R\tpageToken\"}\n\x17ListDeadLettersResponse\x12:\n\x0c\x64\x65\x61\x64_letters\x18\x01 \x03(\x0b\x32\x17.hailwire.v1.DeadLetterR\x0b\x64\x65\x61\x64Letters\x12&\n\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"@\n\x14GetDeadLetterRequest\x12(\n\x02id\x18\x01 \x01(\tB\x18\xd2\xb2\x19\x14\x08\x01\x10@\"\x0e[A-Za-z0-9_-]*R\x02id\"Q\n\x15GetDeadLetterResponse\x12\x38\n\x0b\x64\x65\x61\x64_letter\x18\x01 \x01(\x0b\x32\x17.hailwire.v1.DeadLetterR\ndeadLetter\"D\n\x18RedriveDeadLetterRequest\x12(\n\x02id\x18\x01 \x01(\tB\x18\xd2\xb2\x19\x14\x08\x01\x10@\"\x0e[A-Za-z0-9_-]*R\x02id\"\x1b\n\x19RedriveDeadLetterResponse\"C\n\x17\x44\x65leteDeadLetterRequest\x12(\n\x02id\x18\x01 \x01(\tB\x18\xd2\xb2\x19\x14\x08\x01\x10@\"\x0e[A-Za-z0-9_-]*R\x02id\"\x1a\n\x18\x44\x65leteDeadLetterResponse\"2\n\x10OpenQueueRequest\x12\x1e\n\x05\x61gent\x18\x01 \x01(\tB\x08\xd2\xb2\x19\x04\x08\x01\x10@R\x05\x61gent\"X\n\x11OpenQueueResponse\x12\x14\n\x05queue\x18\x01 \x01(\tR\x05queue\x12\x16\n\x06secret\x18\x02 \x01(\x0cR\x06secret\x12\x15\n\x06\x61\x63k_ms\x18\x03 \x01(\rR\x05\x61\x63kMs\"\x8c\x01\n\x17\x43reateDeadLetterRequest\x12\x1e\n\x05\x61gent\x18\x01 \x01(\tB\x08\xd2\xb2\x19\x04\x08\x01\x10@R\x05\x61gent\x12\x1f\n\x06reason\x18\x02 \x01(\tB\x07\xd2\xb2\x19\x03\x10\xd0\x0fR\x06reason\x12\x30\n\x05\x65vent\x18\x03 \x01(\x0b\x32\x12.hailwire.v1.EventB\x06\xd2\xb2\x19\x02\x08\x01R\x05\x65vent\"\x1a\n\x18\x43reateDeadLetterResponse\"@\n\x14LendAuthorityRequest\x12(\n\x0c\x61gent_key_id\x18\x01 \x01(\tB\x06\xd2\xb2\x19\x02\x10@R\nagentKeyId\"6\n\x15LendAuthorityResponse\x12\x1d\n\nacting_for\x18\x01 \x01(\tR\tactingFor2\xbd\x08\n\nBusService\x12U\n\x08\x45xchange\x12\x1c.hailwire.v1.ExchangeRequest\x1a\x1d.hailwire.v1.ExchangeResponse\"\x08\xd8\xb2\x19\x01\xe0\xb2\x19\x01(\x01\x30\x01\x12Y\n\x0cPublishEvent\x12 .hailwire.v1.PublishEventRequest\x1a!.hailwire.v1.PublishEventResponse\"\x04\xd8\xb2\x19\x01\x12k\n\x11ListSubscriptions\x12%.hailwire.v1.ListSubscriptionsRequest\x1a&.hailwire.v1.ListSubscriptionsResponse\"\x07\x90\x02\x01\xe0\xb2\x19\x01\x12k\n\x12\x44\x65leteSubscription\x12&.hailwire.v1.DeleteSubscriptionRequest\x1a\'.hailwire.v1.DeleteSubscriptionResponse\"\x04\xe0\xb2\x19\x01\x12\x61\n\x0fListDeadLetters\x12#.hailwire.v1.ListDeadLettersRequest\x1a$.hailwire.v1.ListDeadLettersResponse\"\x03\x90\x02\x01\x12[\n\rGetDeadLetter\x12!.hailwire.v1.GetDeadLetterRequest\x1a\".hailwire.v1.GetDeadLetterResponse\"\x03\x90\x02\x01\x12\x62\n\x11RedriveDeadLetter\x12%.hailwire.v1.RedriveDeadLetterRequest\x1a&.hailwire.v1.RedriveDeadLetterResponse\x12_\n\x10\x44\x65leteDeadLetter\x12$.hailwire.v1.DeleteDeadLetterRequest\x1a%.hailwire.v1.DeleteDeadLetterResponse\x12W\n\tOpenQueue\x12\x1d.hailwire.v1.OpenQueueRequest\x1a\x1e.hailwire.v1.OpenQueueResponse\"\x0b\x90\x02\x02\xd8\xb2\x19\x01\xe0\xb2\x19\x01\x12\x65\n\x10\x43reateDeadLetter\x12$.hailwire.v1.CreateDeadLetterRequest\x1a%.hailwire.v1.CreateDeadLetterResponse\"\x04\xd8\xb2\x19\x01\x12^\n\rLendAuthority\x12!.hailwire.v1.LendAuthorityRequest\x1a\".hailwire.v1.LendAuthorityResponse\"\x04\xd8\xb2\x19\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'hailwire.v1.bus_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
+  _globals['_PUBLISHEVENTREQUEST'].fields_by_name['topic']._loaded_options = None
+  _globals['_PUBLISHEVENTREQUEST'].fields_by_name['topic']._serialized_options = b'\322\262\031)\010\001\020\377\001\"\"[A-Za-z0-9_-]+([.][A-Za-z0-9_-]+)*'
+  _globals['_PUBLISHEVENTREQUEST'].fields_by_name['message_type']._loaded_options = None
+  _globals['_PUBLISHEVENTREQUEST'].fields_by_name['message_type']._serialized_options = b'\322\262\031\003\020\364\003'
+  _globals['_PUBLISHEVENTREQUEST'].fields_by_name['id']._loaded_options = None
+  _globals['_PUBLISHEVENTREQUEST'].fields_by_name['id']._serialized_options = b'\322\262\031\003\020\310\001'
+  _globals['_LISTSUBSCRIPTIONSREQUEST'].fields_by_name['page_size']._loaded_options = None
+  _globals['_LISTSUBSCRIPTIONSREQUEST'].fields_by_name['page_size']._serialized_options = b'\322\262\031\003\020\350\007'
+  _globals['_LISTSUBSCRIPTIONSREQUEST'].fields_by_name['page_token']._loaded_options = None
+  _globals['_LISTSUBSCRIPTIONSREQUEST'].fields_by_name['page_token']._serialized_options = b'\322\262\031\003\020\220\003'
+  _globals['_DELETESUBSCRIPTIONREQUEST'].fields_by_name['name']._loaded_options = None
+  _globals['_DELETESUBSCRIPTIONREQUEST'].fields_by_name['name']._serialized_options = b'\322\262\031\004\010\001\020d'
+  _globals['_LISTDEADLETTERSREQUEST'].fields_by_name['agent']._loaded_options = None
+  _globals['_LISTDEADLETTERSREQUEST'].fields_by_name['agent']._serialized_options = b'\322\262\031\022\020@\"\016[A-Za-z0-9_-]*'
+  _globals['_LISTDEADLETTERSREQUEST'].fields_by_name['page_size']._loaded_options = None
+  _globals['_LISTDEADLETTERSREQUEST'].fields_by_name['page_size']._serialized_options = b'\322\262\031\003\020\350\007'
+  _globals['_LISTDEADLETTERSREQUEST'].fields_by_name['page_token']._loaded_options = None
+  _globals['_LISTDEADLETTERSREQUEST'].fields_by_name['page_token']._serialized_options = b'\322\262\031\003\020\220\003'
+  _globals['_GETDEADLETTERREQUEST'].fields_by_name['id']._loaded_options = None
+  _globals['_GETDEADLETTERREQUEST'].fields_by_name['id']._serialized_options = b'\322\262\031\024\010\001\020@\"\016[A-Za-z0-9_-]*'
+  _globals['_REDRIVEDEADLETTERREQUEST'].fields_by_name['id']._loaded_options = None
+  _globals['_REDRIVEDEADLETTERREQUEST'].fields_by_name['id']._serialized_options = b'\322\262\031\024\010\001\020@\"\016[A-Za-z0-9_-]*'
+  _globals['_DELETEDEADLETTERREQUEST'].fields_by_name['id']._loaded_options = None
+  _globals['_DELETEDEADLETTERREQUEST'].fields_by_name['id']._serialized_options = b'\322\262\031\024\010\001\020@\"\016[A-Za-z0-9_-]*'
+  _globals['_OPENQUEUEREQUEST'].fields_by_name['agent']._loaded_options = None
+  _globals['_OPENQUEUEREQUEST'].fields_by_name['agent']._serialized_options = b'\322\262\031\004\010\001\020@'
+  _globals['_CREATEDEADLETTERREQUEST'].fields_by_name['agent']._loaded_options = None
+  _globals['_CREATEDEADLETTERREQUEST'].fields_by_name['agent']._serialized_options = b'\322\262\031\004\010\001\020@'
+  _globals['_CREATEDEADLETTERREQUEST'].fields_by_name['reason']._loaded_options = None
+  _globals['_CREATEDEADLETTERREQUEST'].fields_by_name['reason']._serialized_options = b'\322\262\031\003\020\320\017'
+  _globals['_CREATEDEADLETTERREQUEST'].fields_by_name['event']._loaded_options = None
+  _globals['_CREATEDEADLETTERREQUEST'].fields_by_name['event']._serialized_options = b'\322\262\031\002\010\001'
+  _globals['_LENDAUTHORITYREQUEST'].fields_by_name['agent_key_id']._loaded_options = None
+  _globals['_LENDAUTHORITYREQUEST'].fields_by_name['agent_key_id']._serialized_options = b'\322\262\031\002\020@'
   _globals['_BUSSERVICE'].methods_by_name['Exchange']._loaded_options = None
   _globals['_BUSSERVICE'].methods_by_name['Exchange']._serialized_options = b'\330\262\031\001\340\262\031\001'
-  _globals['_EXCHANGEREQUEST']._serialized_start=93
-  _globals['_EXCHANGEREQUEST']._serialized_end=163
-  _globals['_EXCHANGERESPONSE']._serialized_start=165
-  _globals['_EXCHANGERESPONSE']._serialized_end=236
-  _globals['_BUSSERVICE']._serialized_start=238
-  _globals['_BUSSERVICE']._serialized_end=337
+  _globals['_BUSSERVICE'].methods_by_name['PublishEvent']._loaded_options = None
+  _globals['_BUSSERVICE'].methods_by_name['PublishEvent']._serialized_options = b'\330\262\031\001'
+  _globals['_BUSSERVICE'].methods_by_name['ListSubscriptions']._loaded_options = None
+  _globals['_BUSSERVICE'].methods_by_name['ListSubscriptions']._serialized_options = b'\220\002\001\340\262\031\001'
+  _globals['_BUSSERVICE'].methods_by_name['DeleteSubscription']._loaded_options = None
+  _globals['_BUSSERVICE'].methods_by_name['DeleteSubscription']._serialized_options = b'\340\262\031\001'
+  _globals['_BUSSERVICE'].methods_by_name['ListDeadLetters']._loaded_options = None
+  _globals['_BUSSERVICE'].methods_by_name['ListDeadLetters']._serialized_options = b'\220\002\001'
+  _globals['_BUSSERVICE'].methods_by_name['GetDeadLetter']._loaded_options = None
+  _globals['_BUSSERVICE'].methods_by_name['GetDeadLetter']._serialized_options = b'\220\002\001'
+  _globals['_BUSSERVICE'].methods_by_name['OpenQueue']._loaded_options = None
+  _globals['_BUSSERVICE'].methods_by_name['OpenQueue']._serialized_options = b'\220\002\002\330\262\031\001\340\262\031\001'
+  _globals['_BUSSERVICE'].methods_by_name['CreateDeadLetter']._loaded_options = None
+  _globals['_BUSSERVICE'].methods_by_name['CreateDeadLetter']._serialized_options = b'\330\262\031\001'
+  _globals['_BUSSERVICE'].methods_by_name['LendAuthority']._loaded_options = None
+  _globals['_BUSSERVICE'].methods_by_name['LendAuthority']._serialized_options = b'\330\262\031\001'
+  _globals['_EXCHANGEREQUEST']._serialized_start=151
+  _globals['_EXCHANGEREQUEST']._serialized_end=221
+  _globals['_EXCHANGERESPONSE']._serialized_start=223
+  _globals['_EXCHANGERESPONSE']._serialized_end=294
+  _globals['_PUBLISHEVENTREQUEST']._serialized_start=297
+  _globals['_PUBLISHEVENTREQUEST']._serialized_end=526
+  _globals['_PUBLISHEVENTRESPONSE']._serialized_start=528
+  _globals['_PUBLISHEVENTRESPONSE']._serialized_end=613
+  _globals['_SUBSCRIPTION']._serialized_start=615
+  _globals['_SUBSCRIPTION']._serialized_end=723
+  _globals['_LISTSUBSCRIPTIONSREQUEST']._serialized_start=725
+  _globals['_LISTSUBSCRIPTIONSREQUEST']._serialized_end=829
+  _globals['_LISTSUBSCRIPTIONSRESPONSE']._serialized_start=832
+  _globals['_LISTSUBSCRIPTIONSRESPONSE']._serialized_end=964
+  _globals['_DELETESUBSCRIPTIONREQUEST']._serialized_start=966
+  _globals['_DELETESUBSCRIPTIONREQUEST']._serialized_end=1023
+  _globals['_DELETESUBSCRIPTIONRESPONSE']._serialized_start=1025
+  _globals['_DELETESUBSCRIPTIONRESPONSE']._serialized_end=1053
+  _globals['_DEADLETTER']._serialized_start=1056
+  _globals['_DEADLETTER']._serialized_end=1233
+  _globals['_LISTDEADLETTERSREQUEST']._serialized_start=1236
+  _globals['_LISTDEADLETTERSREQUEST']._serialized_end=1384
+  _globals['_LISTDEADLETTERSRESPONSE']._serialized_start=1386
+  _globals['_LISTDEADLETTERSRESPONSE']._serialized_end=1511
+  _globals['_GETDEADLETTERREQUEST']._serialized_start=1513
+  _globals['_GETDEADLETTERREQUEST']._serialized_end=1577
+  _globals['_GETDEADLETTERRESPONSE']._serialized_start=1579
+  _globals['_GETDEADLETTERRESPONSE']._serialized_end=1660
+  _globals['_REDRIVEDEADLETTERREQUEST']._serialized_start=1662
+  _globals['_REDRIVEDEADLETTERREQUEST']._serialized_end=1730
+  _globals['_REDRIVEDEADLETTERRESPONSE']._serialized_start=1732
+  _globals['_REDRIVEDEADLETTERRESPONSE']._serialized_end=1759
+  _globals['_DELETEDEADLETTERREQUEST']._serialized_start=1761
+  _globals['_DELETEDEADLETTERREQUEST']._serialized_end=1828
+  _globals['_DELETEDEADLETTERRESPONSE']._serialized_start=1830
+  _globals['_DELETEDEADLETTERRESPONSE']._serialized_end=1856
+  _globals['_OPENQUEUEREQUEST']._serialized_start=1858
+  _globals['_OPENQUEUEREQUEST']._serialized_end=1908
+  _globals['_OPENQUEUERESPONSE']._serialized_start=1910
+  _globals['_OPENQUEUERESPONSE']._serialized_end=1998
+  _globals['_CREATEDEADLETTERREQUEST']._serialized_start=2001
+  _globals['_CREATEDEADLETTERREQUEST']._serialized_end=2141
+  _globals['_CREATEDEADLETTERRESPONSE']._serialized_start=2143
+  _globals['_CREATEDEADLETTERRESPONSE']._serialized_end=2169
+  _globals['_LENDAUTHORITYREQUEST']._serialized_start=2171
+  _globals['_LENDAUTHORITYREQUEST']._serialized_end=2235
+  _globals['_LENDAUTHORITYRESPONSE']._serialized_start=2237
+  _globals['_LENDAUTHORITYRESPONSE']._serialized_end=2291
+  _globals['_BUSSERVICE']._serialized_start=2294
+  _globals['_BUSSERVICE']._serialized_end=3379
 # @@protoc_insertion_point(module_scope)

@@ -26,7 +26,7 @@ if _version_not_supported:
 
 
 class BusServiceStub:
-    """The server's own bus, for processes that have no broker.
+    """Calls between connected processes, and durable events. It works the same with or without a broker.
     """
 
     def __init__(self, channel):
@@ -40,10 +40,60 @@ class BusServiceStub:
                 request_serializer=hailwire_dot_v1_dot_bus__pb2.ExchangeRequest.SerializeToString,
                 response_deserializer=hailwire_dot_v1_dot_bus__pb2.ExchangeResponse.FromString,
                 _registered_method=True)
+        self.PublishEvent = channel.unary_unary(
+                '/hailwire.v1.BusService/PublishEvent',
+                request_serializer=hailwire_dot_v1_dot_bus__pb2.PublishEventRequest.SerializeToString,
+                response_deserializer=hailwire_dot_v1_dot_bus__pb2.PublishEventResponse.FromString,
+                _registered_method=True)
+        self.ListSubscriptions = channel.unary_unary(
+                '/hailwire.v1.BusService/ListSubscriptions',
+                request_serializer=hailwire_dot_v1_dot_bus__pb2.ListSubscriptionsRequest.SerializeToString,
+                response_deserializer=hailwire_dot_v1_dot_bus__pb2.ListSubscriptionsResponse.FromString,
+                _registered_method=True)
+        self.DeleteSubscription = channel.unary_unary(
+                '/hailwire.v1.BusService/DeleteSubscription',
+                request_serializer=hailwire_dot_v1_dot_bus__pb2.DeleteSubscriptionRequest.SerializeToString,
+                response_deserializer=hailwire_dot_v1_dot_bus__pb2.DeleteSubscriptionResponse.FromString,
+                _registered_method=True)
+        self.ListDeadLetters = channel.unary_unary(
+                '/hailwire.v1.BusService/ListDeadLetters',
+                request_serializer=hailwire_dot_v1_dot_bus__pb2.ListDeadLettersRequest.SerializeToString,
+                response_deserializer=hailwire_dot_v1_dot_bus__pb2.ListDeadLettersResponse.FromString,
+                _registered_method=True)
+        self.GetDeadLetter = channel.unary_unary(
+                '/hailwire.v1.BusService/GetDeadLetter',
+                request_serializer=hailwire_dot_v1_dot_bus__pb2.GetDeadLetterRequest.SerializeToString,
+                response_deserializer=hailwire_dot_v1_dot_bus__pb2.GetDeadLetterResponse.FromString,
+                _registered_method=True)
+        self.RedriveDeadLetter = channel.unary_unary(
+                '/hailwire.v1.BusService/RedriveDeadLetter',
+                request_serializer=hailwire_dot_v1_dot_bus__pb2.RedriveDeadLetterRequest.SerializeToString,
+                response_deserializer=hailwire_dot_v1_dot_bus__pb2.RedriveDeadLetterResponse.FromString,
+                _registered_method=True)
+        self.DeleteDeadLetter = channel.unary_unary(
+                '/hailwire.v1.BusService/DeleteDeadLetter',
+                request_serializer=hailwire_dot_v1_dot_bus__pb2.DeleteDeadLetterRequest.SerializeToString,
+                response_deserializer=hailwire_dot_v1_dot_bus__pb2.DeleteDeadLetterResponse.FromString,
+                _registered_method=True)
+        self.OpenQueue = channel.unary_unary(
+                '/hailwire.v1.BusService/OpenQueue',
+                request_serializer=hailwire_dot_v1_dot_bus__pb2.OpenQueueRequest.SerializeToString,
+                response_deserializer=hailwire_dot_v1_dot_bus__pb2.OpenQueueResponse.FromString,
+                _registered_method=True)
+        self.CreateDeadLetter = channel.unary_unary(
+                '/hailwire.v1.BusService/CreateDeadLetter',
+                request_serializer=hailwire_dot_v1_dot_bus__pb2.CreateDeadLetterRequest.SerializeToString,
+                response_deserializer=hailwire_dot_v1_dot_bus__pb2.CreateDeadLetterResponse.FromString,
+                _registered_method=True)
+        self.LendAuthority = channel.unary_stream(
+                '/hailwire.v1.BusService/LendAuthority',
+                request_serializer=hailwire_dot_v1_dot_bus__pb2.LendAuthorityRequest.SerializeToString,
+                response_deserializer=hailwire_dot_v1_dot_bus__pb2.LendAuthorityResponse.FromString,
+                _registered_method=True)
 
 
 class BusServiceServicer:
-    """The server's own bus, for processes that have no broker.
+    """Calls between connected processes, and durable events. It works the same with or without a broker.
     """
 
     def Exchange(self, request_iterator, context):
@@ -51,7 +101,84 @@ class BusServiceServicer:
         server's to the agents that the client registers. Each call is checked against the key that
         opened the stream. The server opens with an empty frame once it has accepted the key.
         A frame can be 64 KiB larger than the 4 MiB message limit, so allow for that when receiving.
-        gRPC only.
+        Over gRPC, or over a broker as link.proto describes.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def PublishEvent(self, request, context):
+        """Puts an event in the queue of every subscription that matches, and returns once it is durable
+        in each. Needs the grant "publish:TOPIC". While a queue is full the call waits, for up to 30 s,
+        and then fails with RESOURCE_EXHAUSTED. After any failure, some queues may have the event.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListSubscriptions(self, request, context):
+        """Lists the subscriptions of every agent, by name.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DeleteSubscription(self, request, context):
+        """Ends a subscription and discards its waiting events. Fails with NOT_FOUND if there is none of
+        that name, and with FAILED_PRECONDITION while its agent is running.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListDeadLetters(self, request, context):
+        """Lists this space's dead letters, oldest first, without their payloads.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetDeadLetter(self, request, context):
+        """Reads one dead letter. Fails with NOT_FOUND if this space has none with that id.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RedriveDeadLetter(self, request, context):
+        """Moves a dead letter back to its own agent's queue, for five more tries. Fails with NOT_FOUND
+        like GetDeadLetter, and with FAILED_PRECONDITION if the subscription has been deleted.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DeleteDeadLetter(self, request, context):
+        """Discards a dead letter. Fails with NOT_FOUND like GetDeadLetter.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def OpenQueue(self, request, context):
+        """For an agent on the broker, which reads its queue there: makes sure that the queue exists, and
+        says how to read it. Needs the grant "agent:NAME".
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CreateDeadLetter(self, request, context):
+        """For an agent on the broker: records an event that it has given up on, before it acknowledges
+        the event. Needs the grant "agent:NAME".
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def LendAuthority(self, request, context):
+        """Lends the caller's authority in this space to one agent, until the caller cancels the stream.
+        An agent that was called directly asks this of its caller, who passes it on to the server.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -65,6 +192,56 @@ def add_BusServiceServicer_to_server(servicer, server):
                     request_deserializer=hailwire_dot_v1_dot_bus__pb2.ExchangeRequest.FromString,
                     response_serializer=hailwire_dot_v1_dot_bus__pb2.ExchangeResponse.SerializeToString,
             ),
+            'PublishEvent': grpc.unary_unary_rpc_method_handler(
+                    servicer.PublishEvent,
+                    request_deserializer=hailwire_dot_v1_dot_bus__pb2.PublishEventRequest.FromString,
+                    response_serializer=hailwire_dot_v1_dot_bus__pb2.PublishEventResponse.SerializeToString,
+            ),
+            'ListSubscriptions': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListSubscriptions,
+                    request_deserializer=hailwire_dot_v1_dot_bus__pb2.ListSubscriptionsRequest.FromString,
+                    response_serializer=hailwire_dot_v1_dot_bus__pb2.ListSubscriptionsResponse.SerializeToString,
+            ),
+            'DeleteSubscription': grpc.unary_unary_rpc_method_handler(
+                    servicer.DeleteSubscription,
+                    request_deserializer=hailwire_dot_v1_dot_bus__pb2.DeleteSubscriptionRequest.FromString,
+                    response_serializer=hailwire_dot_v1_dot_bus__pb2.DeleteSubscriptionResponse.SerializeToString,
+            ),
+            'ListDeadLetters': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListDeadLetters,
+                    request_deserializer=hailwire_dot_v1_dot_bus__pb2.ListDeadLettersRequest.FromString,
+                    response_serializer=hailwire_dot_v1_dot_bus__pb2.ListDeadLettersResponse.SerializeToString,
+            ),
+            'GetDeadLetter': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetDeadLetter,
+                    request_deserializer=hailwire_dot_v1_dot_bus__pb2.GetDeadLetterRequest.FromString,
+                    response_serializer=hailwire_dot_v1_dot_bus__pb2.GetDeadLetterResponse.SerializeToString,
+            ),
+            'RedriveDeadLetter': grpc.unary_unary_rpc_method_handler(
+                    servicer.RedriveDeadLetter,
+                    request_deserializer=hailwire_dot_v1_dot_bus__pb2.RedriveDeadLetterRequest.FromString,
+                    response_serializer=hailwire_dot_v1_dot_bus__pb2.RedriveDeadLetterResponse.SerializeToString,
+            ),
+            'DeleteDeadLetter': grpc.unary_unary_rpc_method_handler(
+                    servicer.DeleteDeadLetter,
+                    request_deserializer=hailwire_dot_v1_dot_bus__pb2.DeleteDeadLetterRequest.FromString,
+                    response_serializer=hailwire_dot_v1_dot_bus__pb2.DeleteDeadLetterResponse.SerializeToString,
+            ),
+            'OpenQueue': grpc.unary_unary_rpc_method_handler(
+                    servicer.OpenQueue,
+                    request_deserializer=hailwire_dot_v1_dot_bus__pb2.OpenQueueRequest.FromString,
+                    response_serializer=hailwire_dot_v1_dot_bus__pb2.OpenQueueResponse.SerializeToString,
+            ),
+            'CreateDeadLetter': grpc.unary_unary_rpc_method_handler(
+                    servicer.CreateDeadLetter,
+                    request_deserializer=hailwire_dot_v1_dot_bus__pb2.CreateDeadLetterRequest.FromString,
+                    response_serializer=hailwire_dot_v1_dot_bus__pb2.CreateDeadLetterResponse.SerializeToString,
+            ),
+            'LendAuthority': grpc.unary_stream_rpc_method_handler(
+                    servicer.LendAuthority,
+                    request_deserializer=hailwire_dot_v1_dot_bus__pb2.LendAuthorityRequest.FromString,
+                    response_serializer=hailwire_dot_v1_dot_bus__pb2.LendAuthorityResponse.SerializeToString,
+            ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
             'hailwire.v1.BusService', rpc_method_handlers)
@@ -74,7 +251,7 @@ def add_BusServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class BusService:
-    """The server's own bus, for processes that have no broker.
+    """Calls between connected processes, and durable events. It works the same with or without a broker.
     """
 
     @staticmethod
@@ -94,6 +271,276 @@ class BusService:
             '/hailwire.v1.BusService/Exchange',
             hailwire_dot_v1_dot_bus__pb2.ExchangeRequest.SerializeToString,
             hailwire_dot_v1_dot_bus__pb2.ExchangeResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def PublishEvent(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/hailwire.v1.BusService/PublishEvent',
+            hailwire_dot_v1_dot_bus__pb2.PublishEventRequest.SerializeToString,
+            hailwire_dot_v1_dot_bus__pb2.PublishEventResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListSubscriptions(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/hailwire.v1.BusService/ListSubscriptions',
+            hailwire_dot_v1_dot_bus__pb2.ListSubscriptionsRequest.SerializeToString,
+            hailwire_dot_v1_dot_bus__pb2.ListSubscriptionsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DeleteSubscription(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/hailwire.v1.BusService/DeleteSubscription',
+            hailwire_dot_v1_dot_bus__pb2.DeleteSubscriptionRequest.SerializeToString,
+            hailwire_dot_v1_dot_bus__pb2.DeleteSubscriptionResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListDeadLetters(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/hailwire.v1.BusService/ListDeadLetters',
+            hailwire_dot_v1_dot_bus__pb2.ListDeadLettersRequest.SerializeToString,
+            hailwire_dot_v1_dot_bus__pb2.ListDeadLettersResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetDeadLetter(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/hailwire.v1.BusService/GetDeadLetter',
+            hailwire_dot_v1_dot_bus__pb2.GetDeadLetterRequest.SerializeToString,
+            hailwire_dot_v1_dot_bus__pb2.GetDeadLetterResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RedriveDeadLetter(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/hailwire.v1.BusService/RedriveDeadLetter',
+            hailwire_dot_v1_dot_bus__pb2.RedriveDeadLetterRequest.SerializeToString,
+            hailwire_dot_v1_dot_bus__pb2.RedriveDeadLetterResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DeleteDeadLetter(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/hailwire.v1.BusService/DeleteDeadLetter',
+            hailwire_dot_v1_dot_bus__pb2.DeleteDeadLetterRequest.SerializeToString,
+            hailwire_dot_v1_dot_bus__pb2.DeleteDeadLetterResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def OpenQueue(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/hailwire.v1.BusService/OpenQueue',
+            hailwire_dot_v1_dot_bus__pb2.OpenQueueRequest.SerializeToString,
+            hailwire_dot_v1_dot_bus__pb2.OpenQueueResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CreateDeadLetter(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/hailwire.v1.BusService/CreateDeadLetter',
+            hailwire_dot_v1_dot_bus__pb2.CreateDeadLetterRequest.SerializeToString,
+            hailwire_dot_v1_dot_bus__pb2.CreateDeadLetterResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def LendAuthority(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/hailwire.v1.BusService/LendAuthority',
+            hailwire_dot_v1_dot_bus__pb2.LendAuthorityRequest.SerializeToString,
+            hailwire_dot_v1_dot_bus__pb2.LendAuthorityResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -27,7 +27,7 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class BusServiceStub:
-    """The server's own bus, for processes that have no broker."""
+    """Calls between connected processes, and durable events. It works the same with or without a broker."""
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
@@ -38,12 +38,45 @@ class BusServiceStub:
     server's to the agents that the client registers. Each call is checked against the key that
     opened the stream. The server opens with an empty frame once it has accepted the key.
     A frame can be 64 KiB larger than the 4 MiB message limit, so allow for that when receiving.
-    gRPC only.
+    Over gRPC, or over a broker as link.proto describes.
+    """
+    PublishEvent: _grpc.UnaryUnaryMultiCallable[_bus_pb2.PublishEventRequest, _bus_pb2.PublishEventResponse]
+    """Puts an event in the queue of every subscription that matches, and returns once it is durable
+    in each. Needs the grant "publish:TOPIC". While a queue is full the call waits, for up to 30 s,
+    and then fails with RESOURCE_EXHAUSTED. After any failure, some queues may have the event.
+    """
+    ListSubscriptions: _grpc.UnaryUnaryMultiCallable[_bus_pb2.ListSubscriptionsRequest, _bus_pb2.ListSubscriptionsResponse]
+    """Lists the subscriptions of every agent, by name."""
+    DeleteSubscription: _grpc.UnaryUnaryMultiCallable[_bus_pb2.DeleteSubscriptionRequest, _bus_pb2.DeleteSubscriptionResponse]
+    """Ends a subscription and discards its waiting events. Fails with NOT_FOUND if there is none of
+    that name, and with FAILED_PRECONDITION while its agent is running.
+    """
+    ListDeadLetters: _grpc.UnaryUnaryMultiCallable[_bus_pb2.ListDeadLettersRequest, _bus_pb2.ListDeadLettersResponse]
+    """Lists this space's dead letters, oldest first, without their payloads."""
+    GetDeadLetter: _grpc.UnaryUnaryMultiCallable[_bus_pb2.GetDeadLetterRequest, _bus_pb2.GetDeadLetterResponse]
+    """Reads one dead letter. Fails with NOT_FOUND if this space has none with that id."""
+    RedriveDeadLetter: _grpc.UnaryUnaryMultiCallable[_bus_pb2.RedriveDeadLetterRequest, _bus_pb2.RedriveDeadLetterResponse]
+    """Moves a dead letter back to its own agent's queue, for five more tries. Fails with NOT_FOUND
+    like GetDeadLetter, and with FAILED_PRECONDITION if the subscription has been deleted.
+    """
+    DeleteDeadLetter: _grpc.UnaryUnaryMultiCallable[_bus_pb2.DeleteDeadLetterRequest, _bus_pb2.DeleteDeadLetterResponse]
+    """Discards a dead letter. Fails with NOT_FOUND like GetDeadLetter."""
+    OpenQueue: _grpc.UnaryUnaryMultiCallable[_bus_pb2.OpenQueueRequest, _bus_pb2.OpenQueueResponse]
+    """For an agent on the broker, which reads its queue there: makes sure that the queue exists, and
+    says how to read it. Needs the grant "agent:NAME".
+    """
+    CreateDeadLetter: _grpc.UnaryUnaryMultiCallable[_bus_pb2.CreateDeadLetterRequest, _bus_pb2.CreateDeadLetterResponse]
+    """For an agent on the broker: records an event that it has given up on, before it acknowledges
+    the event. Needs the grant "agent:NAME".
+    """
+    LendAuthority: _grpc.UnaryStreamMultiCallable[_bus_pb2.LendAuthorityRequest, _bus_pb2.LendAuthorityResponse]
+    """Lends the caller's authority in this space to one agent, until the caller cancels the stream.
+    An agent that was called directly asks this of its caller, who passes it on to the server.
     """
 
 @_typing.type_check_only
 class BusServiceAsyncStub(BusServiceStub):
-    """The server's own bus, for processes that have no broker."""
+    """Calls between connected processes, and durable events. It works the same with or without a broker."""
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     Exchange: _aio.StreamStreamMultiCallable[_bus_pb2.ExchangeRequest, _bus_pb2.ExchangeResponse]  # type: ignore[assignment]
@@ -51,11 +84,44 @@ class BusServiceAsyncStub(BusServiceStub):
     server's to the agents that the client registers. Each call is checked against the key that
     opened the stream. The server opens with an empty frame once it has accepted the key.
     A frame can be 64 KiB larger than the 4 MiB message limit, so allow for that when receiving.
-    gRPC only.
+    Over gRPC, or over a broker as link.proto describes.
+    """
+    PublishEvent: _aio.UnaryUnaryMultiCallable[_bus_pb2.PublishEventRequest, _bus_pb2.PublishEventResponse]  # type: ignore[assignment]
+    """Puts an event in the queue of every subscription that matches, and returns once it is durable
+    in each. Needs the grant "publish:TOPIC". While a queue is full the call waits, for up to 30 s,
+    and then fails with RESOURCE_EXHAUSTED. After any failure, some queues may have the event.
+    """
+    ListSubscriptions: _aio.UnaryUnaryMultiCallable[_bus_pb2.ListSubscriptionsRequest, _bus_pb2.ListSubscriptionsResponse]  # type: ignore[assignment]
+    """Lists the subscriptions of every agent, by name."""
+    DeleteSubscription: _aio.UnaryUnaryMultiCallable[_bus_pb2.DeleteSubscriptionRequest, _bus_pb2.DeleteSubscriptionResponse]  # type: ignore[assignment]
+    """Ends a subscription and discards its waiting events. Fails with NOT_FOUND if there is none of
+    that name, and with FAILED_PRECONDITION while its agent is running.
+    """
+    ListDeadLetters: _aio.UnaryUnaryMultiCallable[_bus_pb2.ListDeadLettersRequest, _bus_pb2.ListDeadLettersResponse]  # type: ignore[assignment]
+    """Lists this space's dead letters, oldest first, without their payloads."""
+    GetDeadLetter: _aio.UnaryUnaryMultiCallable[_bus_pb2.GetDeadLetterRequest, _bus_pb2.GetDeadLetterResponse]  # type: ignore[assignment]
+    """Reads one dead letter. Fails with NOT_FOUND if this space has none with that id."""
+    RedriveDeadLetter: _aio.UnaryUnaryMultiCallable[_bus_pb2.RedriveDeadLetterRequest, _bus_pb2.RedriveDeadLetterResponse]  # type: ignore[assignment]
+    """Moves a dead letter back to its own agent's queue, for five more tries. Fails with NOT_FOUND
+    like GetDeadLetter, and with FAILED_PRECONDITION if the subscription has been deleted.
+    """
+    DeleteDeadLetter: _aio.UnaryUnaryMultiCallable[_bus_pb2.DeleteDeadLetterRequest, _bus_pb2.DeleteDeadLetterResponse]  # type: ignore[assignment]
+    """Discards a dead letter. Fails with NOT_FOUND like GetDeadLetter."""
+    OpenQueue: _aio.UnaryUnaryMultiCallable[_bus_pb2.OpenQueueRequest, _bus_pb2.OpenQueueResponse]  # type: ignore[assignment]
+    """For an agent on the broker, which reads its queue there: makes sure that the queue exists, and
+    says how to read it. Needs the grant "agent:NAME".
+    """
+    CreateDeadLetter: _aio.UnaryUnaryMultiCallable[_bus_pb2.CreateDeadLetterRequest, _bus_pb2.CreateDeadLetterResponse]  # type: ignore[assignment]
+    """For an agent on the broker: records an event that it has given up on, before it acknowledges
+    the event. Needs the grant "agent:NAME".
+    """
+    LendAuthority: _aio.UnaryStreamMultiCallable[_bus_pb2.LendAuthorityRequest, _bus_pb2.LendAuthorityResponse]  # type: ignore[assignment]
+    """Lends the caller's authority in this space to one agent, until the caller cancels the stream.
+    An agent that was called directly asks this of its caller, who passes it on to the server.
     """
 
 class BusServiceServicer(metaclass=_abc_1.ABCMeta):
-    """The server's own bus, for processes that have no broker."""
+    """Calls between connected processes, and durable events. It works the same with or without a broker."""
 
     @_abc_1.abstractmethod
     def Exchange(
@@ -67,7 +133,100 @@ class BusServiceServicer(metaclass=_abc_1.ABCMeta):
         server's to the agents that the client registers. Each call is checked against the key that
         opened the stream. The server opens with an empty frame once it has accepted the key.
         A frame can be 64 KiB larger than the 4 MiB message limit, so allow for that when receiving.
-        gRPC only.
+        Over gRPC, or over a broker as link.proto describes.
+        """
+
+    @_abc_1.abstractmethod
+    def PublishEvent(
+        self,
+        request: _bus_pb2.PublishEventRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_bus_pb2.PublishEventResponse, _abc.Awaitable[_bus_pb2.PublishEventResponse]]:
+        """Puts an event in the queue of every subscription that matches, and returns once it is durable
+        in each. Needs the grant "publish:TOPIC". While a queue is full the call waits, for up to 30 s,
+        and then fails with RESOURCE_EXHAUSTED. After any failure, some queues may have the event.
+        """
+
+    @_abc_1.abstractmethod
+    def ListSubscriptions(
+        self,
+        request: _bus_pb2.ListSubscriptionsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_bus_pb2.ListSubscriptionsResponse, _abc.Awaitable[_bus_pb2.ListSubscriptionsResponse]]:
+        """Lists the subscriptions of every agent, by name."""
+
+    @_abc_1.abstractmethod
+    def DeleteSubscription(
+        self,
+        request: _bus_pb2.DeleteSubscriptionRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_bus_pb2.DeleteSubscriptionResponse, _abc.Awaitable[_bus_pb2.DeleteSubscriptionResponse]]:
+        """Ends a subscription and discards its waiting events. Fails with NOT_FOUND if there is none of
+        that name, and with FAILED_PRECONDITION while its agent is running.
+        """
+
+    @_abc_1.abstractmethod
+    def ListDeadLetters(
+        self,
+        request: _bus_pb2.ListDeadLettersRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_bus_pb2.ListDeadLettersResponse, _abc.Awaitable[_bus_pb2.ListDeadLettersResponse]]:
+        """Lists this space's dead letters, oldest first, without their payloads."""
+
+    @_abc_1.abstractmethod
+    def GetDeadLetter(
+        self,
+        request: _bus_pb2.GetDeadLetterRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_bus_pb2.GetDeadLetterResponse, _abc.Awaitable[_bus_pb2.GetDeadLetterResponse]]:
+        """Reads one dead letter. Fails with NOT_FOUND if this space has none with that id."""
+
+    @_abc_1.abstractmethod
+    def RedriveDeadLetter(
+        self,
+        request: _bus_pb2.RedriveDeadLetterRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_bus_pb2.RedriveDeadLetterResponse, _abc.Awaitable[_bus_pb2.RedriveDeadLetterResponse]]:
+        """Moves a dead letter back to its own agent's queue, for five more tries. Fails with NOT_FOUND
+        like GetDeadLetter, and with FAILED_PRECONDITION if the subscription has been deleted.
+        """
+
+    @_abc_1.abstractmethod
+    def DeleteDeadLetter(
+        self,
+        request: _bus_pb2.DeleteDeadLetterRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_bus_pb2.DeleteDeadLetterResponse, _abc.Awaitable[_bus_pb2.DeleteDeadLetterResponse]]:
+        """Discards a dead letter. Fails with NOT_FOUND like GetDeadLetter."""
+
+    @_abc_1.abstractmethod
+    def OpenQueue(
+        self,
+        request: _bus_pb2.OpenQueueRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_bus_pb2.OpenQueueResponse, _abc.Awaitable[_bus_pb2.OpenQueueResponse]]:
+        """For an agent on the broker, which reads its queue there: makes sure that the queue exists, and
+        says how to read it. Needs the grant "agent:NAME".
+        """
+
+    @_abc_1.abstractmethod
+    def CreateDeadLetter(
+        self,
+        request: _bus_pb2.CreateDeadLetterRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_bus_pb2.CreateDeadLetterResponse, _abc.Awaitable[_bus_pb2.CreateDeadLetterResponse]]:
+        """For an agent on the broker: records an event that it has given up on, before it acknowledges
+        the event. Needs the grant "agent:NAME".
+        """
+
+    @_abc_1.abstractmethod
+    def LendAuthority(
+        self,
+        request: _bus_pb2.LendAuthorityRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_bus_pb2.LendAuthorityResponse], _abc.AsyncIterator[_bus_pb2.LendAuthorityResponse]]:
+        """Lends the caller's authority in this space to one agent, until the caller cancels the stream.
+        An agent that was called directly asks this of its caller, who passes it on to the server.
         """
 
 def add_BusServiceServicer_to_server(servicer: BusServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -32,12 +32,15 @@ class Key(_message.Message):
     PARENT_ID_FIELD_NUMBER: _builtins.int
     CREATE_TIME_FIELD_NUMBER: _builtins.int
     REVOKE_TIME_FIELD_NUMBER: _builtins.int
+    PUBLIC_KEY_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Opaque."""
     name: _builtins.str
     """What tools see as their caller. Agents' keys are named "agent/NAME"."""
     parent_id: _builtins.str
     """The key that made it, whose grants bound it too. Empty for the owner's key."""
+    public_key: _builtins.bytes
+    """The public half of its Ed25519 key pair."""
     @_builtins.property
     def grants(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """What it may do; see CreateKeyRequest."""
@@ -64,10 +67,11 @@ class Key(_message.Message):
         parent_id: _builtins.str = ...,
         create_time: _timestamp_pb2.Timestamp | None = ...,
         revoke_time: _timestamp_pb2.Timestamp | None = ...,
+        public_key: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "revoke_time", b"revoke_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "grants", b"grants", "id", b"id", "name", b"name", "parent_id", b"parent_id", "revoke_time", b"revoke_time", "spaces", b"spaces"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "grants", b"grants", "id", b"id", "name", b"name", "parent_id", b"parent_id", "public_key", b"public_key", "revoke_time", b"revoke_time", "spaces", b"spaces"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -86,7 +90,8 @@ class CreateKeyRequest(_message.Message):
     """Letters, digits, "_", "-", "." and "@"; at most 64."""
     @_builtins.property
     def grants(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Each is "*", "method:Service/Method", "tool:NAME" or "agent:NAME". A final "*" stands for
+        """Each is "*", "method:Service/Method", "tool:NAME", "service:package.Service/Method",
+        "publish:TOPIC", "subscribe:PATTERN", "agent:NAME" or "control:NAME". A final "*" stands for
         any ending, as in "method:MemoryService/*" or "tool:greeter.*".
         """
 
@@ -293,3 +298,112 @@ class RevokeKeyResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___RevokeKeyResponse: _TypeAlias = RevokeKeyResponse  # noqa: Y015
+
+@_typing.final
+class IssuePassRequest(_message.Message):
+    """Asks for a pass."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___IssuePassRequest: _TypeAlias = IssuePassRequest  # noqa: Y015
+
+@_typing.final
+class IssuePassResponse(_message.Message):
+    """A new pass."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SIGNED_PASS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def signed_pass(self) -> Global___SignedPass:
+        """Ask for the next after a third of its life."""
+
+    def __init__(
+        self,
+        *,
+        signed_pass: Global___SignedPass | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["signed_pass", b"signed_pass"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["signed_pass", b"signed_pass"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___IssuePassResponse: _TypeAlias = IssuePassResponse  # noqa: Y015
+
+@_typing.final
+class SignedPass(_message.Message):
+    """A pass, as it travels."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    BODY_FIELD_NUMBER: _builtins.int
+    SIGNATURE_FIELD_NUMBER: _builtins.int
+    body: _builtins.bytes
+    """A serialized Pass."""
+    signature: _builtins.bytes
+    """The server's Ed25519 signature of the body. Every key's secret ends with the public half."""
+    def __init__(
+        self,
+        *,
+        body: _builtins.bytes = ...,
+        signature: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "signature", b"signature"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SignedPass: _TypeAlias = SignedPass  # noqa: Y015
+
+@_typing.final
+class Pass(_message.Message):
+    """What the server says about a key. It is of use only to whoever holds that key."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    KEY_FIELD_NUMBER: _builtins.int
+    BOUNDS_FIELD_NUMBER: _builtins.int
+    ISSUE_TIME_FIELD_NUMBER: _builtins.int
+    EXPIRE_TIME_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def key(self) -> Global___Key:
+        """The key's id, name, public_key, grants and spaces."""
+
+    @_builtins.property
+    def bounds(self) -> _containers.RepeatedCompositeFieldContainer[Global___Key]:
+        """The grants of its ancestors. It has a grant only if each of these has it too."""
+
+    @_builtins.property
+    def issue_time(self) -> _timestamp_pb2.Timestamp:
+        """On the server's clock."""
+
+    @_builtins.property
+    def expire_time(self) -> _timestamp_pb2.Timestamp:
+        """On the server's clock."""
+
+    def __init__(
+        self,
+        *,
+        key: Global___Key | None = ...,
+        bounds: _abc.Iterable[Global___Key] | None = ...,
+        issue_time: _timestamp_pb2.Timestamp | None = ...,
+        expire_time: _timestamp_pb2.Timestamp | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["expire_time", b"expire_time", "issue_time", b"issue_time", "key", b"key"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bounds", b"bounds", "expire_time", b"expire_time", "issue_time", b"issue_time", "key", b"key"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Pass: _TypeAlias = Pass  # noqa: Y015

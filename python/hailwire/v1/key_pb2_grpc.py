@@ -47,6 +47,11 @@ class KeyServiceStub:
                 request_serializer=hailwire_dot_v1_dot_key__pb2.CreateAgentKeyRequest.SerializeToString,
                 response_deserializer=hailwire_dot_v1_dot_key__pb2.CreateAgentKeyResponse.FromString,
                 _registered_method=True)
+        self.IssuePass = channel.unary_unary(
+                '/hailwire.v1.KeyService/IssuePass',
+                request_serializer=hailwire_dot_v1_dot_key__pb2.IssuePassRequest.SerializeToString,
+                response_deserializer=hailwire_dot_v1_dot_key__pb2.IssuePassResponse.FromString,
+                _registered_method=True)
         self.ListKeys = channel.unary_unary(
                 '/hailwire.v1.KeyService/ListKeys',
                 request_serializer=hailwire_dot_v1_dot_key__pb2.ListKeysRequest.SerializeToString,
@@ -82,6 +87,14 @@ class KeyServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def IssuePass(self, request, context):
+        """Vouches for the calling key for a short while, so that an agent can check a direct call with
+        no look-up. A revoked key gets no new pass.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ListKeys(self, request, context):
         """Lists keys, without their secrets, oldest first.
         """
@@ -109,6 +122,11 @@ def add_KeyServiceServicer_to_server(servicer, server):
                     servicer.CreateAgentKey,
                     request_deserializer=hailwire_dot_v1_dot_key__pb2.CreateAgentKeyRequest.FromString,
                     response_serializer=hailwire_dot_v1_dot_key__pb2.CreateAgentKeyResponse.SerializeToString,
+            ),
+            'IssuePass': grpc.unary_unary_rpc_method_handler(
+                    servicer.IssuePass,
+                    request_deserializer=hailwire_dot_v1_dot_key__pb2.IssuePassRequest.FromString,
+                    response_serializer=hailwire_dot_v1_dot_key__pb2.IssuePassResponse.SerializeToString,
             ),
             'ListKeys': grpc.unary_unary_rpc_method_handler(
                     servicer.ListKeys,
@@ -178,6 +196,33 @@ class KeyService:
             '/hailwire.v1.KeyService/CreateAgentKey',
             hailwire_dot_v1_dot_key__pb2.CreateAgentKeyRequest.SerializeToString,
             hailwire_dot_v1_dot_key__pb2.CreateAgentKeyResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def IssuePass(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/hailwire.v1.KeyService/IssuePass',
+            hailwire_dot_v1_dot_key__pb2.IssuePassRequest.SerializeToString,
+            hailwire_dot_v1_dot_key__pb2.IssuePassResponse.FromString,
             options,
             channel_credentials,
             insecure,

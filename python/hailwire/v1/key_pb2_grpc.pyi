@@ -45,6 +45,10 @@ class KeyServiceStub:
     name and use the mesh as far as the caller can, but cannot manage keys. Asking again gives
     the same key, until it is revoked.
     """
+    IssuePass: _grpc.UnaryUnaryMultiCallable[_key_pb2.IssuePassRequest, _key_pb2.IssuePassResponse]
+    """Vouches for the calling key for a short while, so that an agent can check a direct call with
+    no look-up. A revoked key gets no new pass.
+    """
     ListKeys: _grpc.UnaryUnaryMultiCallable[_key_pb2.ListKeysRequest, _key_pb2.ListKeysResponse]
     """Lists keys, without their secrets, oldest first."""
     RevokeKey: _grpc.UnaryUnaryMultiCallable[_key_pb2.RevokeKeyRequest, _key_pb2.RevokeKeyResponse]
@@ -68,6 +72,10 @@ class KeyServiceAsyncStub(KeyServiceStub):
     """Gives the key for running one agent. Needs the grant "agent:NAME". The key can register that
     name and use the mesh as far as the caller can, but cannot manage keys. Asking again gives
     the same key, until it is revoked.
+    """
+    IssuePass: _aio.UnaryUnaryMultiCallable[_key_pb2.IssuePassRequest, _key_pb2.IssuePassResponse]  # type: ignore[assignment]
+    """Vouches for the calling key for a short while, so that an agent can check a direct call with
+    no look-up. A revoked key gets no new pass.
     """
     ListKeys: _aio.UnaryUnaryMultiCallable[_key_pb2.ListKeysRequest, _key_pb2.ListKeysResponse]  # type: ignore[assignment]
     """Lists keys, without their secrets, oldest first."""
@@ -101,6 +109,16 @@ class KeyServiceServicer(metaclass=_abc_1.ABCMeta):
         """Gives the key for running one agent. Needs the grant "agent:NAME". The key can register that
         name and use the mesh as far as the caller can, but cannot manage keys. Asking again gives
         the same key, until it is revoked.
+        """
+
+    @_abc_1.abstractmethod
+    def IssuePass(
+        self,
+        request: _key_pb2.IssuePassRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_key_pb2.IssuePassResponse, _abc.Awaitable[_key_pb2.IssuePassResponse]]:
+        """Vouches for the calling key for a short while, so that an agent can check a direct call with
+        no look-up. A revoked key gets no new pass.
         """
 
     @_abc_1.abstractmethod

@@ -8,6 +8,7 @@ from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
+from hailwire.v1 import key_pb2 as _key_pb2
 from hailwire.v1 import tool_pb2 as _tool_pb2
 import builtins as _builtins
 import sys
@@ -30,10 +31,15 @@ class AgentCard(_message.Message):
     DESCRIPTION_FIELD_NUMBER: _builtins.int
     CAPABILITIES_FIELD_NUMBER: _builtins.int
     TOOLS_FIELD_NUMBER: _builtins.int
+    SUBSCRIPTIONS_FIELD_NUMBER: _builtins.int
+    EVENT_CONCURRENCY_FIELD_NUMBER: _builtins.int
+    SERVICES_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Letters, digits, "_" and "-"; at most 64."""
     description: _builtins.str
     """What it does, for a person or a model."""
+    event_concurrency: _builtins.int
+    """The most events that one process takes from a queue at once. 0 means 64; at most 1000."""
     @_builtins.property
     def capabilities(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Short labels to be discovered by, such as "greeting"."""
@@ -42,6 +48,16 @@ class AgentCard(_message.Message):
     def tools(self) -> _containers.RepeatedCompositeFieldContainer[_tool_pb2.Tool]:
         """Each is named with the agent's name, a dot and its own."""
 
+    @_builtins.property
+    def subscriptions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The topics whose events it handles, where a word "*" stands for one word and "#" for any
+        number. Each needs the grant "subscribe:PATTERN".
+        """
+
+    @_builtins.property
+    def services(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The full names of protobuf services of its own. A service belongs to one agent."""
+
     def __init__(
         self,
         *,
@@ -49,10 +65,13 @@ class AgentCard(_message.Message):
         description: _builtins.str = ...,
         capabilities: _abc.Iterable[_builtins.str] | None = ...,
         tools: _abc.Iterable[_tool_pb2.Tool] | None = ...,
+        subscriptions: _abc.Iterable[_builtins.str] | None = ...,
+        event_concurrency: _builtins.int = ...,
+        services: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["capabilities", b"capabilities", "description", b"description", "name", b"name", "tools", b"tools"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["capabilities", b"capabilities", "description", b"description", "event_concurrency", b"event_concurrency", "name", b"name", "services", b"services", "subscriptions", b"subscriptions", "tools", b"tools"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -66,6 +85,9 @@ class AgentInfo(_message.Message):
 
     CARD_FIELD_NUMBER: _builtins.int
     INSTANCES_FIELD_NUMBER: _builtins.int
+    PAUSED_FIELD_NUMBER: _builtins.int
+    paused: _builtins.bool
+    """See ControlService.PauseAgent."""
     @_builtins.property
     def card(self) -> Global___AgentCard:
         """From its latest registration."""
@@ -79,10 +101,11 @@ class AgentInfo(_message.Message):
         *,
         card: Global___AgentCard | None = ...,
         instances: _abc.Iterable[Global___AgentInstance] | None = ...,
+        paused: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["card", b"card"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["card", b"card", "instances", b"instances"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["card", b"card", "instances", b"instances", "paused", b"paused"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -97,13 +120,21 @@ class AgentInstance(_message.Message):
     ID_FIELD_NUMBER: _builtins.int
     WIRE_FIELD_NUMBER: _builtins.int
     REGISTER_TIME_FIELD_NUMBER: _builtins.int
+    ADDRESS_FIELD_NUMBER: _builtins.int
+    KEY_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """The id of its lease."""
     wire: _builtins.str
-    """How it is connected, such as "grpc" or "in-process"."""
+    """How it is connected, such as "grpc", "nats", "amqp" or "in-process"."""
+    address: _builtins.str
+    """Where it takes links on the broker. Empty if it must be called through the server."""
     @_builtins.property
     def register_time(self) -> _timestamp_pb2.Timestamp:
         """When it registered."""
+
+    @_builtins.property
+    def key(self) -> _key_pb2.Key:
+        """The id, public_key and spaces of its key, if it has an address."""
 
     def __init__(
         self,
@@ -111,10 +142,12 @@ class AgentInstance(_message.Message):
         id: _builtins.str = ...,
         wire: _builtins.str = ...,
         register_time: _timestamp_pb2.Timestamp | None = ...,
+        address: _builtins.str = ...,
+        key: _key_pb2.Key | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["register_time", b"register_time"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "register_time", b"register_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "register_time", b"register_time", "wire", b"wire"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "id", b"id", "key", b"key", "register_time", b"register_time", "wire", b"wire"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -127,6 +160,17 @@ class RegisterAgentRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     CARD_FIELD_NUMBER: _builtins.int
+    ADDRESS_FIELD_NUMBER: _builtins.int
+    PAUSED_FIELD_NUMBER: _builtins.int
+    DESCRIPTORS_FIELD_NUMBER: _builtins.int
+    address: _builtins.str
+    """Where it takes links, if it is on the broker. It then reads its queue there too."""
+    paused: _builtins.bool
+    """Whether it believes itself paused. The server corrects it through ControlService, and gives it
+    its configuration, before this call returns.
+    """
+    descriptors: _builtins.bytes
+    """A serialized FileDescriptorSet for the card's services, with each file after its imports."""
     @_builtins.property
     def card(self) -> Global___AgentCard:
         """What the agent offers."""
@@ -135,10 +179,13 @@ class RegisterAgentRequest(_message.Message):
         self,
         *,
         card: Global___AgentCard | None = ...,
+        address: _builtins.str = ...,
+        paused: _builtins.bool = ...,
+        descriptors: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["card", b"card"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["card", b"card"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "card", b"card", "descriptors", b"descriptors", "paused", b"paused"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -321,16 +368,20 @@ class WatchAgentsRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     CAPABILITY_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
     capability: _builtins.str
     """Only agents that list this capability, ignoring case. Empty means all."""
+    name: _builtins.str
+    """Only the agent of this name, or the one that has the service of this name. Empty means all."""
     def __init__(
         self,
         *,
         capability: _builtins.str = ...,
+        name: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["capability", b"capability"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["capability", b"capability", "name", b"name"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -41,9 +41,9 @@ class Guard:
             call.space = identity.choose_space(call.space)
         return await proceed(request, call)
 
-    def lend(self, caller: Identity, space: str, agent: Identity) -> str:
-        handle = next(self._handles)
-        self._loans[handle] = Loan(caller, space, agent.key_id)
+    def lend(self, caller: Identity, space: str, agent_key_id: str) -> str:
+        handle = f"{caller.key_id}/{next(self._handles)}"
+        self._loans[handle] = Loan(caller, space, agent_key_id)
         return handle
 
     def recall(self, handle: str) -> None:

@@ -5,7 +5,7 @@ import secrets
 
 from nacl.signing import SigningKey
 
-from hailwire.rpc.authority import DEFAULT_SPACE, Identity, Patterns
+from hailwire.rpc.authority import Identity
 from hailwire.rpc.errors import Unauthenticated
 from hailwire.rpc.secrets import format_secret, parse_secret
 from hailwire.services.keys import records
@@ -16,9 +16,9 @@ from hailwire.v1.key_pb2 import Key
 class Keyring:
     def __init__(self, store: Store, server_key: SigningKey) -> None:
         self._store = store
-        self._server_key = server_key
+        self.server_key = server_key
         self._server_public_key = bytes(server_key.verify_key)
-        self.known: dict[str, Identity] = {}
+        self.known: dict[str | bytes, Identity] = {}
         """By secret, so that only a key's first call pays for cryptography and SQL."""
         self.revoked_ids: set[str] = set()
 
@@ -28,7 +28,7 @@ class Keyring:
     def derived_secret(self, key_id: str) -> str:
         """The same secret each time, so that an agent's restarts leave no trail of keys."""
         digest = hashlib.blake2b(
-            key_id.encode(), digest_size=32, key=bytes(self._server_key), person=b"agent key"
+            key_id.encode(), digest_size=32, key=bytes(self.server_key), person=b"agent key"
         )
         return format_secret(digest.digest(), self._server_public_key)
 
@@ -44,19 +44,16 @@ class Keyring:
         public_key = self.public_key(secret)
         await self._store.write(records.find_or_add, owner, owner.name, lambda _: public_key)
 
-    async def identify(self, secret: str) -> Identity:
-        condition = records.keys.c.public_key == self.public_key(secret)
-        lineage = await self._store.read(records.lineage, condition)
+    async def identify(self, secret: str | bytes) -> Identity:
+        public_key = secret if isinstance(secret, bytes) else self.public_key(secret)
+        lineage = await self._store.read(records.lineage, records.keys.c.public_key == public_key)
         if not lineage:
             raise Unauthenticated("this key is unknown here")
         key, *ancestors = lineage
         # The set covers a revocation that was committed while we read.
         if any(each.HasField("revoke_time") or each.id in self.revoked_ids for each in lineage):
             raise Unauthenticated(f"key {key.name!r} has been revoked")
-        bounds = tuple(Patterns(each.grants) for each in ancestors if "*" not in each.grants)
-        usual_space = next((each for each in key.spaces if not each.endswith("*")), DEFAULT_SPACE)
-        grants, spaces = Patterns(key.grants, bounds), Patterns(key.spaces)
-        identity = self.known[secret] = Identity(key.id, key.name, grants, spaces, usual_space)
+        identity = self.known[secret] = Identity.of(key, ancestors)
         return identity
 
     def forget(self, revoked_ids: set[str]) -> None:

@@ -27,6 +27,7 @@ keys = sa.Table(
 def add(connection: Connection, key: Key, public_key: bytes, live_name: str) -> None:
     if len(lineage(connection, keys.c.id == key.parent_id)) >= MAX_LINEAGE:
         raise FailedPrecondition(f"keys may descend from one another at most {MAX_LINEAGE} deep")
+    key.public_key = public_key
     row = {"id": key.id, "parent_id": key.parent_id, "body": key.SerializeToString()}
     insert = upsert(connection, keys).values(**row, public_key=public_key, live_name=live_name)
     if not connection.scalar(insert.on_conflict_do_nothing().returning(keys.c.id)):
@@ -43,7 +44,8 @@ def find_or_add(
         return key
     stored = Key.FromString(found)
     stored.grants[:] = key.grants
-    changes = {"public_key": public_key_of(stored.id), "body": stored.SerializeToString()}
+    stored.public_key = public_key_of(stored.id)
+    changes = {"public_key": stored.public_key, "body": stored.SerializeToString()}
     connection.execute(sa.update(keys).where(keys.c.id == stored.id).values(changes))
     return stored
 

@@ -2,6 +2,7 @@ import asyncio
 import re
 from collections.abc import Callable, Iterable, Sequence
 
+from hailwire.bus.passes import sign_pass
 from hailwire.rpc.authority import SPACE_NAME, Patterns
 from hailwire.rpc.call import Call
 from hailwire.rpc.errors import InvalidArgument, PermissionDenied, suggest
@@ -14,14 +15,21 @@ from hailwire.store.store import Store
 from hailwire.v1 import key_pb2
 from hailwire.v1.key_pb2 import Key
 
-GRANT = re.compile(r"\*|(method|tool|agent):([A-Za-z0-9_./-]+\*?|\*)")
-AGENT_GRANTS = ("tool:*", "method:MemoryService/*")
+KINDS = ("method", "tool", "service", "publish", "subscribe", "agent", "control")
+GRANT = re.compile(rf"\*|({'|'.join(KINDS)}):([A-Za-z0-9_./-]+\*?|\*)")
+AGENT_GRANTS = ("tool:*", "service:*", "publish:*", "subscribe:*", "method:MemoryService/*")
 
 
 class KeyService:
     def __init__(
-        self, store: Store, keyring: Keyring, guard: Guard, method_grants: Callable[[], list[str]]
+        self,
+        store: Store,
+        keyring: Keyring,
+        guard: Guard,
+        method_grants: Callable[[], list[str]],
+        pass_seconds: float,
     ) -> None:
+        self._pass_seconds = pass_seconds
         self._store = store
         self._keyring = keyring
         self._guard = guard
@@ -51,6 +59,14 @@ class KeyService:
         live_name = f"{wanted.name}/{wanted.parent_id}"
         key = await self._store.write(records.find_or_add, wanted, live_name, self._derive_public)
         return key_pb2.CreateAgentKeyResponse(key=key, secret=self._keyring.derived_secret(key.id))
+
+    async def issue_pass(
+        self, request: key_pb2.IssuePassRequest, call: Call
+    ) -> key_pb2.IssuePassResponse:
+        if call.acting_for:
+            raise PermissionDenied("an agent cannot get its caller's pass")
+        signed_pass = sign_pass(call.identity, self._keyring.server_key, self._pass_seconds)
+        return key_pb2.IssuePassResponse(signed_pass=signed_pass)
 
     async def list_keys(
         self, request: key_pb2.ListKeysRequest, call: Call
@@ -84,7 +100,9 @@ class KeyService:
         methods = self._method_grants()
         for position, grant in enumerate(grants):
             if not GRANT.fullmatch(grant):
-                fault = "must be * or method:, tool: or agent: and a name, with * only at the end"
+                fault = (
+                    f"must be * or KIND:NAME, with * only at the end; KIND is {', '.join(KINDS)}"
+                )
                 faults.append((f"grants[{position}]", f"{grant!r} {fault}"))
             elif grant.startswith("method:") and not any(m in Patterns([grant]) for m in methods):
                 fault = f"{grant!r} names no method that needs a grant{suggest(grant, methods)}"

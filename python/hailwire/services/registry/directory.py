@@ -1,9 +1,11 @@
 """The agents that the server knows, and their live processes."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
+from hailwire.bus.consumer import Consumer
 from hailwire.rpc.arguments import ArgumentSchema
 from hailwire.rpc.authority import Identity
 from hailwire.rpc.call import Peer
@@ -21,32 +23,46 @@ class Instance:
     peer: Peer
     expiry: asyncio.TimerHandle | None = None
     open_calls: int = 0
+    consumers: list[Consumer] = field(default_factory=list)
+
+    def offers(self, tool_or_service: str) -> bool:
+        return tool_or_service in self.schemas or tool_or_service in self.card.services
 
 
 @dataclass(slots=True)
 class Entry:
     card: AgentCard
+    descriptors: bytes = b""
+    paused: bool = False
+    config_json: str = ""
     instances: list[Instance] = field(default_factory=list)
+    leaving: list[Instance] = field(default_factory=list)
+    """Those that are draining. Calls in flight may still need them."""
 
 
 class Directory:
-    def __init__(self, cards: Iterable[AgentCard]) -> None:
-        self.entries: dict[str, Entry] = {}
+    def __init__(self, known: Iterable[Entry]) -> None:
+        self.entries = {entry.card.name: entry for entry in known}
+        self.locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        """Held while an agent joins or is steered, so that no new process misses a change."""
         self.watchers: set[Callable[[str], None]] = set()
         self._index = Index()
-        for card in cards:
-            self._describe(card)
+        for entry in self.entries.values():
+            self._index_card(entry.card)
 
     def add(self, instance: Instance) -> None:
         self._describe(instance.card).instances.append(instance)
-        self._announce(instance.card.name)
+        self.announce(instance.card.name)
 
     def remove(self, instance: Instance) -> None:
         instances = self.entries[instance.card.name].instances
         instances.remove(instance)
         if instances:  # After a rollback, the card that left is no longer the one in service.
             self._describe(max(instances, key=lambda each: each.info.id).card)
-        self._announce(instance.card.name)
+        self.announce(instance.card.name)
+
+    def entry_or_blank(self, name: str) -> Entry:
+        return self.entries.get(name) or Entry(AgentCard(name=name))
 
     def rank(self, query: str) -> list[str]:
         return [name for name, _ in self._index.search(analyse(query), len(self.entries))]
@@ -54,26 +70,34 @@ class Directory:
     def view(self, name: str, viewer: Identity) -> AgentInfo | None:
         """The agent as far as this key may see it."""
         entry = self.entries[name]
-        runs_it = f"agent:{name}" in viewer.grants
-        if not (runs_it or viewer.grants.touches(f"tool:{name}.")):
+        grants, card = viewer.grants, entry.card
+        sees_all = f"agent:{name}" in grants or f"control:{name}" in grants
+        prefixes = [f"tool:{name}.", *(f"service:{each}/" for each in card.services)]
+        if not (sees_all or any(map(grants.touches, prefixes))):
             return None
-        instances = sorted((each.info for each in entry.instances), key=lambda info: info.id)
-        info = AgentInfo(card=entry.card, instances=instances)
-        if not runs_it:
+        info = AgentInfo(card=card, paused=entry.paused)
+        for instance in sorted(entry.instances, key=lambda each: each.info.id):
+            if instance.identity.spaces.overlaps(viewer.spaces):
+                info.instances.append(instance.info)
+                if instance.card != card:  # Only the server knows what this one can do.
+                    info.instances[-1].ClearField("address")
+        if not sees_all:
             del info.card.tools[:]
-            tools = entry.card.tools
-            info.card.tools.extend(each for each in tools if f"tool:{each.name}" in viewer.grants)
+            info.card.tools.extend(each for each in card.tools if f"tool:{each.name}" in grants)
         return info
 
     def _describe(self, card: AgentCard) -> Entry:
         entry = self.entries.setdefault(card.name, Entry(AgentCard()))
         if entry.card != card:
             entry.card = card
-            texts = [card.name, card.description, *card.capabilities]
-            texts += [f"{tool.name} {tool.description}" for tool in card.tools]
-            self._index.put(card.name, analyse(" ".join(texts).replace("_", " ").replace(".", " ")))
+            self._index_card(card)
         return entry
 
-    def _announce(self, name: str) -> None:
+    def _index_card(self, card: AgentCard) -> None:
+        texts = [card.name, card.description, *card.capabilities]
+        texts += [f"{tool.name} {tool.description}" for tool in card.tools]
+        self._index.put(card.name, analyse(" ".join(texts)))
+
+    def announce(self, name: str) -> None:
         for watcher in self.watchers:
             watcher(name)

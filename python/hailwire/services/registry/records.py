@@ -1,8 +1,11 @@
 """The card of every agent that has ever registered, so that "down" differs from "unknown"."""
 
+from typing import Any
+
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
+from hailwire.services.registry.directory import Entry
 from hailwire.store.schema import metadata
 from hailwire.store.sql import upsert
 from hailwire.v1.registry_pb2 import AgentCard
@@ -12,14 +15,26 @@ agents = sa.Table(
     metadata,
     sa.Column("name", sa.Text, primary_key=True),
     sa.Column("card", sa.LargeBinary, nullable=False),
+    sa.Column("descriptors", sa.LargeBinary),
+    sa.Column("paused", sa.Boolean),
+    sa.Column("config_json", sa.Text),
 )
 
 
-def save_card(connection: Connection, card: AgentCard) -> None:
-    body = card.SerializeToString()
-    insert = upsert(connection, agents).values(name=card.name, card=body)
-    connection.execute(insert.on_conflict_do_update(index_elements=["name"], set_={"card": body}))
+def save_card(connection: Connection, card: AgentCard, descriptors: bytes) -> None:
+    values = {"card": card.SerializeToString(), "descriptors": descriptors}
+    insert = upsert(connection, agents).values(name=card.name, **values)
+    connection.execute(insert.on_conflict_do_update(index_elements=["name"], set_=values))
 
 
-def load_cards(connection: Connection) -> list[AgentCard]:
-    return [AgentCard.FromString(body) for body in connection.scalars(sa.select(agents.c.card))]
+def change_agent(connection: Connection, name: str, values: dict[str, Any]) -> None:
+    connection.execute(sa.update(agents).where(agents.c.name == name).values(values))
+
+
+def load_agents(connection: Connection) -> list[Entry]:
+    return [
+        Entry(
+            AgentCard.FromString(row.card), row.descriptors, bool(row.paused), row.config_json or ""
+        )
+        for row in connection.execute(sa.select(agents))
+    ]

@@ -1,6 +1,6 @@
 import asyncio
 import logging
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 
 from hailwire.rpc.arguments import ArgumentSchema
 from hailwire.rpc.call import Call
@@ -15,11 +15,21 @@ from hailwire.v1.registry_pb2 import AgentCard, AgentInfo, AgentInstance
 
 STALL_SECONDS = 0.25
 
+Preparation = Callable[[registry_pb2.RegisterAgentRequest, Call], Awaitable[None]]
+"""What another service does before a process joins. It may refuse the process."""
+
 log = logging.getLogger(__name__)
 
 
 class RegistryService:
-    def __init__(self, store: Store, directory: Directory, lease_seconds: float) -> None:
+    def __init__(
+        self,
+        store: Store,
+        directory: Directory,
+        lease_seconds: float,
+        preparations: Sequence[Preparation],
+    ) -> None:
+        self._preparations = preparations
         self._store = store
         self._directory = directory
         self._lease_seconds = lease_seconds
@@ -35,12 +45,19 @@ class RegistryService:
                 "register as yourself inside BusService.Exchange, where calls will arrive"
             )
         schemas = await asyncio.to_thread(_compile_schemas, card)
-        await self._store.write(records.save_card, card)
-        lease_id = new_id()
-        info = AgentInstance(id=lease_id, wire=call.peer.wire)
-        info.register_time.GetCurrentTime()
-        instance = self._leases[lease_id] = Instance(info, card, schemas, call.identity, call.peer)
-        self._directory.add(instance)
+        async with self._directory.locks[card.name]:
+            for prepare in self._preparations:
+                await prepare(request, call)
+            await self._store.write(records.save_card, card, request.descriptors)
+            lease_id, identity = new_id(), call.identity
+            info = AgentInstance(id=lease_id, wire=call.peer.wire)
+            info.register_time.GetCurrentTime()
+            if request.address and isinstance(call.secret, bytes):
+                info.address = request.address
+                info.key.id, info.key.public_key = identity.key_id, identity.public_key
+                info.key.spaces.extend(identity.spaces.listed)
+            instance = self._leases[lease_id] = Instance(info, card, schemas, identity, call.peer)
+            self._directory.add(instance)
         self._extend(instance)
         call.peer.closed.add_done_callback(lambda _: self._end(lease_id))
         log.info("agent %s joined (%s)", card.name, info.wire)
@@ -58,8 +75,11 @@ class RegistryService:
     async def release_lease(
         self, request: registry_pb2.ReleaseLeaseRequest, call: Call
     ) -> registry_pb2.ReleaseLeaseResponse:
-        if self._held(request.lease_id, call):
+        if instance := self._held(request.lease_id, call):
             self._end(request.lease_id)
+            leaving = self._directory.entries[instance.card.name].leaving
+            leaving.append(instance)
+            instance.peer.closed.add_done_callback(lambda _: leaving.remove(instance))
         return registry_pb2.ReleaseLeaseResponse()
 
     async def discover_agents(
@@ -92,7 +112,9 @@ class RegistryService:
                     wake.clear()
                     await wake.wait()
                 del changed[name := next(iter(changed))]
-                agent = self._match(name, request.capability, call)
+                services = self._directory.entries[name].card.services
+                is_wanted = request.name in ("", name, *services)
+                agent = self._match(name, request.capability, call) if is_wanted else None
                 if agent and agent.instances:
                     shown.add(name)
                     yield registry_pb2.WatchAgentsResponse(agent=agent)

@@ -40,5 +40,6 @@ class ContractTool:
 
 
 def contract_tools(router: Router) -> dict[str, ContractTool]:
-    names = {each.options.Extensions[options_pb2.tool].name: each for each in router.handlers}
+    own = [method for method in router.methods.values() if not method.is_foreign]
+    names = {each.descriptor.GetOptions().Extensions[options_pb2.tool].name: each for each in own}
     return {name: ContractTool(method, name, router) for name, method in names.items() if name}

@@ -1,22 +1,21 @@
 import functools
 
-from hailwire.rpc.arguments import arguments_text
 from hailwire.rpc.authority import Identity
 from hailwire.rpc.call import Call
-from hailwire.rpc.errors import Error, NotDelivered, NotFound, suggest
+from hailwire.rpc.errors import Error, NotFound, suggest
 from hailwire.rpc.paging import fill_page, page_position, page_token
 from hailwire.rpc.router import Router
-from hailwire.services.keys.guard import Guard
-from hailwire.services.registry.directory import Directory, Instance
+from hailwire.services.registry.directory import Directory
+from hailwire.services.registry.forwarding import Forwarder, absent
 from hailwire.services.tools.contract_tools import ContractTool, contract_tools
 from hailwire.v1 import tool_pb2
 from hailwire.v1.tool_pb2 import CallToolRequest, CallToolResponse, Tool
 
 
 class ToolService:
-    def __init__(self, directory: Directory, guard: Guard, router: Router) -> None:
+    def __init__(self, directory: Directory, forwarder: Forwarder, router: Router) -> None:
         self._directory = directory
-        self._guard = guard
+        self._forwarder = forwarder
         self._router = router
 
     @functools.cached_property
@@ -40,48 +39,23 @@ class ToolService:
                 return await own.call(request, call)
             raise self._unknown(name, call)
         call.identity.require(f"tool:{name}")
-        instance = self._choose(name, call)
-        text = arguments_text(request)
-        instance.schemas[name].check(text)
-        if request.WhichOneof("input") != "arguments_json":  # Agents need read only one form.
-            key = request.idempotency_key
-            request = CallToolRequest(tool=name, arguments_json=text, idempotency_key=key)
-        handle = self._guard.lend(call.identity, call.space, instance.identity)
-        instance.open_calls += 1
-        try:
-            onward = Call(call.method, call.space, call.deadline, handle, call.caller)
-            response: CallToolResponse = await instance.peer.dispatch(request, onward)
-            return response
-        finally:
-            instance.open_calls -= 1
-            self._guard.recall(handle)
-
-    def _choose(self, tool: str, call: Call) -> Instance:
-        """The least busy process that has the tool; among equals, each takes its turn."""
-        agent = tool.partition(".")[0]
-        entry = self._directory.entries.get(agent)
-        if entry is None:
-            raise self._unknown(tool, call)
-        best = None
-        for each in entry.instances:
-            able = tool in each.schemas and call.space in each.identity.spaces
-            if able and (best is None or each.open_calls < best.open_calls):
-                best = each
-        if best is None:
-            if all(tool != each.name for each in entry.card.tools):
-                raise self._unknown(tool, call)
-            where = f" for the space {call.space!r}" if entry.instances else ""
-            raise NotDelivered(f"agent {agent!r} is not running{where}")
-        if len(entry.instances) > 1:
-            entry.instances.remove(best)
-            entry.instances.append(best)
-        return best
+        entry = self._directory.entries.get(name.partition(".")[0])
+        instance = self._forwarder.choose(entry, name, call) if entry else None
+        if instance is None:
+            if entry is None or all(name != each.name for each in entry.card.tools):
+                raise self._unknown(name, call)
+            raise absent(entry, call)
+        response: CallToolResponse = await self._forwarder.forward(
+            instance, instance.schemas[name].checked(request), call
+        )
+        return response
 
     def _offered(self, identity: Identity) -> dict[str, Tool]:
         offered = {name: own.tool for name, own in self._own.items() if own.allows(identity)}
         for entry in self._directory.entries.values():
             for instance in entry.instances:
-                tools = instance.card.tools
+                is_shared = instance.identity.spaces.overlaps(identity.spaces)
+                tools = instance.card.tools if is_shared else ()
                 offered |= {t.name: t for t in tools if f"tool:{t.name}" in identity.grants}
         return offered
 

@@ -1,0 +1,19 @@
+import asyncio
+from urllib.parse import urlsplit
+
+from hailwire.bus.brokers.broker import CONNECT_SECONDS, Broker, BrokerSite
+
+
+async def connect_broker(site: BrokerSite, address: str) -> Broker:
+    """`address` is this connection's own. Only the library that is needed gets imported."""
+    try:
+        async with asyncio.timeout(CONNECT_SECONDS):
+            if urlsplit(site.url).scheme in ("nats", "tls"):
+                from hailwire.bus.brokers.nats import NatsBroker
+
+                return await NatsBroker(site, address).connect()
+            from hailwire.bus.brokers.rabbitmq import RabbitBroker
+
+            return await RabbitBroker(site).connect()
+    except OSError as failure:
+        raise site.unreachable(failure) from None

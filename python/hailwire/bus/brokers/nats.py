@@ -1,0 +1,196 @@
+"""NATS: packets on core subjects, and a JetStream work queue for each subscription."""
+
+import asyncio
+import itertools
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Self
+from urllib.parse import unquote, urlsplit
+
+import nats.errors
+from nats.aio.client import Client
+from nats.aio.msg import Msg
+from nats.js import api
+from nats.js import errors as js_errors
+
+from hailwire.bus.brokers.broker import ANSWER_SECONDS, BrokerSite
+from hailwire.bus.brokers.nats_feed import CONSUMER, NatsFeed
+from hailwire.bus.queues import Deliver, Feed, QueueFull
+from hailwire.rpc.deadlines import Deadlines
+from hailwire.rpc.errors import Error, FailedPrecondition, NotFound, PermissionDenied, Unavailable
+
+log = logging.getLogger(__name__)
+
+
+class NatsBroker:
+    wire = "nats"
+
+    def __init__(self, site: BrokerSite, address: str) -> None:
+        self._site = site
+        self._to = f"{site.prefix}.to."
+        self._inbox = f"{site.prefix}.in.{address}"
+        self._client = Client()
+        self._streams = self._client.jsm(timeout=ANSWER_SECONDS)
+        self._loop = asyncio.get_running_loop()
+        self._numbers = map(str, itertools.count())
+        self._storing: dict[str, asyncio.Future[bytes | Error]] = {}
+        self._deadlines: Deadlines[str] = Deadlines(self._give_up)
+        self.closed: asyncio.Future[Error] = self._loop.create_future()
+        self.max_message_bytes = 0
+        self.on_absent: Callable[[str], None] = lambda _: None
+
+    async def connect(self) -> Self:
+        parts = urlsplit(self._site.url)
+        user, password = unquote(parts.username or ""), unquote(parts.password or "")
+        try:
+            await self._client.connect(
+                self._site.name,
+                user=user if password else None,
+                password=password or None,
+                token=None if password else user or None,
+                tls=self._site.tls(),
+                allow_reconnect=False,
+                ping_interval=20,
+                inbox_prefix=f"{self._inbox}.api",
+                error_cb=self._notice,
+                closed_cb=self._notice_end,
+            )
+        except BaseException as failure:
+            await self.close()
+            if not isinstance(failure, nats.errors.Error):
+                raise
+            refused = "authorization" in str(failure).lower()
+            raise (self._site.refused() if refused else self._site.unreachable(failure)) from None
+        self.max_message_bytes = self._client.max_payload
+        with self._translated():
+            await self._client.subscribe(f"{self._inbox}.absent.>", cb=self._report_absence)
+        return self
+
+    async def install(self) -> None:
+        with self._translated():
+            try:
+                await self._streams.account_info()
+            except js_errors.ServiceUnavailableError:
+                raise FailedPrecondition(
+                    f"the broker at {self._site.name} has JetStream off; start it with --jetstream"
+                ) from None
+            await self._client.subscribe(f"{self._inbox}.stored.*", cb=self._confirm)
+
+    async def listen(self, address: str, receive: Callable[[bytes], None]) -> None:
+        async def pass_on(message: Msg) -> None:
+            receive(message.data)
+
+        with self._translated():
+            await self._client.subscribe(self._to + address, cb=pass_on)
+
+    async def send(self, address: str, data: bytes) -> None:
+        try:
+            await self._client.publish(self._to + address, data)
+        except nats.errors.Error as failure:
+            raise self._fault(failure) from None
+
+    async def probe(self, address: str) -> None:
+        with self._translated():
+            await self._client.publish(self._to + address, reply=f"{self._inbox}.absent.{address}")
+
+    async def declare(self, queue: str, max_events: int, ack_seconds: float) -> None:
+        stream = api.StreamConfig(
+            name=self._stream(queue),
+            subjects=[self._subject(queue)],
+            retention=api.RetentionPolicy.WORK_QUEUE,
+            max_msgs=max_events,
+            discard=api.DiscardPolicy.NEW,
+        )
+        consumer = api.ConsumerConfig(
+            durable_name=CONSUMER, ack_wait=ack_seconds, max_ack_pending=-1
+        )
+        with self._translated():
+            try:
+                await self._streams.stream_info(self._stream(queue))  # Keep an operator's changes.
+            except js_errors.NotFoundError:
+                await self._streams.add_stream(stream)
+            await self._streams.add_consumer(self._stream(queue), consumer)
+
+    async def delete(self, queue: str) -> None:
+        with self._translated(), suppress(js_errors.NotFoundError):
+            await self._streams.delete_stream(self._stream(queue))
+
+    async def put(self, queue: str, data: bytes) -> None:
+        # Not the library's JetStream publish, whose timer and parsing for each cost more than this.
+        reply = f"{self._inbox}.stored.{next(self._numbers)}"
+        stored = self._storing[reply] = self._loop.create_future()
+        self._deadlines.watch_for(reply, ANSWER_SECONDS)
+        try:
+            await self._client.publish(self._subject(queue), data, reply)
+            answer = await stored
+        except nats.errors.Error as failure:
+            raise self._fault(failure) from None
+        finally:
+            self._storing.pop(reply, None)
+            self._deadlines.due.pop(reply, None)
+        if isinstance(answer, Error):
+            raise answer
+        if not answer:
+            raise NotFound(f"the broker has no queue {queue}")
+        if b'"error":' in answer:
+            fault = QueueFull if b"maximum messages exceeded" in answer else Unavailable
+            raise fault(f"the broker refused the event: {answer.decode(errors='replace')}")
+
+    async def open_feed(self, queue: str, limit: int, deliver: Deliver) -> Feed:
+        inbox = f"{self._inbox}.feed.{next(self._numbers)}"
+        feed = NatsFeed(self._client, self._stream(queue), inbox, limit, deliver, self.closed)
+        with self._translated():
+            await feed.start()
+        return feed
+
+    async def close(self) -> None:
+        with suppress(OSError, nats.errors.Error):
+            await self._client.close()
+        await self._notice_end()
+
+    def _stream(self, queue: str) -> str:
+        return f"{self._site.prefix}-{queue}"
+
+    def _subject(self, queue: str) -> str:
+        return f"{self._site.prefix}.events.{queue}"
+
+    async def _confirm(self, message: Msg) -> None:
+        self._settle(message.subject, message.data)
+
+    def _give_up(self, reply: str) -> None:
+        self._settle(
+            reply, Unavailable(f"the broker at {self._site.name} did not confirm an event")
+        )
+
+    def _settle(self, reply: str, answer: bytes | Error) -> None:
+        if (stored := self._storing.pop(reply, None)) and not stored.done():
+            stored.set_result(answer)
+
+    async def _report_absence(self, message: Msg) -> None:
+        self.on_absent(message.subject.partition(".absent.")[2])
+
+    async def _notice(self, failure: Exception) -> None:
+        if "permissions violation" in str(failure).lower():
+            self._end(PermissionDenied(f"the broker at {self._site.name} reports {failure}"))
+        elif self._client.is_connected:
+            log.warning("the broker at %s reports %s", self._site.name, failure)
+
+    async def _notice_end(self) -> None:
+        self._end(Unavailable(f"lost the connection to the broker at {self._site.name}"))
+
+    def _end(self, reason: Error) -> None:
+        if not self.closed.done():
+            self.closed.set_result(reason)
+            for reply in list(self._storing):
+                self._settle(reply, Error.from_status(reason.status))
+
+    def _fault(self, failure: Exception) -> Error:
+        return Unavailable(f"the broker at {self._site.name} failed: {failure}")
+
+    @contextmanager
+    def _translated(self) -> Iterator[None]:
+        try:
+            yield
+        except (nats.errors.Error, OSError) as failure:
+            raise self._fault(failure) from None

@@ -1,0 +1,221 @@
+"""RabbitMQ: packets through private queues, and a quorum queue for each subscription."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Collection
+from contextlib import asynccontextmanager, suppress
+from typing import Any, Self
+
+import aiormq
+from aiormq.abc import AbstractChannel, DeliveredMessage
+from pamqp.commands import Basic
+
+from hailwire.bus.brokers.broker import ANSWER_SECONDS, BrokerSite
+from hailwire.bus.queues import Deliver, Delivery, Feed, QueueFull
+from hailwire.rpc.errors import Error, NotFound, PermissionDenied, Unavailable
+
+FAILURES = (aiormq.AMQPError, OSError, RuntimeError)
+PERSISTENT = 2
+# No honest sender gets near this: a link's window is 8 MiB.
+MAILBOX_LIMITS: Any = {"x-max-length-bytes": 512 * 2**20}
+
+
+class RabbitBroker:
+    wire = "amqp"
+    max_message_bytes = 8 * 2**20
+
+    def __init__(self, site: BrokerSite) -> None:
+        self._site = site
+        # Not the default exchange: the right to write to it would reach every event queue.
+        self._exchange = f"{site.prefix}.to"
+        self._connection = aiormq.Connection(site.url, context=site.tls())
+        self._confirmed: Any = None
+        self._opening = asyncio.Lock()
+        self.closed: asyncio.Future[Error] = asyncio.get_running_loop().create_future()
+        self.on_absent: Callable[[str], None] = lambda _: None
+
+    async def connect(self) -> Self:
+        try:
+            await self._connection.connect()
+            self._channel: Any = await self._connection.channel(publisher_confirms=False)
+        except BaseException as failure:
+            await self.close()
+            if not isinstance(failure, FAILURES):
+                raise
+            refused = isinstance(failure, aiormq.ProbableAuthenticationError)
+            raise (self._site.refused() if refused else self._site.unreachable(failure)) from None
+        self._channel.closing.add_done_callback(self._notice_end)
+        self._channel.on_consumer_cancel_callbacks.add(
+            lambda _: self._end(Unavailable("our queue on the broker was deleted"))
+        )
+        return self
+
+    async def install(self) -> None:
+        async with self._translated():
+            await self._channel.exchange_declare(self._exchange, durable=True)
+
+    async def listen(self, address: str, receive: Callable[[bytes], None]) -> None:
+        async def pass_on(message: DeliveredMessage) -> None:
+            receive(message.body)
+
+        queue = f"{self._exchange}.{address}"
+        async with self._translated():
+            await self._channel.queue_declare(queue, exclusive=True, arguments=MAILBOX_LIMITS)
+            await self._channel.queue_bind(queue, self._exchange, address)
+            await self._channel.basic_consume(queue, pass_on, no_ack=True)
+
+    async def send(self, address: str, data: bytes) -> None:
+        try:
+            await self._channel.basic_publish(
+                data, exchange=self._exchange, routing_key=address, properties=_PLAIN, wait=False
+            )
+        except FAILURES as failure:
+            raise self._fault(failure) from None
+
+    async def probe(self, address: str) -> None:
+        try:
+            await self._publish_confirmed(self._exchange, address, b"", None)
+        except NotFound:
+            self.on_absent(address)
+
+    async def declare(self, queue: str, max_events: int, ack_seconds: float) -> None:
+        limits: Any = {
+            "x-queue-type": "quorum",
+            "x-max-length": max_events,
+            "x-overflow": "reject-publish",
+        }
+        async with self._own_channel() as channel:
+            # It exists with other limits, which stay.
+            with suppress(aiormq.ChannelPreconditionFailed):
+                await channel.queue_declare(self._name(queue), durable=True, arguments=limits)
+
+    async def delete(self, queue: str) -> None:
+        async with self._own_channel() as channel:
+            await channel.queue_delete(self._name(queue))
+
+    async def put(self, queue: str, data: bytes) -> None:
+        properties = Basic.Properties(delivery_mode=PERSISTENT)
+        await self._publish_confirmed("", self._name(queue), data, properties)
+
+    async def open_feed(self, queue: str, limit: int, deliver: Deliver) -> Feed:
+        async with self._translated():
+            feed = RabbitFeed(await self._connection.channel(publisher_confirms=False), deliver)
+            await feed.start(self._name(queue), limit)
+        return feed
+
+    async def close(self) -> None:
+        with suppress(*FAILURES):
+            await asyncio.wait_for(self._connection.close(), ANSWER_SECONDS)
+        self._end(Unavailable("the connection was closed"))
+
+    def _name(self, queue: str) -> str:
+        return f"{self._site.prefix}.events.{queue}"
+
+    async def _publish_confirmed(
+        self, exchange: str, key: str, data: bytes, properties: Any
+    ) -> None:
+        async with self._translated():
+            async with self._opening:
+                if self._confirmed is None or self._confirmed.is_closed:
+                    self._confirmed = await self._connection.channel()
+            try:
+                await self._confirmed.basic_publish(
+                    data,
+                    exchange=exchange,
+                    routing_key=key,
+                    properties=properties,
+                    mandatory=True,
+                    wait=False,
+                )
+            except aiormq.PublishError:
+                raise NotFound(f"the broker has no queue {key}") from None
+            except aiormq.DeliveryError:
+                raise QueueFull(f"the broker refused an event for {key}") from None
+
+    @asynccontextmanager
+    async def _own_channel(self) -> AsyncIterator[AbstractChannel]:
+        """A refusal closes its channel, so what may be refused gets one of its own."""
+        async with self._translated():
+            channel = await self._connection.channel(publisher_confirms=False)
+            try:
+                yield channel
+            finally:
+                await channel.close()
+
+    @asynccontextmanager
+    async def _translated(self) -> AsyncIterator[None]:
+        try:
+            async with asyncio.timeout(ANSWER_SECONDS):
+                yield
+        except FAILURES as failure:
+            raise self._fault(failure) from None
+        except asyncio.CancelledError:
+            if _is_cancelled():
+                raise
+            raise self._fault("the connection was closed") from None
+
+    def _notice_end(self, closing: asyncio.Future[Any]) -> None:
+        failure = None if closing.cancelled() else closing.exception()
+        lost = Unavailable(f"lost the connection to the broker at {self._site.name}")
+        self._end(self._fault(failure) if isinstance(failure, aiormq.ChannelClosed) else lost)
+
+    def _end(self, reason: Error) -> None:
+        if not self.closed.done():
+            self.closed.set_result(reason)
+
+    def _fault(self, failure: object) -> Error:
+        if isinstance(failure, aiormq.ChannelNotFoundEntity) and "no exchange" in str(failure):
+            return Unavailable(f"no Hailwire server has used {self._site.name} with this prefix")
+        kind = PermissionDenied if isinstance(failure, aiormq.ChannelAccessRefused) else Unavailable
+        return kind(f"the broker at {self._site.name} failed: {str(failure) or 'no answer'}")
+
+
+class RabbitFeed:
+    def __init__(self, channel: AbstractChannel, deliver: Deliver) -> None:
+        self._channel = channel
+        self._deliver = deliver
+        self._stopped = False
+        self.lost: asyncio.Future[Error] = asyncio.get_running_loop().create_future()
+
+    async def start(self, queue: str, limit: int) -> None:
+        self._channel.closing.add_done_callback(self._lose)
+        self._channel.on_consumer_cancel_callbacks.add(self._lose)
+        await self._channel.basic_qos(prefetch_count=limit)
+        await self._channel.basic_consume(queue, self._receive, consumer_tag="agent")
+
+    async def acknowledge(self, delivery: Delivery) -> None:
+        with suppress(*FAILURES):  # Then the channel is closing, and `lost` says so.
+            await self._channel.basic_ack(delivery.tag, wait=False)
+
+    async def keep_alive(self, deliveries: Collection[Delivery]) -> None:
+        """A delivery lasts as long as its channel."""
+
+    async def stop(self) -> None:
+        with suppress(*FAILURES):
+            await self._channel.basic_cancel("agent", timeout=ANSWER_SECONDS)
+        self._stopped = True
+
+    async def close(self) -> None:
+        self._stopped = True
+        with suppress(*FAILURES):
+            await asyncio.wait_for(self._channel.close(), ANSWER_SECONDS)
+
+    async def _receive(self, message: DeliveredMessage) -> None:
+        earlier = (message.header.properties.headers or {}).get("x-delivery-count", 0)
+        count = earlier + 1 if isinstance(earlier, int) else 1
+        if not self._stopped:
+            self._deliver(Delivery(message.body, count, message.delivery_tag))
+
+    def _lose(self, cause: object) -> None:
+        if isinstance(cause, asyncio.Future) and not cause.cancelled():
+            cause.exception()
+        if not self.lost.done():
+            self.lost.set_result(Unavailable("the queue was deleted, or its channel was closed"))
+
+
+def _is_cancelled() -> bool:
+    """The library also raises CancelledError in tasks that wait on a connection as it closes."""
+    task = asyncio.current_task()
+    return task is None or task.cancelling() > 0
+
+
+_PLAIN = Basic.Properties(message_id="0")  # Without an id, the library makes a UUID for each.

@@ -1,0 +1,160 @@
+"""The policy for events, on every transport: acknowledge, retry with backoff, dead-letter."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from google.protobuf.message import DecodeError
+from nacl.exceptions import CryptoError
+
+from hailwire.bus.queues import Delivery, Feed, Queues
+from hailwire.rpc.backoff import backoff_seconds
+from hailwire.rpc.chores import Chores
+from hailwire.rpc.errors import Error
+from hailwire.v1.event_pb2 import Event
+
+MAX_TRIES = 5
+FIRST_RETRY_SECONDS = 0.5
+DEFAULT_CONCURRENCY = 64
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Source:
+    queues: Queues
+    queue: str
+    unseal: Callable[[bytes], bytes]
+    ack_seconds: float
+    count_dropped: Callable[[str], None]
+
+
+@dataclass(frozen=True)
+class Sink:
+    agent: str
+    concurrency: int
+    handle: Callable[[Event, int], Awaitable[object]]
+    bury: Callable[[Event, str], Awaitable[object]]
+    is_reachable: Callable[[], bool] = lambda: True
+
+
+class Consumer:
+    """Feeds a sink until it is stopped, and opens the source again whenever that is lost."""
+
+    def __init__(self, open_source: Callable[[], Awaitable[Source]], sink: Sink) -> None:
+        self._open_source = open_source
+        self._sink = sink
+        self._stopping: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
+        self._handlers = Chores()
+        self._not_taking = asyncio.Event()
+        self._not_taking.set()
+        self.problem = "it is opening its queue"
+
+    def stop(self) -> None:
+        """`run` then takes no more events, and returns once those that are running have ended."""
+        if not self._stopping.done():
+            self._stopping.set_result(None)
+
+    @property
+    def busy_count(self) -> int:
+        return len(self._handlers.tasks)
+
+    async def has_stopped_taking(self) -> None:
+        await self._not_taking.wait()
+
+    async def run(self) -> None:
+        pauses = backoff_seconds()
+        try:
+            while not self._stopping.done():
+                try:
+                    await self._consume(await self._open_source())
+                except Error as error:
+                    if not self.problem:
+                        log.warning("agent %s gets no events for now: %s", self._sink.agent, error)
+                        pauses = backoff_seconds()
+                    self.problem = f"it gets no events: {error}"
+                    await asyncio.wait([self._stopping], timeout=next(pauses))
+            await self._handlers.wait(None)
+        finally:
+            await self._handlers.cancel()
+
+    async def _consume(self, source: Source) -> None:
+        opened: asyncio.Future[Feed] = asyncio.get_running_loop().create_future()
+        held: set[Delivery] = set()
+
+        def deliver(delivery: Delivery) -> None:
+            held.add(delivery)
+            self._handlers.start(self._settle(source, opened, held, delivery))
+
+        limit = self._sink.concurrency or DEFAULT_CONCURRENCY
+        try:
+            feed = await source.queues.open_feed(source.queue, limit, deliver)
+        except BaseException:
+            opened.cancel()
+            raise
+        opened.set_result(feed)
+        self._not_taking.clear()
+        self.problem = ""
+        keeping = asyncio.create_task(_keep_alive(feed, held, source.ack_seconds / 3))
+        try:
+            await asyncio.wait([self._stopping, feed.lost], return_when=asyncio.FIRST_COMPLETED)
+            if feed.lost.done():
+                raise Error.from_status(feed.lost.result().status)
+            await feed.stop()
+            self._not_taking.set()
+            await self._handlers.wait(None)
+        finally:
+            keeping.cancel()
+            self._not_taking.set()
+            await feed.close()
+
+    async def _settle(
+        self, source: Source, opened: asyncio.Future[Feed], held: set[Delivery], delivery: Delivery
+    ) -> None:
+        feed = await opened
+        try:
+            event = Event.FromString(source.unseal(delivery.data))
+        except (CryptoError, DecodeError):
+            source.count_dropped("a garbled or forged event")
+        else:
+            if not await self._handle(event, delivery.count, feed):
+                return
+        held.discard(delivery)
+        await feed.acknowledge(delivery)
+
+    async def _handle(self, event: Event, first_try: int, feed: Feed) -> bool:
+        """False leaves the event unacknowledged, to be delivered again."""
+        reason = f"it was delivered {MAX_TRIES} times and never acknowledged"
+        pauses = backoff_seconds(FIRST_RETRY_SECONDS, longest=30)
+        for attempt in range(first_try, MAX_TRIES + 1):
+            try:
+                await self._sink.handle(event, attempt)
+                return True
+            except Error as error:
+                reason = str(error)
+            if not self._sink.is_reachable():
+                return False
+            if attempt < MAX_TRIES and not await self._pause(next(pauses), feed):
+                return False
+        log.warning("agent %s gave up on event %s: %s", self._sink.agent, event.id, reason)
+        while True:
+            with suppress(Error):
+                await self._sink.bury(event, reason)
+                return True
+            if not await self._pause(next(pauses), feed):
+                return False
+
+    async def _pause(self, seconds: float, feed: Feed) -> bool:
+        """False if there is no sense in going on."""
+        endings = [self._stopping, feed.lost]
+        ended, _ = await asyncio.wait(endings, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+        return not ended
+
+
+async def _keep_alive(feed: Feed, held: set[Delivery], seconds: float) -> None:
+    while True:
+        await asyncio.sleep(seconds)
+        await feed.keep_alive(list(held))

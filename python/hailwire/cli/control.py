@@ -1,0 +1,75 @@
+"""The commands of `hailwire agents` that steer an agent."""
+
+from typing import Annotated
+
+import typer
+
+from hailwire import Mesh
+from hailwire.cli.agents import AgentName
+from hailwire.cli.arguments import parse_arguments
+from hailwire.cli.connection import connected
+from hailwire.cli.output import AsJson, local_time, print_fields, print_json, print_table
+from hailwire.cli.schemas import Schema
+from hailwire.rpc.json_text import dump_json
+from hailwire.v1 import control_pb2 as pb
+from hailwire.v1.control_pb2_grpc import ControlServiceStub
+from hailwire.v1.tool_pb2 import Tool
+
+
+@connected
+async def pause(mesh: Mesh, name: AgentName) -> None:
+    """Make an agent's events wait and refuse its calls, until it is resumed."""
+    await ControlServiceStub(mesh.channel).PauseAgent(pb.PauseAgentRequest(agent=name))
+    print(f"Paused {name}.")
+
+
+@connected
+async def resume(mesh: Mesh, name: AgentName) -> None:
+    """Let a paused agent work again."""
+    await ControlServiceStub(mesh.channel).ResumeAgent(pb.ResumeAgentRequest(agent=name))
+    print(f"Resumed {name}.")
+
+
+@connected
+async def shutdown(mesh: Mesh, name: AgentName) -> None:
+    """Have an agent finish its work in flight and stop."""
+    told = await ControlServiceStub(mesh.channel).ShutDownAgent(pb.ShutDownAgentRequest(agent=name))
+    print(f"Told {told.process_count} process(es) of {name} to stop.")
+
+
+@connected
+async def configure(
+    mesh: Mesh,
+    name: AgentName,
+    words: Annotated[
+        list[str],
+        typer.Argument(metavar="SETTING", help="name=value, a JSON object, or - to read one."),
+    ],
+) -> None:
+    """Replace an agent's whole configuration."""
+    config = dump_json(parse_arguments(words, Schema.of_arguments(Tool()))).decode()
+    request = pb.ConfigureAgentRequest(agent=name, config_json=config)
+    await ControlServiceStub(mesh.channel).ConfigureAgent(request)
+    print(f"Configured {name}.")
+
+
+@connected
+async def status(mesh: Mesh, name: AgentName, as_json: AsJson = False) -> None:
+    """Ask each process of an agent how it is."""
+    request = pb.GetAgentStatusRequest(agent=name)
+    found = await ControlServiceStub(mesh.channel).GetAgentStatus(request)
+    if as_json:
+        print_json(found)
+        return
+    print_fields(
+        {"paused": "yes" if found.paused else "no", "config": " ".join(found.config_names)}
+    )
+    print()
+    rows = [
+        (p.wire, local_time(p.start_time), p.open_calls, p.dropped_messages, p.problem or "healthy")
+        for p in found.processes
+    ]
+    print_table(("WIRE", "STARTED", "BUSY", "DROPPED", "HEALTH"), rows, "It is not running.")
+
+
+COMMANDS = (status, pause, resume, configure, shutdown)

@@ -1,0 +1,108 @@
+"""`hailwire run --watch`: one process for each agent file, kept in step with the files."""
+
+import asyncio
+import os
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from watchfiles import PythonFilter, awatch
+
+from hailwire.cli.agent_files import BROKEN_FILE_STATUS, NO_AGENT_STATUS, python_files
+from hailwire.process import CHILD_OPTIONS
+from hailwire.rpc.backoff import backoff_seconds
+from hailwire.rpc.chores import Chores
+from hailwire.settings import PREFIX, Settings
+
+KILL_AFTER_DRAIN_SECONDS = 5
+
+
+class Child:
+    def __init__(self, file: Path, settings: Settings, space: str) -> None:
+        self._file = file
+        self._settings = settings
+        self._space = space
+        self._stopping = asyncio.Event()
+        self.has_no_agent = False
+
+    def stop(self) -> None:
+        self._stopping.set()
+
+    async def keep_running(self) -> None:
+        for pause in backoff_seconds(1, 30):
+            status = await self._run_once()
+            self.has_no_agent = status == NO_AGENT_STATUS
+            if self._stopping.is_set() or status in (0, NO_AGENT_STATUS):
+                return
+            if status == BROKEN_FILE_STATUS:
+                print(f"{self._file.name} is broken; it will start when it changes.")
+                return
+            print(f"{self._file.name} exited with status {status}; starting it again.")
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._stopping.wait(), pause)
+                return
+
+    async def _run_once(self) -> int:
+        given = self._settings.model_dump(include={"url", "key", "data"}, exclude_none=True)
+        env = os.environ | {f"{PREFIX}{name.upper()}": str(value) for name, value in given.items()}
+        # Cached bytecode goes by size and whole seconds, so it can miss a quick edit.
+        command = ["-B", "-P", "-m", "hailwire", "run", "--supervised", f"--space={self._space}"]
+        process = await asyncio.create_subprocess_exec(
+            sys.executable,
+            *command,
+            self._file,
+            stdin=asyncio.subprocess.PIPE,
+            env=env,
+            **CHILD_OPTIONS,
+        )
+        ending, stopping = map(asyncio.ensure_future, (process.wait(), self._stopping.wait()))
+        await asyncio.wait([ending, stopping], return_when=asyncio.FIRST_COMPLETED)
+        stopping.cancel()
+        assert process.stdin is not None
+        process.stdin.close()
+        await asyncio.wait(
+            [ending], timeout=self._settings.drain_seconds + KILL_AFTER_DRAIN_SECONDS
+        )
+        if not ending.done():
+            process.kill()
+        return await ending
+
+
+async def supervise(
+    paths: Sequence[Path], settings: Settings, space: str, stop: asyncio.Event
+) -> None:
+    children: dict[Path, Child] = {}
+    running = Chores()
+
+    def adjust(changed: set[Path]) -> None:
+        files = {f.absolute() for path in paths if path.exists() for f in python_files(path)}
+        own_process = {
+            f for f in files | set(children) if f not in children or not children[f].has_no_agent
+        }
+        # Any agent may import a file that has no agent of its own.
+        stale = set(children) if changed - own_process else changed & set(children)
+        for file in stale:
+            children.pop(file).stop()
+        for file in sorted(files - set(children)):
+            children[file] = Child(file, settings, space)
+            running.start(children[file].keep_running())
+
+    for path in paths:
+        python_files(path)  # Says so if there is no such path.
+    folders = {(path if path.is_dir() else path.parent).absolute() for path in paths}
+    watching = awatch(
+        *folders,
+        watch_filter=PythonFilter(),
+        stop_event=stop,
+        rust_timeout=500,
+        yield_on_timeout=True,
+    )
+    try:
+        # The first batch comes once the watch is set up, so no change can slip through.
+        async for changes in watching:
+            adjust({Path(name) for _, name in changes})
+    finally:
+        for child in children.values():
+            child.stop()
+        await running.wait(None)

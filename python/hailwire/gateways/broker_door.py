@@ -1,0 +1,87 @@
+"""Serves the router on a broker: each link is one call of `BusService.Exchange`."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+
+from nacl.signing import SigningKey
+
+from hailwire.bus.brokers import names
+from hailwire.bus.brokers.broker import Broker, BrokerSite
+from hailwire.bus.brokers.connect import connect_broker
+from hailwire.bus.link import Link
+from hailwire.bus.port import Port
+from hailwire.rpc.backoff import backoff_seconds
+from hailwire.rpc.call import Call
+from hailwire.rpc.errors import Error
+from hailwire.rpc.method import method_at
+from hailwire.rpc.router import Router
+from hailwire.settings import SetupError
+
+EXCHANGE = method_at("/hailwire.v1.BusService/Exchange")
+
+log = logging.getLogger(__name__)
+
+
+class BrokerDoor:
+    def __init__(
+        self,
+        site: BrokerSite,
+        key: SigningKey,
+        router: Router,
+        on_change: Callable[[Broker | None], None],
+    ) -> None:
+        self._site = site
+        self._key = key
+        self._router = router
+        self._on_change = on_change
+        self._port: Port
+
+    @asynccontextmanager
+    async def opened(self) -> AsyncIterator[None]:
+        try:
+            await self._connect()
+        except Error as error:
+            raise SetupError(str(error)) from None
+        keeping = asyncio.create_task(self._keep_connected())
+        try:
+            yield
+        finally:
+            keeping.cancel()
+            await asyncio.wait([keeping])
+            await self._port.close()
+
+    async def _connect(self) -> None:
+        public_key = bytes(self._key.verify_key)
+        # Links go on at an address of this connection's own, whose end tells clients to redial.
+        address = names.new_address(names.mailbox(public_key))
+        port = Port(await connect_broker(self._site, address), self._key, address, self._accept)
+        try:
+            await port.broker.install()
+            self._port = port
+            await port.open(names.server_address(public_key))
+        except BaseException:
+            await port.close()
+            raise
+        self._on_change(port.broker)
+
+    async def _keep_connected(self) -> None:
+        while True:
+            log.warning("%s; reconnecting", await asyncio.shield(self._port.broker.closed))
+            self._on_change(None)
+            await self._port.close()
+            for pause in backoff_seconds():
+                with suppress(Error):
+                    await self._connect()
+                    break
+                await asyncio.sleep(pause)
+            log.info("reconnected to the broker at %s", self._site.name)
+
+    async def _accept(self, link: Link, public_key: bytes) -> None:
+        call = Call(EXCHANGE, secret=public_key, wire=self._port.broker.wire, send=link.write)
+        try:
+            await self._router.dispatch(link.frames(), call)
+        except Error as error:
+            link.close(error)
+        await link.hang_up()

@@ -1,0 +1,27 @@
+"""An agent on a broker reads its queue there, without the server in between."""
+
+from nacl.secret import SecretBox
+
+from hailwire.bus.broker_wire import BrokerPeer
+from hailwire.bus.consumer import Consumer, Sink, Source
+from hailwire.sdk.events import EventHandlers
+from hailwire.sdk.mesh import Mesh
+from hailwire.v1.bus_pb2 import CreateDeadLetterRequest, OpenQueueRequest
+from hailwire.v1.bus_pb2_grpc import BusServiceStub
+from hailwire.v1.event_pb2 import Event
+from hailwire.v1.registry_pb2 import AgentCard
+
+
+def broker_consumer(card: AgentCard, handlers: EventHandlers, mesh: Mesh) -> Consumer:
+    async def open_source() -> Source:
+        queue = await BusServiceStub(mesh.channel).OpenQueue(OpenQueueRequest(agent=card.name))
+        peer = await mesh.connection.peer()
+        assert isinstance(peer, BrokerPeer)
+        port, unseal = peer.port, SecretBox(queue.secret).decrypt
+        return Source(port.broker, queue.queue, unseal, queue.ack_ms / 1000, port.count_dropped)
+
+    async def bury(event: Event, reason: str) -> None:
+        request = CreateDeadLetterRequest(agent=card.name, reason=reason, event=event)
+        await BusServiceStub(mesh.space(event.space).channel).CreateDeadLetter(request)
+
+    return Consumer(open_source, Sink(card.name, card.event_concurrency, handlers.handle, bury))

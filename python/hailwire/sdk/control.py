@@ -1,0 +1,106 @@
+"""An agent's own ControlService, and the work that it starts and stops."""
+
+from collections.abc import Callable
+
+from pydantic_core import from_json
+
+from hailwire.bus.consumer import Consumer
+from hailwire.rpc.call import Call, Peer
+from hailwire.rpc.chores import Chores
+from hailwire.rpc.middleware import OpenCalls
+from hailwire.sdk.admission import Admission
+from hailwire.sdk.definition import Definition
+from hailwire.sdk.events import EventHandlers
+from hailwire.sdk.functions import as_async, error_for_caller
+from hailwire.sdk.mesh import Mesh
+from hailwire.v1 import control_pb2 as pb
+
+
+class AgentControl:
+    def __init__(
+        self,
+        definition: Definition,
+        mesh: Mesh,
+        admission: Admission,
+        handlers: EventHandlers,
+        open_calls: OpenCalls,
+        stop: Callable[[], None],
+    ) -> None:
+        self._definition = definition
+        self._mesh = mesh
+        self._admission = admission
+        self._handlers = handlers
+        self._open_calls = open_calls
+        self._stop = stop
+        self._status = pb.ProcessStatus()
+        self._status.start_time.GetCurrentTime()
+        self._reads_broker = False
+        self._consumer: Consumer | None = None
+        self._work = Chores()
+
+    def start_work(self, peer: Peer) -> None:
+        self._reads_broker = bool(peer.address and self._definition.card.subscriptions)
+        self._adjust()
+
+    async def drain(self, grace_seconds: float) -> None:
+        self._reads_broker = False
+        self._adjust()
+        await self._work.wait(grace_seconds)
+        await self._work.cancel()
+
+    async def pause_agent(self, request: pb.PauseAgentRequest, call: Call) -> pb.PauseAgentResponse:
+        self._admission.paused = True
+        consumer = self._consumer
+        self._adjust()
+        if consumer:
+            await consumer.has_stopped_taking()
+        return pb.PauseAgentResponse()
+
+    async def resume_agent(
+        self, request: pb.ResumeAgentRequest, call: Call
+    ) -> pb.ResumeAgentResponse:
+        self._admission.paused = False
+        self._adjust()
+        return pb.ResumeAgentResponse()
+
+    async def shut_down_agent(
+        self, request: pb.ShutDownAgentRequest, call: Call
+    ) -> pb.ShutDownAgentResponse:
+        self._stop()
+        return pb.ShutDownAgentResponse(process_count=1)
+
+    async def configure_agent(
+        self, request: pb.ConfigureAgentRequest, call: Call
+    ) -> pb.ConfigureAgentResponse:
+        config = from_json(request.config_json)
+        if config != self._definition.config:
+            for hook in self._definition.config_hooks:
+                try:
+                    await as_async(hook)(config)
+                except Exception as fault:
+                    raise error_for_caller(fault, "on_config", hook) from None
+            self._definition.config = config
+        return pb.ConfigureAgentResponse()
+
+    async def get_agent_status(
+        self, request: pb.GetAgentStatusRequest, call: Call
+    ) -> pb.GetAgentStatusResponse:
+        status, consumer = self._status, self._consumer
+        status.problem = consumer.problem if consumer else ""
+        # Less this call.
+        status.open_calls = (
+            self._open_calls.unary_count - 1 + (consumer.busy_count if consumer else 0)
+        )
+        status.dropped_messages = (await self._mesh.connection.peer()).dropped_count
+        return pb.GetAgentStatusResponse(paused=self._admission.paused, processes=[status])
+
+    def _adjust(self) -> None:
+        is_wanted = self._reads_broker and not self._admission.paused
+        if is_wanted and not self._consumer:
+            from hailwire.sdk.broker_events import broker_consumer  # Only on a broker.
+
+            self._consumer = broker_consumer(self._definition.card, self._handlers, self._mesh)
+            self._work.start(self._consumer.run())
+        elif self._consumer and not is_wanted:
+            self._consumer.stop()
+            self._consumer = None

@@ -1,0 +1,92 @@
+"""An agent's event handlers."""
+
+import datetime
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from google.protobuf import symbol_database
+from pydantic_core import from_json
+
+from hailwire.bus.topics import matches
+from hailwire.rpc.call import Call
+from hailwire.rpc.errors import InvalidArgument, NotFound
+from hailwire.rpc.method import decode
+from hailwire.sdk.functions import as_async, error_for_caller
+from hailwire.sdk.mesh import Mesh
+from hailwire.v1 import event_pb2
+
+
+class Event:
+    """One delivery of an event. It may come again, with the same `id`."""
+
+    __slots__ = ("_event", "_mesh", "attempt")
+
+    def __init__(self, event: event_pb2.Event, attempt: int, mesh: Mesh) -> None:
+        self._event = event
+        self._mesh = mesh
+        self.attempt = attempt
+        """From 1 to 5."""
+
+    @property
+    def id(self) -> str:
+        return self._event.id
+
+    @property
+    def topic(self) -> str:
+        return self._event.topic
+
+    @property
+    def space(self) -> str:
+        return self._event.space
+
+    @property
+    def sender(self) -> str:
+        """The name of the key that published it."""
+        return self._event.sender
+
+    @property
+    def time(self) -> datetime.datetime:
+        return self._event.publish_time.ToDatetime(datetime.UTC)
+
+    @property
+    def data(self) -> Any:
+        """JSON values, or a protobuf message if its generated module has been imported."""
+        if not self._event.HasField("message"):
+            return from_json(self._event.data_json or "null")
+        try:
+            kind = symbol_database.Default().GetSymbol(self._event.message_type)
+        except KeyError:
+            raise InvalidArgument(f"the type {self._event.message_type} is unknown here") from None
+        return decode(kind, self._event.message)
+
+    @property
+    def mesh(self) -> Mesh:
+        """Acts as the agent itself, in the event's space."""
+        return self._mesh.space(self.space)
+
+
+class EventHandlers:
+    def __init__(self, handlers: Sequence[tuple[str, Callable[..., Any]]], mesh: Mesh) -> None:
+        self._patterns = list(handlers)
+        self._runners = {function: as_async(function) for _, function in handlers}
+        self._mesh = mesh
+
+    async def handle_event(
+        self, request: event_pb2.HandleEventRequest, call: Call
+    ) -> event_pb2.HandleEventResponse:
+        await self.handle(request.event, request.attempt)
+        return event_pb2.HandleEventResponse()
+
+    async def handle(self, event: event_pb2.Event, attempt: int) -> None:
+        topic = event.topic
+        functions = {
+            function: None for pattern, function in self._patterns if matches(pattern, topic)
+        }
+        if not functions:
+            raise NotFound(f"this version of the agent has no handler for {topic}")
+        for function in functions:
+            try:
+                await self._runners[function](Event(event, attempt, self._mesh))
+            except (Exception, SystemExit) as fault:
+                name = getattr(function, "__name__", "the handler")
+                raise error_for_caller(fault, name, function) from None

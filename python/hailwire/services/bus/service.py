@@ -1,0 +1,197 @@
+import asyncio
+import functools
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from typing import Any
+
+from hailwire.bus.brokers.names import queue_name
+from hailwire.bus.session import Session
+from hailwire.rpc.call import Call
+from hailwire.rpc.errors import (
+    FailedPrecondition,
+    InvalidArgument,
+    NotFound,
+    PermissionDenied,
+    Unavailable,
+    suggest,
+)
+from hailwire.rpc.ids import new_id
+from hailwire.rpc.json_text import load_json
+from hailwire.rpc.limits import check_content_size
+from hailwire.rpc.paging import DEFAULT_PAGE_SIZE, fill_page, page_position, page_token
+from hailwire.rpc.router import Router
+from hailwire.services.bus import dead_letters
+from hailwire.services.bus.storage import EventStorage
+from hailwire.services.bus.subscriptions import Subscriptions
+from hailwire.services.keys.guard import Guard
+from hailwire.services.registry.directory import Directory
+from hailwire.store.store import Store
+from hailwire.v1 import bus_pb2 as pb
+from hailwire.v1.event_pb2 import Event
+from hailwire.v1.registry_pb2 import RegisterAgentRequest
+
+
+class BusService:
+    def __init__(
+        self,
+        store: Store,
+        router: Router,
+        guard: Guard,
+        directory: Directory,
+        subscriptions: Subscriptions,
+        storage: EventStorage,
+    ) -> None:
+        self._store = store
+        self._router = router
+        self._guard = guard
+        self._directory = directory
+        self._subscriptions = subscriptions
+        self._storage = storage
+
+    async def prepare(self, request: RegisterAgentRequest, call: Call) -> None:
+        card, spaces = request.card, call.identity.spaces.listed
+        for pattern in card.subscriptions:
+            call.identity.require(f"subscribe:{pattern}")
+        name = queue_name(card.name, spaces)
+        if card.subscriptions or name in self._subscriptions.by_name:
+            await self._subscriptions.save(
+                pb.Subscription(
+                    name=name, agent=card.name, patterns=card.subscriptions, spaces=spaces
+                )
+            )
+            with suppress(Unavailable):  # Its first reader or writer declares it otherwise.
+                await self._storage.declare(name)
+
+    async def exchange(self, frames: AsyncIterator[pb.ExchangeRequest], opening: Call) -> None:
+        def serve(request: Any, call: Call) -> Any:
+            call.secret = opening.secret
+            if opening.space and not (call.space or call.acting_for):
+                call.space = opening.space
+            return self._router.dispatch(request, call)
+
+        await opening.send(pb.ExchangeResponse())
+        session = Session(
+            opening.wire, opening.caller, pb.ExchangeResponse, serve, self._router.find
+        )
+        await session.run(frames, opening.send)
+
+    async def lend_authority(self, request: pb.LendAuthorityRequest, call: Call) -> None:
+        handle = self._guard.lend(call.identity, call.space, request.agent_key_id)
+        try:
+            await call.send(pb.LendAuthorityResponse(acting_for=handle))
+            await asyncio.Event().wait()
+        finally:
+            self._guard.recall(handle)
+
+    async def publish_event(
+        self, request: pb.PublishEventRequest, call: Call
+    ) -> pb.PublishEventResponse:
+        call.identity.require(f"publish:{request.topic}")
+        event = Event(
+            id=request.id or new_id(), topic=request.topic, space=call.space, sender=call.caller
+        )
+        event.publish_time.GetCurrentTime()
+        if request.HasField("message"):
+            if not request.message_type:
+                raise InvalidArgument.for_fields("bad event", [("message_type", "is required")])
+            event.message, event.message_type = request.message, request.message_type
+        elif text := request.data_json:
+            load_json(text, "data_json")
+            event.data_json = text
+        body = event.SerializeToString()
+        check_content_size(len(body), "the event")
+        queues = self._subscriptions.queues_for(event.topic, call.space)
+        if len(queues) == 1:
+            await self._storage.put(queues[0], body)
+        else:
+            await asyncio.gather(*(self._storage.put(queue, body) for queue in queues))
+        return pb.PublishEventResponse(id=event.id, subscription_count=len(queues))
+
+    async def open_queue(self, request: pb.OpenQueueRequest, call: Call) -> pb.OpenQueueResponse:
+        queue = self._own_queue(request.agent, call)
+        if self._directory.entry_or_blank(request.agent).paused:
+            raise Unavailable(f"agent {request.agent!r} is paused")
+        for pattern in self._subscriptions.by_name[queue].patterns:
+            call.identity.require(f"subscribe:{pattern}")
+        await self._storage.declare(queue)
+        secret, ack_ms = bytes(self._storage.box(queue)), round(self._storage.ack_seconds * 1000)
+        return pb.OpenQueueResponse(queue=queue, secret=secret, ack_ms=ack_ms)
+
+    async def list_subscriptions(
+        self, request: pb.ListSubscriptionsRequest, call: Call
+    ) -> pb.ListSubscriptionsResponse:
+        after, by_name = page_position(request.page_token, ""), self._subscriptions.by_name
+        later = (by_name[name] for name in sorted(by_name) if name > after)
+        page, more = fill_page(later, request.page_size)
+        token = page_token(page[-1].name) if more else ""
+        return pb.ListSubscriptionsResponse(subscriptions=page, next_page_token=token)
+
+    async def delete_subscription(
+        self, request: pb.DeleteSubscriptionRequest, call: Call
+    ) -> pb.DeleteSubscriptionResponse:
+        name, known = request.name, self._subscriptions.by_name
+        if name not in known:
+            raise NotFound(f"there is no subscription {name!r}{suggest(name, known)}")
+        agent = known[name].agent
+        async with self._directory.locks[agent]:
+            for each in self._directory.entry_or_blank(agent).instances:
+                if (
+                    each.card.subscriptions
+                    and queue_name(agent, each.identity.spaces.listed) == name
+                ):
+                    raise FailedPrecondition(f"agent {agent!r} is using {name}; shut it down first")
+            await self._storage.delete(name)
+            await self._subscriptions.remove(name)
+        return pb.DeleteSubscriptionResponse()
+
+    async def create_dead_letter(
+        self, request: pb.CreateDeadLetterRequest, call: Call
+    ) -> pb.CreateDeadLetterResponse:
+        queue = self._own_queue(request.agent, call)
+        request.event.space = call.space
+        await self._store.write(
+            dead_letters.add, request.agent, queue, request.event, request.reason
+        )
+        return pb.CreateDeadLetterResponse()
+
+    async def list_dead_letters(
+        self, request: pb.ListDeadLettersRequest, call: Call
+    ) -> pb.ListDeadLettersResponse:
+        after, size = page_position(request.page_token, ""), request.page_size or DEFAULT_PAGE_SIZE
+        found = await self._store.read(
+            dead_letters.page, call.space, request.agent, after, size + 1
+        )
+        page, more = fill_page(found, size)
+        token = page_token(page[-1].id) if more else ""
+        return pb.ListDeadLettersResponse(dead_letters=page, next_page_token=token)
+
+    async def get_dead_letter(
+        self, request: pb.GetDeadLetterRequest, call: Call
+    ) -> pb.GetDeadLetterResponse:
+        letter, _ = await self._store.read(dead_letters.get, call.space, request.id)
+        return pb.GetDeadLetterResponse(dead_letter=letter)
+
+    async def redrive_dead_letter(
+        self, request: pb.RedriveDeadLetterRequest, call: Call
+    ) -> pb.RedriveDeadLetterResponse:
+        _, queue = await self._store.read(dead_letters.get, call.space, request.id)
+        if queue not in self._subscriptions.by_name:
+            raise FailedPrecondition(f"the subscription {queue} has been deleted")
+        move = functools.partial(dead_letters.redrive, call.space, request.id, queue)
+        await self._storage.sql.put_by(queue, move)
+        return pb.RedriveDeadLetterResponse()
+
+    async def delete_dead_letter(
+        self, request: pb.DeleteDeadLetterRequest, call: Call
+    ) -> pb.DeleteDeadLetterResponse:
+        await self._store.write(dead_letters.remove, call.space, request.id)
+        return pb.DeleteDeadLetterResponse()
+
+    def _own_queue(self, agent: str, call: Call) -> str:
+        call.identity.require(f"agent:{agent}")
+        if call.acting_for:
+            raise PermissionDenied("an agent reads its queue as itself, not for a caller")
+        queue = queue_name(agent, call.identity.spaces.listed)
+        if queue not in self._subscriptions.by_name:
+            raise NotFound(f"agent {agent!r} has no subscription for the spaces of this key")
+        return queue

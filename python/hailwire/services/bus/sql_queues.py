@@ -1,0 +1,175 @@
+"""The server's own queues. Counts are kept in memory, so an idle queue costs no query."""
+
+import asyncio
+import math
+from collections import defaultdict
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from sqlalchemy import Connection, bindparam, delete, func, insert, select, update
+
+from hailwire.bus.queues import Deliver, Delivery, Feed, QueueFull
+from hailwire.rpc.errors import Error
+from hailwire.rpc.ids import new_id
+from hailwire.services.bus.tables import events
+from hailwire.store.store import Store
+
+_INSERT = insert(events)
+_DELETE = delete(events).where(events.c.id == bindparam("with_id"))
+_WAITING = (
+    select(events.c.id)
+    .where(events.c.queue == bindparam("in_queue"), events.c.holder == "")
+    .order_by(events.c.id)
+    .limit(bindparam("count"))
+)
+_CLAIM = (
+    update(events)
+    .where(events.c.id.in_(_WAITING))
+    .values(holder=bindparam("for_holder"), deliveries=events.c.deliveries + 1)
+    .returning(events.c.id, events.c.deliveries, events.c.body)
+)
+
+
+@dataclass
+class _Queue:
+    size: int = 0
+    waiting: int = 0
+    feeds: list["SqlFeed"] = field(default_factory=list)
+
+    def offer(self, count: int) -> None:
+        self.waiting += count
+        if self.feeds:
+            self.feeds.append(self.feeds.pop(0))  # The first to wake gets a lone event.
+        for feed in self.feeds:
+            feed.wake.set()
+
+
+class SqlQueues:
+    def __init__(self, store: Store, max_events: int) -> None:
+        self._store = store
+        self._max_events = max_events
+        self._queues: defaultdict[str, _Queue] = defaultdict(_Queue)
+
+    async def recover(self) -> None:
+        for name, size in await self._store.write(_release_all):
+            self._queues[name] = _Queue(size, waiting=size)
+
+    async def put(self, queue: str, data: bytes) -> None:
+        if self._queues[queue].size >= self._max_events:
+            raise QueueFull(f"the queue {queue} is full")
+        await self.put_by(queue, lambda connection: add_event(connection, queue, data))
+
+    async def put_by(self, queue: str, add_one: Callable[[Connection], None]) -> None:
+        state = self._queues[queue]
+        state.size += 1
+
+        def count(written: asyncio.Future[None]) -> None:
+            if written.exception():
+                state.size -= 1
+            else:
+                state.offer(1)
+
+        written = self._store.write(add_one)
+        written.add_done_callback(count)
+        await asyncio.shield(written)
+
+    async def open_feed(self, queue: str, limit: int, deliver: Deliver) -> Feed:
+        return SqlFeed(self._store, queue, self._queues[queue], limit, deliver)
+
+    async def delete(self, queue: str) -> None:
+        await self._store.write(lambda c: c.execute(delete(events).where(events.c.queue == queue)))
+        self._queues.pop(queue, None)
+
+
+class SqlFeed:
+    def __init__(
+        self, store: Store, name: str, queue: _Queue, limit: int, deliver: Deliver
+    ) -> None:
+        self._store = store
+        self._name = name
+        self._queue = queue
+        self._free = limit
+        self._deliver = deliver
+        self._holder = new_id()
+        self._stopped = False
+        self.wake = asyncio.Event()
+        self.lost: asyncio.Future[Error] = asyncio.get_running_loop().create_future()
+        queue.feeds.append(self)
+        self._claiming = asyncio.create_task(self._claim())
+
+    async def acknowledge(self, delivery: Delivery) -> None:
+        # The next claim need not wait for this: the writer keeps them in order.
+        deleted = self._store.write(_delete, delivery.tag)
+        self._free += 1
+        self.wake.set()
+        try:
+            was_there = await asyncio.shield(deleted)
+            self._queue.size -= was_there
+        except Error as error:
+            self._lose(error)
+
+    async def keep_alive(self, deliveries: Collection[Delivery]) -> None:
+        """A delivery lasts as long as its feed."""
+
+    async def stop(self) -> None:
+        if not self._stopped:
+            self._stopped = True
+            self._queue.feeds.remove(self)
+            self._queue.offer(0)
+            self.wake.set()
+        await asyncio.shield(self._claiming)
+
+    async def close(self) -> None:
+        await self.stop()
+        with suppress(Error):  # Then they wait for the next start.
+            self._queue.offer(await self._store.write(_release, self._name, self._holder))
+
+    async def _claim(self) -> None:
+        queue = self._queue
+        while not self._stopped:
+            self.wake.clear()
+            share = min(self._free, math.ceil(queue.waiting / len(queue.feeds)))
+            rows = []
+            try:
+                if share > 0:
+                    rows = await self._store.write(_claim, self._name, self._holder, share)
+            except Error as error:
+                self._lose(error)
+                return
+            if not rows:
+                await self.wake.wait()
+                continue
+            queue.waiting -= len(rows)
+            self._free -= len(rows)
+            for event_id, deliveries, body in rows:
+                self._deliver(Delivery(body, deliveries, event_id))
+
+    def _lose(self, reason: Error) -> None:
+        if not self.lost.done():
+            self.lost.set_result(reason)
+
+
+def add_event(connection: Connection, queue: str, body: bytes) -> None:
+    row = {"id": new_id(), "queue": queue, "holder": "", "deliveries": 0, "body": body}
+    connection.execute(_INSERT, row)
+
+
+def _claim(connection: Connection, queue: str, holder: str, count: int) -> list[Any]:
+    rows = connection.execute(_CLAIM, {"in_queue": queue, "for_holder": holder, "count": count})
+    return sorted(rows)
+
+
+def _delete(connection: Connection, event_id: str) -> int:
+    return connection.execute(_DELETE, {"with_id": event_id}).rowcount
+
+
+def _release(connection: Connection, queue: str, holder: str) -> int:
+    held = (events.c.queue == queue) & (events.c.holder == holder)
+    return connection.execute(update(events).where(held).values(holder="")).rowcount
+
+
+def _release_all(connection: Connection) -> list[Any]:
+    connection.execute(update(events).where(events.c.holder != "").values(holder=""))
+    return list(connection.execute(select(events.c.queue, func.count()).group_by(events.c.queue)))

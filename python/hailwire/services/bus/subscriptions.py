@@ -1,0 +1,54 @@
+"""Which queues an event goes to."""
+
+import functools
+
+from sqlalchemy import Connection, delete, select
+
+from hailwire.bus.topics import matches
+from hailwire.rpc.authority import Patterns
+from hailwire.services.bus.tables import subscriptions
+from hailwire.store.sql import upsert
+from hailwire.store.store import Store
+from hailwire.v1.bus_pb2 import Subscription
+
+
+class Subscriptions:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self.by_name: dict[str, Subscription] = {}
+        self._for_topic = functools.lru_cache(maxsize=10_000)(self._match)
+
+    async def load(self) -> None:
+        self.by_name = {each.name: each for each in await self._store.read(_load)}
+
+    def queues_for(self, topic: str, space: str) -> list[str]:
+        return [name for name, spaces in self._for_topic(topic) if space in spaces]
+
+    async def save(self, subscription: Subscription) -> None:
+        if self.by_name.get(subscription.name) != subscription:
+            await self._store.write(_save, subscription)
+            self.by_name[subscription.name] = subscription
+            self._for_topic.cache_clear()
+
+    async def remove(self, name: str) -> None:
+        statement = delete(subscriptions).where(subscriptions.c.name == name)
+        await self._store.write(lambda connection: connection.execute(statement))
+        self.by_name.pop(name, None)
+        self._for_topic.cache_clear()
+
+    def _match(self, topic: str) -> list[tuple[str, Patterns]]:
+        return [
+            (name, Patterns(each.spaces))
+            for name, each in self.by_name.items()
+            if any(matches(pattern, topic) for pattern in each.patterns)
+        ]
+
+
+def _load(connection: Connection) -> list[Subscription]:
+    return [*map(Subscription.FromString, connection.scalars(select(subscriptions.c.body)))]
+
+
+def _save(connection: Connection, subscription: Subscription) -> None:
+    body = subscription.SerializeToString()
+    insert = upsert(connection, subscriptions).values(name=subscription.name, body=body)
+    connection.execute(insert.on_conflict_do_update(index_elements=["name"], set_={"body": body}))

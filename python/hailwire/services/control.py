@@ -1,0 +1,139 @@
+import asyncio
+import time
+from contextlib import suppress
+from typing import Any
+
+from hailwire.rpc.call import Call, Peer
+from hailwire.rpc.errors import (
+    Error,
+    InvalidArgument,
+    NotFound,
+    Unavailable,
+    Unimplemented,
+    suggest,
+)
+from hailwire.rpc.json_text import load_json
+from hailwire.rpc.method import method_at
+from hailwire.services.registry import records
+from hailwire.services.registry.directory import Directory, Entry, Instance
+from hailwire.store.store import Store
+from hailwire.v1 import control_pb2 as pb
+from hailwire.v1.registry_pb2 import RegisterAgentRequest
+
+ANSWER_SECONDS = 5
+
+
+class ControlService:
+    def __init__(self, store: Store, directory: Directory) -> None:
+        self._store = store
+        self._directory = directory
+
+    async def prepare(self, request: RegisterAgentRequest, call: Call) -> None:
+        """Brings a joining process in line with what was decided while it was away."""
+        assert call.peer is not None
+        name = request.card.name
+        entry = self._directory.entry_or_blank(name)
+        with suppress(Unimplemented):
+            if entry.config_json:
+                await _ask(
+                    call.peer, pb.ConfigureAgentRequest(agent=name, config_json=entry.config_json)
+                )
+            if entry.paused != request.paused:
+                kind = pb.PauseAgentRequest if entry.paused else pb.ResumeAgentRequest
+                await _ask(call.peer, kind(agent=name))
+
+    async def pause_agent(self, request: pb.PauseAgentRequest, call: Call) -> pb.PauseAgentResponse:
+        await asyncio.shield(self._set_paused(self._entry(request.agent, call), request, True))
+        return pb.PauseAgentResponse()
+
+    async def resume_agent(
+        self, request: pb.ResumeAgentRequest, call: Call
+    ) -> pb.ResumeAgentResponse:
+        await asyncio.shield(self._set_paused(self._entry(request.agent, call), request, False))
+        return pb.ResumeAgentResponse()
+
+    async def shut_down_agent(
+        self, request: pb.ShutDownAgentRequest, call: Call
+    ) -> pb.ShutDownAgentResponse:
+        answers = await _ask_all(self._entry(request.agent, call), request)
+        told = [answer for answer in answers.values() if not isinstance(answer, Error)]
+        return pb.ShutDownAgentResponse(process_count=len(told))
+
+    async def configure_agent(
+        self, request: pb.ConfigureAgentRequest, call: Call
+    ) -> pb.ConfigureAgentResponse:
+        entry = self._entry(request.agent, call)
+        if not isinstance(load_json(request.config_json, "config_json"), dict):
+            raise InvalidArgument.for_fields("bad config", [("config_json", "must be an object")])
+        await asyncio.shield(self._configure(entry, request))
+        return pb.ConfigureAgentResponse()
+
+    async def get_agent_status(
+        self, request: pb.GetAgentStatusRequest, call: Call
+    ) -> pb.GetAgentStatusResponse:
+        entry = self._entry(request.agent, call)
+        names = sorted(load_json(entry.config_json or "{}", "config"))
+        status = pb.GetAgentStatusResponse(paused=entry.paused, config_names=names)
+        for instance, answer in (await _ask_all(entry, request)).items():
+            process = status.processes.add()
+            if isinstance(answer, Error):
+                process.problem = f"it does not answer: {answer}"
+            elif answer.processes:
+                process.CopyFrom(answer.processes[0])
+            process.id, process.wire = instance.info.id, instance.info.wire
+            problems = [process.problem, *(consumer.problem for consumer in instance.consumers)]
+            process.problem = next(filter(None, problems), "")
+        return status
+
+    def _entry(self, name: str, call: Call) -> Entry:
+        call.identity.require(f"control:{name}")
+        if name not in self._directory.entries:
+            known = [n for n in self._directory.entries if f"control:{n}" in call.identity.grants]
+            raise NotFound(f"there is no agent {name!r}{suggest(name, known)}")
+        return self._directory.entries[name]
+
+    async def _set_paused(self, entry: Entry, request: Any, paused: bool) -> None:
+        async with self._directory.locks[request.agent]:
+            await self._store.write(records.change_agent, request.agent, {"paused": paused})
+            entry.paused = True  # Either way, no call is sent until the processes have been told.
+            _drop_silent(await _ask_all(entry, request))
+            entry.paused = paused
+            self._directory.announce(request.agent)
+
+    async def _configure(self, entry: Entry, request: pb.ConfigureAgentRequest) -> None:
+        async with self._directory.locks[request.agent]:
+            answers = await _ask_all(entry, request)
+            try:
+                for answer in answers.values():
+                    if isinstance(answer, Error) and not isinstance(answer, Unavailable):
+                        raise answer
+                values = {"config_json": request.config_json}
+                await self._store.write(records.change_agent, request.agent, values)
+            except Error:
+                old = entry.config_json or "{}"
+                await _ask_all(
+                    entry, pb.ConfigureAgentRequest(agent=request.agent, config_json=old)
+                )
+                raise
+            entry.config_json = request.config_json
+            _drop_silent(answers)
+
+
+async def _ask(peer: Peer, request: Any) -> Any:
+    name = request.DESCRIPTOR.name.removesuffix("Request")
+    method = method_at(f"/hailwire.v1.ControlService/{name}")
+    return await peer.dispatch(request, Call(method, deadline=time.monotonic() + ANSWER_SECONDS))
+
+
+async def _ask_all(entry: Entry, request: Any) -> dict[Instance, Any]:
+    """Each process's answer, or its error."""
+    instances = sorted(entry.instances, key=lambda each: each.info.id)
+    asking = (_ask(each.peer, request) for each in instances)
+    return dict(zip(instances, await asyncio.gather(*asking, return_exceptions=True), strict=True))
+
+
+def _drop_silent(answers: dict[Instance, Any]) -> None:
+    """A process that missed a change must join again, which brings it in line."""
+    for instance, answer in answers.items():
+        if isinstance(answer, Error) and not isinstance(answer, Unimplemented):
+            instance.peer.close(Unavailable(f"agent {instance.card.name!r} did not answer"))

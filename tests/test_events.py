@@ -1,0 +1,245 @@
+import asyncio
+import json
+from collections import Counter
+
+import pytest
+
+import hailwire as hw
+from hailwire import Agent
+from hailwire.bus import consumer
+from hailwire.v1 import bus_pb2 as pb
+from hailwire.v1.bus_pb2_grpc import BusServiceStub
+from hailwire.v1.memory_pb2 import Memory
+from tests.support.programs import until
+
+
+def listener(*patterns, name="listener", **options):
+    agent, seen = Agent(name, **options), []
+
+    async def note(event):
+        seen.append(event)
+
+    for pattern in patterns:
+        agent.on(pattern)(note)
+    return agent, seen
+
+
+@pytest.fixture
+def bus(mesh):
+    return BusServiceStub(mesh.channel)
+
+
+@pytest.fixture
+def _quick_retries(monkeypatch):
+    monkeypatch.setattr(consumer, "FIRST_RETRY_SECONDS", 0.01)
+
+
+async def test_an_event_arrives_as_it_was_published(hailwire):
+    agent, seen = listener("orders.*", "#.created", event_concurrency=1)
+    await hailwire.run(agent)
+    shop = await hailwire.connect_as(["publish:orders.*"], ["team"], name="shop")
+    payloads = [{"id": 2**53 + 1, "note": "猫\0"}, None, Memory(content="tea"), "x" * 4_000_000]
+
+    ids = []
+    for payload in payloads:
+        ids.append(await shop.publish("orders.created", payload))
+        await until(lambda: len(seen) >= len(ids))
+
+    assert [(event.id, event.data) for event in seen] == list(zip(ids, payloads, strict=True))
+    assert {(e.topic, e.space, e.sender, e.attempt) for e in seen} == {
+        ("orders.created", "team", "shop", 1)
+    }
+
+
+async def test_patterns_mean_the_same_everywhere(hailwire, mesh):
+    expected = {
+        "a.*": ["a.b", "a.z"],
+        "a.#": ["a", "a.b", "a.b.z", "a.z"],
+        "#.z": ["a.b.z", "a.z", "z"],
+        "a.#.z": ["a.b.z", "a.z"],
+        "*": ["a", "ab", "z"],
+    }
+    seen = {}
+    for number, pattern in enumerate(expected):
+        agent, seen[pattern] = listener(pattern, "the.end", name=f"n{number}", event_concurrency=1)
+        await hailwire.run(agent)
+
+    for topic in ["a", "a.b", "a.b.z", "a.z", "ab", "z", "the.end"]:
+        await mesh.publish(topic)
+
+    await until(lambda: all(got and got[-1].topic == "the.end" for got in seen.values()))
+    assert {pattern: [e.topic for e in got[:-1]] for pattern, got in seen.items()} == expected
+
+
+async def test_names_smuggle_no_wildcards_or_separators(mesh, bus):
+    for topic in ["a.*", "a.>", "#", "a..b", "a b", "a\r\nPUB", ""]:
+        with pytest.raises(hw.InvalidArgument, match="topic"):
+            await mesh.publish(topic)
+    for pattern in ["a.>", "a*", "a..b", ""]:
+        with pytest.raises(ValueError, match="is not a pattern"):
+            Agent("a").on(pattern)
+    with pytest.raises(hw.InvalidArgument, match="not valid JSON"):
+        await bus.PublishEvent(pb.PublishEventRequest(topic="a", data_json="{"))
+    with pytest.raises(hw.ResourceExhausted, match="4 MiB less 8 KiB"):
+        await mesh.publish("a", "x" * (4 * 2**20 - 1000))
+
+
+async def test_grants_and_spaces_bound_events(hailwire, mesh):
+    ada = await hailwire.connect_as(["agent:*", "subscribe:orders.*"], ["user/ada"])
+    agent, seen = listener("orders.*", event_concurrency=1)
+    await hailwire.run(agent, ada)
+
+    for space in ("user/bo", "user/ada"):
+        await mesh.space(space).publish("orders.created")
+
+    assert [event.space for event in await until(lambda: seen)] == ["user/ada"]
+    with pytest.raises(hw.PermissionDenied, match=r"publish:orders\.created"):
+        await ada.publish("orders.created")
+    with pytest.raises(hw.PermissionDenied, match="subscribe:#"):
+        await hailwire.run(listener("#", name="nosy")[0], ada)
+
+
+async def test_events_wait_for_an_agent_that_is_down(hailwire, mesh):
+    agent, seen = listener("orders.*")
+    async with agent.serve(mesh):
+        pass
+
+    await asyncio.gather(*(mesh.publish("orders.created", n) for n in range(200)))
+    await hailwire.restart()
+    await hailwire.run(agent)
+
+    await until(lambda: len(seen) >= 200)
+    assert sorted(event.data for event in seen) == list(range(200))
+
+
+async def test_replicas_share_events_and_slow_work_is_not_repeated(unstarted):
+    hailwire = await unstarted.set(lease_seconds=1).start()
+    mesh, runs, ended = await hailwire.connect(), [], []
+
+    for replica in "ab":
+        agent = Agent("worker")
+
+        @agent.on("jobs")
+        async def work(event, replica=replica):
+            runs.append((replica, event.data))
+            await asyncio.sleep(2.5)  # Over twice the time to acknowledge.
+            ended.append(event.data)
+
+        await hailwire.run(agent)
+    await asyncio.gather(*(mesh.publish("jobs", n) for n in range(10)))
+
+    await until(lambda: len(ended) == 10)
+    assert sorted(number for _, number in runs) == list(range(10))
+    assert set(Counter(replica for replica, _ in runs)) == {"a", "b"}
+
+
+async def test_unfinished_events_go_to_another_replica(hailwire, mesh):
+    stuck, started = Agent("listener"), asyncio.Event()
+
+    @stuck.on("jobs")
+    async def hang(event):
+        started.set()
+        await asyncio.Event().wait()
+
+    other, seen = listener("jobs")
+    async with stuck.serve(mesh, drain_seconds=0):
+        await mesh.publish("jobs", 7)
+        await started.wait()
+        await hailwire.run(other)
+
+    assert [(event.data, event.attempt) for event in await until(lambda: seen)] == [(7, 2)]
+
+
+async def test_a_graceful_stop_repeats_nothing(hailwire, mesh):
+    agent, started, seen = Agent("worker", event_concurrency=1), asyncio.Event(), []
+
+    async def has_left():
+        return not await mesh.discover()
+
+    @agent.on("jobs")
+    async def work(event):
+        started.set()
+        if event.data == "first":
+            await until(has_left)
+        seen.append(event.data)
+
+    async with agent.serve(mesh):
+        await mesh.publish("jobs", "first")
+        await started.wait()
+    await hailwire.run(agent)
+    await mesh.publish("jobs", "second")
+
+    await until(lambda: "second" in seen)
+    assert seen == ["first", "second"]
+
+
+@pytest.mark.usefixtures("_quick_retries")
+async def test_five_failures_make_a_dead_letter_that_can_be_redriven(hailwire, mesh, bus):
+    agent, attempts, is_mended = Agent("fussy"), [], False
+    bystander, seen = listener("jobs")
+
+    @agent.on("jobs")
+    def work(event):
+        attempts.append(event.attempt)
+        if not is_mended:
+            raise ValueError("no paper")
+
+    async def letters(stub=bus):
+        return (await stub.ListDeadLetters(pb.ListDeadLettersRequest())).dead_letters
+
+    await hailwire.run(agent)
+    await hailwire.run(bystander)
+    event_id = await mesh.publish("jobs", {"pages": 3})
+
+    [letter] = await until(letters)
+    assert (letter.agent, letter.event.id) == ("fussy", event_id)
+    assert letter.reason == "work raised ValueError: no paper"
+    found = await bus.GetDeadLetter(pb.GetDeadLetterRequest(id=letter.id))
+    assert json.loads(found.dead_letter.event.data_json) == {"pages": 3}
+    elsewhere = BusServiceStub(mesh.space("other").channel)
+    assert not await letters(elsewhere)
+    with pytest.raises(hw.NotFound):
+        await elsewhere.RedriveDeadLetter(pb.RedriveDeadLetterRequest(id=letter.id))
+
+    is_mended = True
+    await bus.RedriveDeadLetter(pb.RedriveDeadLetterRequest(id=letter.id))
+    await until(lambda: len(attempts) == 6)
+    assert attempts == [1, 2, 3, 4, 5, 1]
+    assert (len(seen), len(await letters())) == (1, 0)
+
+
+async def test_a_full_queue_holds_its_publisher_back(unstarted):
+    mesh = await (await unstarted.set(max_queued_events=5).start()).connect()
+    agent, seen = listener("jobs")
+    async with agent.serve(mesh):
+        pass
+
+    async def publish_until_held():
+        for number in range(50):
+            await mesh.with_timeout(1).publish("jobs", number)
+
+    with pytest.raises(hw.DeadlineExceeded):
+        await publish_until_held()
+    held = asyncio.ensure_future(mesh.publish("jobs", "last"))
+    await unstarted.run(agent)
+
+    await held
+    await until(lambda: any(event.data == "last" for event in seen))
+    assert len(seen) <= 8  # RabbitMQ lets a few more in.
+
+
+async def test_a_subscription_can_be_deleted_once_its_agent_is_gone(hailwire, mesh, bus):
+    agent, seen = listener("jobs", event_concurrency=1)
+    async with agent.serve(mesh):
+        [found] = (await bus.ListSubscriptions(pb.ListSubscriptionsRequest())).subscriptions
+        deletion = pb.DeleteSubscriptionRequest(name=found.name)
+        with pytest.raises(hw.FailedPrecondition, match="shut it down first"):
+            await bus.DeleteSubscription(deletion)
+    await mesh.publish("jobs", "discarded")
+
+    await bus.DeleteSubscription(deletion)
+
+    assert (await bus.PublishEvent(pb.PublishEventRequest(topic="jobs"))).subscription_count == 0
+    await hailwire.run(agent)
+    await mesh.publish("jobs", "kept")
+    assert [event.data for event in await until(lambda: seen)] == ["kept"]
