@@ -9,6 +9,8 @@ from hailwire import Agent
 from hailwire.bus import consumer
 from hailwire.v1 import bus_pb2 as pb
 from hailwire.v1.bus_pb2_grpc import BusServiceStub
+from hailwire.v1.control_pb2 import GetAgentStatusRequest
+from hailwire.v1.control_pb2_grpc import ControlServiceStub
 from hailwire.v1.memory_pb2 import Memory
 from tests.support.programs import until
 
@@ -22,6 +24,13 @@ def listener(*patterns, name="listener", **options):
     for pattern in patterns:
         agent.on(pattern)(note)
     return agent, seen
+
+
+async def is_healthy(mesh, agent):
+    status = await ControlServiceStub(mesh.channel).GetAgentStatus(
+        GetAgentStatusRequest(agent=agent)
+    )
+    return not any(each.problem for each in status.processes)
 
 
 @pytest.fixture
@@ -126,6 +135,7 @@ async def test_replicas_share_events_and_slow_work_is_not_repeated(unstarted):
             ended.append(event.data)
 
         await hailwire.run(agent)
+    await until(lambda: is_healthy(mesh, "worker"))
     await asyncio.gather(*(mesh.publish("jobs", n) for n in range(10)))
 
     await until(lambda: len(ended) == 10)
@@ -146,6 +156,7 @@ async def test_unfinished_events_go_to_another_replica(hailwire, mesh):
         await mesh.publish("jobs", 7)
         await started.wait()
         await hailwire.run(other)
+        await until(lambda: is_healthy(mesh, "listener"))
 
     assert [(event.data, event.attempt) for event in await until(lambda: seen)] == [(7, 2)]
 

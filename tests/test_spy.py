@@ -24,7 +24,7 @@ from hailwire.rpc.secrets import format_secret, parse_secret
 from hailwire.v1.bus_pb2 import ExchangeRequest
 from hailwire.v1.control_pb2 import GetAgentStatusRequest, ShutDownAgentRequest
 from hailwire.v1.control_pb2_grpc import ControlServiceStub
-from hailwire.v1.event_pb2 import Event
+from hailwire.v1.event_pb2 import EventBatch
 from hailwire.v1.key_pb2 import IssuePassRequest, Key
 from hailwire.v1.key_pb2_grpc import KeyServiceStub
 from hailwire.v1.link_pb2 import Packet
@@ -175,7 +175,7 @@ async def test_it_cannot_read_replay_or_answer_a_call(hailwire, mesh, bank, raw,
 
 
 async def test_it_cannot_read_or_forge_an_event(hailwire, mesh, bank, raw):
-    forged = Event(id="1", topic="orders", space="default", data_json='"forged"')
+    forged = EventBatch(events=[{"topic": "orders", "space": "default", "data_json": "1"}])
     for data in (forged.SerializeToString(), os.urandom(200), b""):
         await raw.put(QUEUE, data)
     await mesh.publish("orders", "real")
@@ -220,6 +220,7 @@ async def test_printed_permissions_are_enough_and_no_more(backend, shell):
             for number in range(100):  # More than it can hold unacknowledged.
                 await mesh.publish("orders", number)
             await until(lambda: len(shop.seen) == len(bank.seen) == 100)
+            inbox = f"hailwire.in.{(await mesh.connection.peer()).address}.spy"
             for attempt in (
                 lambda raw: raw.read(QUEUE),
                 lambda raw: raw.delete(QUEUE),
@@ -227,5 +228,5 @@ async def test_printed_permissions_are_enough_and_no_more(backend, shell):
                 lambda raw: raw.delete(names.queue_name("shop", ["default"])),
             ):
                 with pytest.raises(Refused):
-                    async with raw_broker(url, "hailwire") as raw:
+                    async with raw_broker(url, "hailwire", inbox) as raw:
                         await attempt(raw)

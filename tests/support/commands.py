@@ -93,5 +93,5 @@ class Shell(ExitStack):
         """The one line that a failing command prints."""
         result = await self.run(*HAILWIRE, *arguments)
         assert result.returncode != 0, result.stdout
-        [line] = result.stderr.splitlines()
-        return line
+        assert len(result.stderr.splitlines()) == 1, result.stderr
+        return result.stderr

@@ -12,14 +12,16 @@ class Refused(Exception):
 
 
 class RawNats:
-    async def open(self, url, prefix):
+    async def open(self, url, prefix, inbox):
         self.prefix, self._refusal = prefix, asyncio.get_running_loop().create_future()
 
         async def notice(error):
             if not self._refusal.done():
                 self._refusal.set_result(error)
 
-        self.client = await nats.connect(url, error_cb=notice, allow_reconnect=False)
+        self.client = await nats.connect(
+            url, error_cb=notice, allow_reconnect=False, inbox_prefix=inbox
+        )
 
     async def close(self):
         await self.client.close()
@@ -54,19 +56,24 @@ class RawNats:
         await self._ask(f"CONSUMER.DELETE.{self.prefix}-{queue}.agent")
 
     async def _ask(self, subject):
-        # Without a reply subject nothing is delivered, so this only shows whether it is allowed.
-        await self.client.publish(f"$JS.API.{subject}", b"")
+        answers = await self.client.subscribe(self.client.new_inbox())
+        await self.client.publish(f"$JS.API.{subject}", b"", answers.subject)
+        asking = asyncio.ensure_future(answers.next_msg(timeout=10))
+        await asyncio.wait([asking, self._refusal], return_when=asyncio.FIRST_COMPLETED)
+        if self._refusal.done():
+            asking.cancel()
         await self._settle()
-        return await self.client.request(f"$JS.API.{subject}", b"", timeout=10)
+        return asking.result()
 
     async def _settle(self):
-        await self.client.flush()
+        for _ in range(2):  # The first ping can overtake what is still buffered.
+            await self.client.flush()
         if self._refusal.done():
             raise Refused(self._refusal.result())
 
 
 class RawRabbit:
-    async def open(self, url, prefix):
+    async def open(self, url, prefix, inbox):
         self.prefix, self.connection = prefix, await aiormq.connect(url)
         self.channel = await self.connection.channel()
 
@@ -99,9 +106,9 @@ class RawRabbit:
 
 
 @asynccontextmanager
-async def raw_broker(url, prefix):
+async def raw_broker(url, prefix, inbox="_INBOX"):
     raw = RawNats() if url.startswith("nats") else RawRabbit()
-    await raw.open(url, prefix)
+    await raw.open(url, prefix, inbox)
     try:
         yield raw
     except aiormq.ChannelAccessRefused as refusal:

@@ -7,11 +7,11 @@ from tools.bench.product import ECHO_AGENT, ECHO_TOOL, serving
 from tools.bench.roles import Job
 
 
-def routed(in_flight: int, seconds: float) -> Sample:
-    """From the SDK, through the server, to an agent in its own process."""
+def routed(in_flight: int, seconds: float, broker: str = "") -> Sample:
+    """From the SDK, through the server or a broker, to an agent in its own process."""
     with (
         scratch_folder() as folder,
-        serving(folder) as server,
+        serving(folder, broker=broker) as server,
         server.command("run", ECHO_AGENT) as agent,
     ):
         agent.wait_until(lambda: server.offers(ECHO_TOOL))

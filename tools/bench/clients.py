@@ -33,7 +33,7 @@ async def sdk(job: Job) -> AsyncIterator[Client]:
     def echo(text: str) -> Awaitable[object]:
         return mesh.call(ECHO_TOOL, text=text)
 
-    async with connect(f"grpc://{job.address}", key=job.key) as mesh:
+    async with connect(job.url, key=job.key) as mesh:
         yield replace(_through_stubs(mesh.channel), echo=echo)
 
 

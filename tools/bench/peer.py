@@ -33,10 +33,10 @@ class Peer:
     def python(self) -> str:
         return str(_pinned_python(PEERS / self.pins)) if self.pins else sys.executable
 
-    def measure(self, in_flight: int, seconds: float) -> Sample:
+    def measure(self, in_flight: int, seconds: float, address: str = "") -> Sample:
         python = self.python()
         with scratch_folder() as folder, ExitStack() as stack:
-            job = Job(folder, free_addresses(1)[0], seconds, in_flight)
+            job = Job(folder, address or free_addresses(1)[0], seconds, in_flight)
             for server in self.servers:
                 stack.enter_context(serving_role(python, f"peers.{self.module}:{server}", job))
             sample: Sample = run_role(python, f"peers.{self.module}:load", job)

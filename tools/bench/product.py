@@ -24,15 +24,24 @@ class Server:
     grpc_address: str
     http_address: str
     key: str
+    url: str
 
     def command(self, *arguments: str | Path) -> Process:
         """Starts a `hailwire` command that talks to this server."""
-        env = {"HAILWIRE_URL": f"grpc://{self.grpc_address}", "HAILWIRE_KEY": self.key}
+        env = {"HAILWIRE_URL": self.url, "HAILWIRE_KEY": self.key}
         return Process([*HAILWIRE, *arguments], self.folder, env)
 
     def drive(self, role: str, in_flight: int, seconds: float, *arguments: object) -> Any:
         """Runs a client role against this server, and returns its result."""
-        job = Job(self.folder, self.grpc_address, seconds, in_flight, self.http_address, self.key)
+        job = Job(
+            self.folder,
+            self.grpc_address,
+            seconds,
+            in_flight,
+            self.http_address,
+            self.key,
+            self.url,
+        )
         return run_role(sys.executable, role, job, *arguments)
 
     def offers(self, tool: str) -> bool:
@@ -42,15 +51,19 @@ class Server:
 
 
 @contextmanager
-def serving(folder: Path, *agent_files: Path) -> Iterator[Server]:
+def serving(folder: Path, *agent_files: Path, broker: str = "") -> Iterator[Server]:
     """`hailwire serve`, entered as soon as /healthz answers 200."""
     grpc_address, http_address = free_addresses(2)
     data = folder / "data"
     options = ["--data", str(data), "--grpc", grpc_address, "--http", http_address]
-    with Process([*HAILWIRE, "serve", *agent_files, *options], folder, {}) as process:
+    with Process(
+        [*HAILWIRE, "serve", *agent_files, *options], folder, {"HAILWIRE_BROKER": broker}
+    ) as process:
         process.wait_until(lambda: _is_healthy(http_address))
         key = (data / "owner.key").read_text().strip()
-        yield Server(folder, process.pid, grpc_address, http_address, key)
+        yield Server(
+            folder, process.pid, grpc_address, http_address, key, broker or f"grpc://{grpc_address}"
+        )
 
 
 def post_json(connection: HTTPConnection, key: str, method: str, request: object) -> Any:

@@ -32,6 +32,7 @@ class Job:
     in_flight: int = 1
     http_address: str = ""
     key: str = ""
+    url: str = ""
 
 
 def run_role(python: str, role: str, job: Job, *arguments: object) -> Any:

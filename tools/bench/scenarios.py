@@ -4,12 +4,14 @@ To add a comparison, write Hailwire's side (see calls.py), a peer (see peers/), 
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from tools.bench import calls, sizes, startup
+from tools.bench import calls, events, sizes, startup
 from tools.bench.load import Sample
 from tools.bench.peer import Peer
+from tools.bench.processes import cache_folder
 from tools.bench.results import Reading, Row
+from tools.brokers import BROKERS
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,26 @@ def comparison(
     return Scenario(name, measure_round, peer)
 
 
+def broker_comparison(
+    name: str,
+    wire: str,
+    hailwire: Callable[[int, float, str], Sample],
+    peer: Peer,
+    targets: dict[int, float],
+) -> Scenario:
+    """Both sides of a round use one fresh broker."""
+
+    def measure_round(seconds: float) -> Iterator[Reading]:
+        for in_flight, target in targets.items():
+            with BROKERS[wire](cache_folder()) as broker:
+                url = broker.start().url
+                ours = hailwire(in_flight, seconds, url)
+                theirs = peer.measure(in_flight, seconds, url)
+            yield Reading(Row(name, in_flight, times_peer=target), ours, theirs)
+
+    return Scenario(name, measure_round, peer)
+
+
 AUTOGEN = Peer(
     "AutoGen's gRPC runtime",
     module="autogen_grpc",
@@ -44,10 +66,23 @@ AUTOGEN = Peer(
 BARE_GRPC = Peer(
     "a bare grpc.aio echo server", module="bare_grpc", servers=("serve",), packages=("grpcio",)
 )
+FASTSTREAM_CALLS = Peer(
+    "FastStream's request and reply",
+    module="faststream_calls",
+    servers=("serve",),
+    packages=("faststream", "nats-py", "aio-pika"),
+    pins="faststream.txt",
+)
+FASTSTREAM_EVENTS = replace(
+    FASTSTREAM_CALLS, name="FastStream on JetStream", module="faststream_events"
+)
 
 SCENARIOS = [
     comparison("routed-call", calls.routed, AUTOGEN, {64: 4, 1: 1}),
     comparison("hosted-call", calls.hosted, BARE_GRPC, {64: 0.7, 1: 0.7}),
+    broker_comparison("nats-call", "nats", calls.routed, FASTSTREAM_CALLS, {64: 2, 1: 1}),
+    broker_comparison("rabbitmq-call", "amqp", calls.routed, FASTSTREAM_CALLS, {64: 8, 1: 1}),
+    broker_comparison("nats-event", "nats", events.measure, FASTSTREAM_EVENTS, {64: 2, 1: 1}),
     Scenario("startup", startup.measure),
     Scenario("sizes", sizes.measure),
 ]

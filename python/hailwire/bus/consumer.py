@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -14,11 +14,12 @@ from hailwire.bus.queues import Delivery, Feed, Queues
 from hailwire.rpc.backoff import backoff_seconds
 from hailwire.rpc.chores import Chores
 from hailwire.rpc.errors import Error
-from hailwire.v1.event_pb2 import Event
+from hailwire.v1.event_pb2 import Event, EventBatch
 
 MAX_TRIES = 5
 FIRST_RETRY_SECONDS = 0.5
 DEFAULT_CONCURRENCY = 64
+NEVER_ACKNOWLEDGED = f"it was delivered {MAX_TRIES} times and never acknowledged"
 
 log = logging.getLogger(__name__)
 
@@ -49,6 +50,8 @@ class Consumer:
         self._sink = sink
         self._stopping: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
         self._handlers = Chores()
+        self._limit = sink.concurrency or DEFAULT_CONCURRENCY
+        self._slots = asyncio.Semaphore(self._limit)
         self._not_taking = asyncio.Event()
         self._not_taking.set()
         self.problem = "it is opening its queue"
@@ -86,12 +89,17 @@ class Consumer:
         held: set[Delivery] = set()
 
         def deliver(delivery: Delivery) -> None:
+            try:
+                events: Sequence[Event] = EventBatch.FromString(source.unseal(delivery.data)).events
+            except (CryptoError, DecodeError):
+                source.count_dropped("a garbled or forged event")
+                events = ()
+            delivery.weight = len(events) or 1
             held.add(delivery)
-            self._handlers.start(self._settle(source, opened, held, delivery))
+            self._handlers.start(self._settle(opened, held, delivery, events))
 
-        limit = self._sink.concurrency or DEFAULT_CONCURRENCY
         try:
-            feed = await source.queues.open_feed(source.queue, limit, deliver)
+            feed = await source.queues.open_feed(source.queue, self._limit, deliver)
         except BaseException:
             opened.cancel()
             raise
@@ -112,26 +120,26 @@ class Consumer:
             await feed.close()
 
     async def _settle(
-        self, source: Source, opened: asyncio.Future[Feed], held: set[Delivery], delivery: Delivery
+        self,
+        opened: asyncio.Future[Feed],
+        held: set[Delivery],
+        delivery: Delivery,
+        events: Sequence[Event],
     ) -> None:
         feed = await opened
-        try:
-            event = Event.FromString(source.unseal(delivery.data))
-        except (CryptoError, DecodeError):
-            source.count_dropped("a garbled or forged event")
-        else:
-            if not await self._handle(event, delivery.count, feed):
-                return
-        held.discard(delivery)
-        await feed.acknowledge(delivery)
+        handling = [self._handle(event, delivery.count, feed) for event in events]
+        if await handling[0] if len(handling) == 1 else all(await asyncio.gather(*handling)):
+            held.discard(delivery)
+            await feed.acknowledge(delivery)
 
     async def _handle(self, event: Event, first_try: int, feed: Feed) -> bool:
         """False leaves the event unacknowledged, to be delivered again."""
-        reason = f"it was delivered {MAX_TRIES} times and never acknowledged"
+        reason = NEVER_ACKNOWLEDGED
         pauses = backoff_seconds(FIRST_RETRY_SECONDS, longest=30)
         for attempt in range(first_try, MAX_TRIES + 1):
             try:
-                await self._sink.handle(event, attempt)
+                async with self._slots:
+                    await self._sink.handle(event, attempt)
                 return True
             except Error as error:
                 reason = str(error)

@@ -14,13 +14,15 @@ class Delivery:
     count: int
     """How many times it has been handed out, this time included."""
     tag: Any
+    weight: int = 1
+    """How many events it holds. Its receiver fills this in."""
 
 
 Deliver = Callable[[Delivery], None]
 
 
 class Feed(Protocol):
-    """One reader's share of a queue. It hands out at most its limit of unacknowledged messages."""
+    """One reader's share of a queue. It hands out about its limit of unacknowledged events."""
 
     lost: asyncio.Future[Error]
     """Done if the queue, or the way to it, is gone."""

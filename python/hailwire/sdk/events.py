@@ -1,6 +1,7 @@
 """An agent's event handlers."""
 
 import datetime
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -70,6 +71,7 @@ class EventHandlers:
         self._patterns = list(handlers)
         self._runners = {function: as_async(function) for _, function in handlers}
         self._mesh = mesh
+        self._functions_for = functools.lru_cache(maxsize=10_000)(self._match)
 
     async def handle_event(
         self, request: event_pb2.HandleEventRequest, call: Call
@@ -78,15 +80,17 @@ class EventHandlers:
         return event_pb2.HandleEventResponse()
 
     async def handle(self, event: event_pb2.Event, attempt: int) -> None:
-        topic = event.topic
-        functions = {
-            function: None for pattern, function in self._patterns if matches(pattern, topic)
-        }
+        functions = self._functions_for(event.topic)
         if not functions:
-            raise NotFound(f"this version of the agent has no handler for {topic}")
+            raise NotFound(f"this version of the agent has no handler for {event.topic}")
         for function in functions:
             try:
                 await self._runners[function](Event(event, attempt, self._mesh))
             except (Exception, SystemExit) as fault:
                 name = getattr(function, "__name__", "the handler")
                 raise error_for_caller(fault, name, function) from None
+
+    def _match(self, topic: str) -> list[Callable[..., Any]]:
+        return [
+            *{function: None for pattern, function in self._patterns if matches(pattern, topic)}
+        ]

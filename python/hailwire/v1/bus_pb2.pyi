@@ -145,10 +145,13 @@ class Subscription(_message.Message):
     AGENT_FIELD_NUMBER: _builtins.int
     PATTERNS_FIELD_NUMBER: _builtins.int
     SPACES_FIELD_NUMBER: _builtins.int
+    CONCURRENCY_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """The agent's name, "-" and a digest of the spaces."""
     agent: _builtins.str
     """Whose it is."""
+    concurrency: _builtins.int
+    """From AgentCard.event_concurrency."""
     @_builtins.property
     def patterns(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """From the card that registered last."""
@@ -164,10 +167,11 @@ class Subscription(_message.Message):
         agent: _builtins.str = ...,
         patterns: _abc.Iterable[_builtins.str] | None = ...,
         spaces: _abc.Iterable[_builtins.str] | None = ...,
+        concurrency: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "name", b"name", "patterns", b"patterns", "spaces", b"spaces"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "concurrency", b"concurrency", "name", b"name", "patterns", b"patterns", "spaces", b"spaces"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -524,7 +528,7 @@ class OpenQueueResponse(_message.Message):
     queue: _builtins.str
     """The subscription's name."""
     secret: _builtins.bytes
-    """Each message is a 24-byte nonce, then an Event in NaCl's secretbox under this key."""
+    """Each message is a 24-byte nonce, then an EventBatch in NaCl's secretbox under this key."""
     ack_ms: _builtins.int
     """An event that is neither acknowledged nor kept alive for this long is delivered again."""
     def __init__(

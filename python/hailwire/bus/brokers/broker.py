@@ -17,6 +17,7 @@ ANSWER_SECONDS = 10
 class Broker(Queues, Protocol):
     wire: str
     max_message_bytes: int
+    max_batch_events: int
     closed: asyncio.Future[Error]
     on_absent: Callable[[str], None]
 

@@ -21,10 +21,13 @@ from hailwire.rpc.deadlines import Deadlines
 from hailwire.rpc.errors import Error, FailedPrecondition, NotFound, PermissionDenied, Unavailable
 
 log = logging.getLogger(__name__)
+# The library's upgrade to TLS makes asyncio say this at each disconnection.
+logging.getLogger("asyncio").addFilter(lambda record: "eof_received()" not in str(record.msg))
 
 
 class NatsBroker:
     wire = "nats"
+    max_batch_events = 16
 
     def __init__(self, site: BrokerSite, address: str) -> None:
         self._site = site
@@ -37,6 +40,7 @@ class NatsBroker:
         self._storing: dict[str, asyncio.Future[bytes | Error]] = {}
         self._deadlines: Deadlines[str] = Deadlines(self._give_up)
         self.closed: asyncio.Future[Error] = self._loop.create_future()
+        self._last_failure: Exception | None = None
         self.max_message_bytes = 0
         self.on_absent: Callable[[str], None] = lambda _: None
 
@@ -51,6 +55,8 @@ class NatsBroker:
                 token=None if password else user or None,
                 tls=self._site.tls(),
                 allow_reconnect=False,
+                max_reconnect_attempts=1,  # The least; it counts for the first connection too.
+                reconnect_time_wait=0,
                 ping_interval=20,
                 inbox_prefix=f"{self._inbox}.api",
                 error_cb=self._notice,
@@ -58,10 +64,13 @@ class NatsBroker:
             )
         except BaseException as failure:
             await self.close()
-            if not isinstance(failure, nats.errors.Error):
+            if not isinstance(failure, nats.errors.Error | ConnectionError):
                 raise
-            refused = "authorization" in str(failure).lower()
-            raise (self._site.refused() if refused else self._site.unreachable(failure)) from None
+            cause = self._last_failure or failure
+            # Over TLS the reason can be cut off.
+            is_cut_off = isinstance(cause, ConnectionResetError | BrokenPipeError)
+            refused = is_cut_off or "authorization" in str(cause).lower()
+            raise (self._site.refused() if refused else self._site.unreachable(cause)) from None
         self.max_message_bytes = self._client.max_payload
         with self._translated():
             await self._client.subscribe(f"{self._inbox}.absent.>", cb=self._report_absence)
@@ -171,6 +180,7 @@ class NatsBroker:
         self.on_absent(message.subject.partition(".absent.")[2])
 
     async def _notice(self, failure: Exception) -> None:
+        self._last_failure = failure
         if "permissions violation" in str(failure).lower():
             self._end(PermissionDenied(f"the broker at {self._site.name} reports {failure}"))
         elif self._client.is_connected:

@@ -1,6 +1,7 @@
 """Reads a JetStream consumer, with one pull open at a time."""
 
 import asyncio
+import math
 from collections.abc import Collection
 from contextlib import suppress
 
@@ -13,6 +14,7 @@ from hailwire.rpc.errors import Error, Unavailable
 
 CONSUMER = "agent"
 PULL_SECONDS = 2
+MAX_PULL = 16  # Each may turn out to be a batch.
 PULL_EXPIRED = "408"
 
 
@@ -32,6 +34,8 @@ class NatsFeed:
         self._limit = limit
         self._deliver = deliver
         self._held: set[Delivery] = set()
+        self._held_weight = 0
+        self._last_weight = 1
         self._awaited = 0
         self._is_heard = True
         self._stopped = False
@@ -45,6 +49,7 @@ class NatsFeed:
 
     async def acknowledge(self, delivery: Delivery) -> None:
         self._held.discard(delivery)
+        self._held_weight -= delivery.weight
         await self._send(delivery.tag, b"")
         await self._pull()
 
@@ -65,8 +70,9 @@ class NatsFeed:
             await self._send(self._held.pop().tag, b"-NAK")
 
     async def _pull(self) -> None:
-        if not self._awaited and not self._stopped and len(self._held) < self._limit:
-            self._awaited, self._is_heard = self._limit - len(self._held), True
+        if not self._awaited and not self._stopped and self._held_weight < self._limit:
+            fitting = math.ceil((self._limit - self._held_weight) / self._last_weight)
+            self._awaited, self._is_heard = min(fitting, MAX_PULL), True
             request = b'{"batch":%d,"expires":%d}' % (self._awaited, PULL_SECONDS * 10**9)
             subject = f"$JS.API.CONSUMER.MSG.NEXT.{self._stream}.{CONSUMER}"
             await self._send(subject, request, self._inbox)
@@ -79,6 +85,8 @@ class NatsFeed:
             self._awaited = max(0, self._awaited - 1)
             self._held.add(delivery := Delivery(message.data, int(count), message.reply))
             self._deliver(delivery)
+            self._held_weight += delivery.weight
+            self._last_weight = delivery.weight
         elif (status := (message.headers or {}).get("Status")) == PULL_EXPIRED:
             self._awaited = 0
         elif status:

@@ -1,7 +1,8 @@
 """RabbitMQ: packets through private queues, and a quorum queue for each subscription."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Collection
+import logging
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from typing import Any, Self
 
@@ -10,18 +11,24 @@ from aiormq.abc import AbstractChannel, DeliveredMessage
 from pamqp.commands import Basic
 
 from hailwire.bus.brokers.broker import ANSWER_SECONDS, BrokerSite
-from hailwire.bus.queues import Deliver, Delivery, Feed, QueueFull
+from hailwire.bus.brokers.rabbitmq_feed import FAILURES, RabbitFeed
+from hailwire.bus.queues import Deliver, Feed, QueueFull
 from hailwire.rpc.errors import Error, NotFound, PermissionDenied, Unavailable
 
-FAILURES = (aiormq.AMQPError, OSError, RuntimeError)
 PERSISTENT = 2
 # No honest sender gets near this: a link's window is 8 MiB.
 MAILBOX_LIMITS: Any = {"x-max-length-bytes": 512 * 2**20}
+
+# It logs a traceback for each failure that it also raises, and that we report in one line.
+logging.getLogger("aiormq.connection").addFilter(
+    lambda record: record.levelno < logging.ERROR and not record.exc_info
+)
 
 
 class RabbitBroker:
     wire = "amqp"
     max_message_bytes = 8 * 2**20
+    max_batch_events = 1  # Its prefetch counts messages, so batches would overfill a reader.
 
     def __init__(self, site: BrokerSite) -> None:
         self._site = site
@@ -97,9 +104,9 @@ class RabbitBroker:
         await self._publish_confirmed("", self._name(queue), data, properties)
 
     async def open_feed(self, queue: str, limit: int, deliver: Deliver) -> Feed:
+        feed = RabbitFeed(self._connection, self._name(queue), limit, deliver)
         async with self._translated():
-            feed = RabbitFeed(await self._connection.channel(publisher_confirms=False), deliver)
-            await feed.start(self._name(queue), limit)
+            await feed.start()
         return feed
 
     async def close(self) -> None:
@@ -167,49 +174,6 @@ class RabbitBroker:
             return Unavailable(f"no Hailwire server has used {self._site.name} with this prefix")
         kind = PermissionDenied if isinstance(failure, aiormq.ChannelAccessRefused) else Unavailable
         return kind(f"the broker at {self._site.name} failed: {str(failure) or 'no answer'}")
-
-
-class RabbitFeed:
-    def __init__(self, channel: AbstractChannel, deliver: Deliver) -> None:
-        self._channel = channel
-        self._deliver = deliver
-        self._stopped = False
-        self.lost: asyncio.Future[Error] = asyncio.get_running_loop().create_future()
-
-    async def start(self, queue: str, limit: int) -> None:
-        self._channel.closing.add_done_callback(self._lose)
-        self._channel.on_consumer_cancel_callbacks.add(self._lose)
-        await self._channel.basic_qos(prefetch_count=limit)
-        await self._channel.basic_consume(queue, self._receive, consumer_tag="agent")
-
-    async def acknowledge(self, delivery: Delivery) -> None:
-        with suppress(*FAILURES):  # Then the channel is closing, and `lost` says so.
-            await self._channel.basic_ack(delivery.tag, wait=False)
-
-    async def keep_alive(self, deliveries: Collection[Delivery]) -> None:
-        """A delivery lasts as long as its channel."""
-
-    async def stop(self) -> None:
-        with suppress(*FAILURES):
-            await self._channel.basic_cancel("agent", timeout=ANSWER_SECONDS)
-        self._stopped = True
-
-    async def close(self) -> None:
-        self._stopped = True
-        with suppress(*FAILURES):
-            await asyncio.wait_for(self._channel.close(), ANSWER_SECONDS)
-
-    async def _receive(self, message: DeliveredMessage) -> None:
-        earlier = (message.header.properties.headers or {}).get("x-delivery-count", 0)
-        count = earlier + 1 if isinstance(earlier, int) else 1
-        if not self._stopped:
-            self._deliver(Delivery(message.body, count, message.delivery_tag))
-
-    def _lose(self, cause: object) -> None:
-        if isinstance(cause, asyncio.Future) and not cause.cancelled():
-            cause.exception()
-        if not self.lost.done():
-            self.lost.set_result(Unavailable("the queue was deleted, or its channel was closed"))
 
 
 def _is_cancelled() -> bool:

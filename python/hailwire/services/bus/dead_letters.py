@@ -7,7 +7,7 @@ from hailwire.rpc.ids import new_id
 from hailwire.services.bus.sql_queues import add_event
 from hailwire.services.bus.tables import dead_letters
 from hailwire.v1.bus_pb2 import DeadLetter
-from hailwire.v1.event_pb2 import Event
+from hailwire.v1.event_pb2 import Event, EventBatch
 
 
 def add(connection: Connection, agent: str, queue: str, event: Event, reason: str) -> None:
@@ -45,7 +45,8 @@ def remove(connection: Connection, space: str, letter_id: str) -> bytes:
 
 
 def redrive(space: str, letter_id: str, queue: str, connection: Connection) -> None:
-    add_event(connection, queue, remove(connection, space, letter_id))
+    batch = EventBatch(events=[Event.FromString(remove(connection, space, letter_id))])
+    add_event(connection, queue, batch.SerializeToString())
 
 
 def _unknown(letter_id: str) -> NotFound:

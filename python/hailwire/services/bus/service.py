@@ -1,5 +1,6 @@
 import asyncio
 import functools
+import time
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from typing import Any
@@ -27,7 +28,7 @@ from hailwire.services.keys.guard import Guard
 from hailwire.services.registry.directory import Directory
 from hailwire.store.store import Store
 from hailwire.v1 import bus_pb2 as pb
-from hailwire.v1.event_pb2 import Event
+from hailwire.v1.event_pb2 import EventBatch
 from hailwire.v1.registry_pb2 import RegisterAgentRequest
 
 
@@ -56,7 +57,11 @@ class BusService:
         if card.subscriptions or name in self._subscriptions.by_name:
             await self._subscriptions.save(
                 pb.Subscription(
-                    name=name, agent=card.name, patterns=card.subscriptions, spaces=spaces
+                    name=name,
+                    agent=card.name,
+                    patterns=card.subscriptions,
+                    spaces=spaces,
+                    concurrency=card.event_concurrency,
                 )
             )
             with suppress(Unavailable):  # Its first reader or writer declares it otherwise.
@@ -87,10 +92,11 @@ class BusService:
         self, request: pb.PublishEventRequest, call: Call
     ) -> pb.PublishEventResponse:
         call.identity.require(f"publish:{request.topic}")
-        event = Event(
-            id=request.id or new_id(), topic=request.topic, space=call.space, sender=call.caller
-        )
-        event.publish_time.GetCurrentTime()
+        batch = EventBatch()
+        event = batch.events.add()
+        event.id, event.topic = request.id or new_id(), request.topic
+        event.space, event.sender = call.space, call.caller
+        event.publish_time.seconds, event.publish_time.nanos = divmod(time.time_ns(), 10**9)
         if request.HasField("message"):
             if not request.message_type:
                 raise InvalidArgument.for_fields("bad event", [("message_type", "is required")])
@@ -98,13 +104,13 @@ class BusService:
         elif text := request.data_json:
             load_json(text, "data_json")
             event.data_json = text
-        body = event.SerializeToString()
+        body = batch.SerializeToString()
         check_content_size(len(body), "the event")
-        queues = self._subscriptions.queues_for(event.topic, call.space)
+        queues = self._subscriptions.matching(event.topic, call.space)
         if len(queues) == 1:
             await self._storage.put(queues[0], body)
         else:
-            await asyncio.gather(*(self._storage.put(queue, body) for queue in queues))
+            await asyncio.gather(*(self._storage.put(each, body) for each in queues))
         return pb.PublishEventResponse(id=event.id, subscription_count=len(queues))
 
     async def open_queue(self, request: pb.OpenQueueRequest, call: Call) -> pb.OpenQueueResponse:

@@ -21,8 +21,8 @@ class Subscriptions:
     async def load(self) -> None:
         self.by_name = {each.name: each for each in await self._store.read(_load)}
 
-    def queues_for(self, topic: str, space: str) -> list[str]:
-        return [name for name, spaces in self._for_topic(topic) if space in spaces]
+    def matching(self, topic: str, space: str) -> list[Subscription]:
+        return [each for each, spaces in self._for_topic(topic) if space in spaces]
 
     async def save(self, subscription: Subscription) -> None:
         if self.by_name.get(subscription.name) != subscription:
@@ -36,10 +36,10 @@ class Subscriptions:
         self.by_name.pop(name, None)
         self._for_topic.cache_clear()
 
-    def _match(self, topic: str) -> list[tuple[str, Patterns]]:
+    def _match(self, topic: str) -> list[tuple[Subscription, Patterns]]:
         return [
-            (name, Patterns(each.spaces))
-            for name, each in self.by_name.items()
+            (each, Patterns(each.spaces))
+            for each in self.by_name.values()
             if any(matches(pattern, topic) for pattern in each.patterns)
         ]
 
