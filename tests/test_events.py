@@ -88,9 +88,21 @@ async def test_names_smuggle_no_wildcards_or_separators(mesh, bus):
         with pytest.raises(ValueError, match="is not a pattern"):
             Agent("a").on(pattern)
     with pytest.raises(hw.InvalidArgument, match="not valid JSON"):
-        await bus.PublishEvent(pb.PublishEventRequest(topic="a", data_json="{"))
+        await bus.PublishEvents(pb.PublishEventsRequest(events=[{"topic": "a", "data_json": "{"}]))
     with pytest.raises(hw.ResourceExhausted, match="4 MiB less 8 KiB"):
         await mesh.publish("a", "x" * (4 * 2**20 - 1000))
+
+
+async def test_one_bad_event_in_a_burst_fails_alone(hailwire, mesh):
+    agent, seen = listener("jobs")
+    await hailwire.run(agent)
+
+    publishing = [mesh.publish("no good" if n == 20 else "jobs", n) for n in range(40)]
+    outcomes = await asyncio.gather(*publishing, return_exceptions=True)
+
+    assert isinstance(outcomes.pop(20), hw.InvalidArgument)
+    await until(lambda: len(seen) >= 39)
+    assert [event.id for event in sorted(seen, key=lambda event: event.data)] == outcomes
 
 
 async def test_grants_and_spaces_bound_events(hailwire, mesh):
@@ -250,7 +262,8 @@ async def test_a_subscription_can_be_deleted_once_its_agent_is_gone(hailwire, me
 
     await bus.DeleteSubscription(deletion)
 
-    assert (await bus.PublishEvent(pb.PublishEventRequest(topic="jobs"))).subscription_count == 0
+    unheard = await bus.PublishEvents(pb.PublishEventsRequest(events=[{"topic": "jobs"}]))
+    assert unheard.subscription_counts == [0]
     await hailwire.run(agent)
     await mesh.publish("jobs", "kept")
     assert [event.data for event in await until(lambda: seen)] == ["kept"]

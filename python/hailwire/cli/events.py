@@ -26,12 +26,16 @@ async def publish(
     as_json: AsJson = False,
 ) -> None:
     """Publish an event, and wait until it is durable."""
-    request = pb.PublishEventRequest(topic=topic, data_json=text_or_stdin(payload))
-    published = await BusServiceStub(mesh.channel).PublishEvent(request)
+    request = pb.PublishEventsRequest(
+        events=[pb.NewEvent(topic=topic, data_json=text_or_stdin(payload))]
+    )
+    published = await BusServiceStub(mesh.channel).PublishEvents(request)
     if as_json:
         print_json(published)
     else:
-        print(f"Published {published.id} to {published.subscription_count} subscription(s).")
+        print(
+            f"Published {published.ids[0]} to {published.subscription_counts[0]} subscription(s)."
+        )
 
 
 @subscriptions.command("list")

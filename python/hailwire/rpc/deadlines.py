@@ -18,6 +18,7 @@ Key = TypeVar("Key")
 class Deadlines(Generic[Key]):
     def __init__(self, expire: Callable[[Key], object]) -> None:
         self._expire = expire
+        self.loop = asyncio.get_running_loop()
         self._timer: asyncio.TimerHandle | None = None
         self._next = math.inf
         self.due: dict[Key, float] = {}
@@ -35,7 +36,7 @@ class Deadlines(Generic[Key]):
         if self._timer:
             self._timer.cancel()
         self._next = when
-        self._timer = asyncio.get_running_loop().call_later(when - time.monotonic(), self._sweep)
+        self._timer = self.loop.call_later(when - time.monotonic(), self._sweep)
 
     def _sweep(self) -> None:
         now, self._next = time.monotonic(), math.inf
@@ -55,7 +56,7 @@ class TimeLimits:
     async def enforce(self, request: Any, call: Call, proceed: Handler) -> Any:
         if call.deadline is None:
             return await proceed(request, call)
-        task: Any = asyncio.current_task()
+        task: Any = asyncio.current_task(self._deadlines.loop)
         key, due = (task, call), self._deadlines.due
         self._deadlines.watch(key, call.deadline)
         try:

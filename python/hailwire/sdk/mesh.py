@@ -2,11 +2,10 @@
 
 import copy
 import time
-from collections.abc import Mapping
+from collections.abc import Awaitable, Mapping
 from typing import Any, cast
 
 import grpc
-from google.protobuf.message import Message
 from pydantic_core import from_json
 
 from hailwire.rpc.call import Call, Handler
@@ -16,14 +15,15 @@ from hailwire.rpc.errors import Internal, InvalidArgument
 from hailwire.rpc.json_text import dump_json
 from hailwire.rpc.method import Method, method_at
 from hailwire.rpc.paging import every_item
-from hailwire.v1.bus_pb2 import PublishEventRequest
+from hailwire.sdk.publisher import Publisher, new_event
+from hailwire.v1.bus_pb2 import PublishEventsRequest
 from hailwire.v1.registry_pb2 import AgentInfo, DiscoverAgentsRequest
 from hailwire.v1.registry_pb2_grpc import RegistryServiceStub
 from hailwire.v1.tool_pb2 import CallToolRequest, ListToolsRequest, Tool
 from hailwire.v1.tool_pb2_grpc import ToolServiceStub
 
 DEFAULT_TIMEOUT_SECONDS = 60
-PUBLISH_EVENT = method_at("/hailwire.v1.BusService/PublishEvent")
+PUBLISH_EVENTS = method_at("/hailwire.v1.BusService/PublishEvents")
 CALL_TOOL = method_at("/hailwire.v1.ToolService/CallTool")
 
 
@@ -39,6 +39,7 @@ class Mesh:
         self.space_name = space
         self._timeout: float | None = DEFAULT_TIMEOUT_SECONDS
         self._deadline = deadline
+        self._publisher = Publisher()
         self._send = send or connection.dispatch
 
     def space(self, name: str) -> "Mesh":
@@ -75,19 +76,9 @@ class Mesh:
 
     async def publish(self, topic: str, data: Any = None, *, id: str = "") -> str:
         """Publishes JSON values or a protobuf message. Gives the event's id once it is durable."""
-        request = PublishEventRequest(topic=topic, id=id)
-        if isinstance(data, Message):
-            request.message, request.message_type = (
-                data.SerializeToString(),
-                data.DESCRIPTOR.full_name,
-            )
-        else:
-            try:
-                request.data_json = dump_json(data).decode()
-            except ValueError as error:
-                raise InvalidArgument(f"the data for {topic} is not JSON: {error}") from None
-        event_id: str = (await self._send(request, self._new_call(PUBLISH_EVENT, None))).id
-        return event_id
+        return await self._publisher.publish(
+            new_event(topic, data, id), (self.space_name, self._timeout), self._publish
+        )
 
     async def discover(
         self, capability: str = "", *, query: str = "", include_down: bool = False
@@ -102,6 +93,9 @@ class Mesh:
         """The tools that can be called now, of one agent or of all."""
         list_tools = ToolServiceStub(self.channel).ListTools
         return await every_item(list_tools, ListToolsRequest(agent=agent), "tools")
+
+    def _publish(self, request: PublishEventsRequest) -> Awaitable[Any]:
+        return self._send(request, self._new_call(PUBLISH_EVENTS, None))
 
     def _new_call(self, method: Method, timeout: float | None) -> Call:
         if timeout is None and not method.streams_responses:

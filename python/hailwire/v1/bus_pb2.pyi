@@ -70,8 +70,32 @@ class ExchangeResponse(_message.Message):
 Global___ExchangeResponse: _TypeAlias = ExchangeResponse  # noqa: Y015
 
 @_typing.final
-class PublishEventRequest(_message.Message):
-    """A new event."""
+class PublishEventsRequest(_message.Message):
+    """Events to publish."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    EVENTS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def events(self) -> _containers.RepeatedCompositeFieldContainer[Global___NewEvent]:
+        """Usually one. A burst is much cheaper together."""
+
+    def __init__(
+        self,
+        *,
+        events: _abc.Iterable[Global___NewEvent] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["events", b"events"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PublishEventsRequest: _TypeAlias = PublishEventsRequest  # noqa: Y015
+
+@_typing.final
+class NewEvent(_message.Message):
+    """An event, before the server stamps it."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -107,33 +131,37 @@ class PublishEventRequest(_message.Message):
     _WhichOneofArgType_payload: _TypeAlias = _typing.Literal["payload", b"payload"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_payload) -> _WhichOneofReturnType_payload | None: ...
 
-Global___PublishEventRequest: _TypeAlias = PublishEventRequest  # noqa: Y015
+Global___NewEvent: _TypeAlias = NewEvent  # noqa: Y015
 
 @_typing.final
-class PublishEventResponse(_message.Message):
-    """The event is durable."""
+class PublishEventsResponse(_message.Message):
+    """The events are durable."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
-    ID_FIELD_NUMBER: _builtins.int
-    SUBSCRIPTION_COUNT_FIELD_NUMBER: _builtins.int
-    id: _builtins.str
-    """As handlers will see it."""
-    subscription_count: _builtins.int
-    """How many subscriptions got it. With none, it is not kept."""
+    IDS_FIELD_NUMBER: _builtins.int
+    SUBSCRIPTION_COUNTS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """As handlers will see them, in the order given."""
+
+    @_builtins.property
+    def subscription_counts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """How many subscriptions got each. With none, an event is not kept."""
+
     def __init__(
         self,
         *,
-        id: _builtins.str = ...,
-        subscription_count: _builtins.int = ...,
+        ids: _abc.Iterable[_builtins.str] | None = ...,
+        subscription_counts: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "subscription_count", b"subscription_count"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ids", b"ids", "subscription_counts", b"subscription_counts"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___PublishEventResponse: _TypeAlias = PublishEventResponse  # noqa: Y015
+Global___PublishEventsResponse: _TypeAlias = PublishEventsResponse  # noqa: Y015
 
 @_typing.final
 class Subscription(_message.Message):

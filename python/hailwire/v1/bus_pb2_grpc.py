@@ -40,10 +40,10 @@ class BusServiceStub:
                 request_serializer=hailwire_dot_v1_dot_bus__pb2.ExchangeRequest.SerializeToString,
                 response_deserializer=hailwire_dot_v1_dot_bus__pb2.ExchangeResponse.FromString,
                 _registered_method=True)
-        self.PublishEvent = channel.unary_unary(
-                '/hailwire.v1.BusService/PublishEvent',
-                request_serializer=hailwire_dot_v1_dot_bus__pb2.PublishEventRequest.SerializeToString,
-                response_deserializer=hailwire_dot_v1_dot_bus__pb2.PublishEventResponse.FromString,
+        self.PublishEvents = channel.unary_unary(
+                '/hailwire.v1.BusService/PublishEvents',
+                request_serializer=hailwire_dot_v1_dot_bus__pb2.PublishEventsRequest.SerializeToString,
+                response_deserializer=hailwire_dot_v1_dot_bus__pb2.PublishEventsResponse.FromString,
                 _registered_method=True)
         self.ListSubscriptions = channel.unary_unary(
                 '/hailwire.v1.BusService/ListSubscriptions',
@@ -107,10 +107,11 @@ class BusServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
-    def PublishEvent(self, request, context):
-        """Puts an event in the queue of every subscription that matches, and returns once it is durable
-        in each. Needs the grant "publish:TOPIC". While a queue is full the call waits, for up to 30 s,
-        and then fails with RESOURCE_EXHAUSTED. After any failure, some queues may have the event.
+    def PublishEvents(self, request, context):
+        """Puts each event in the queue of every subscription that matches, and returns once all are
+        durable. Needs the grant "publish:TOPIC". After INVALID_ARGUMENT or PERMISSION_DENIED none has
+        been published; after any other failure, some queues may have some. While a queue is full the
+        call waits, for up to 30 s, and then fails with RESOURCE_EXHAUSTED.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -192,10 +193,10 @@ def add_BusServiceServicer_to_server(servicer, server):
                     request_deserializer=hailwire_dot_v1_dot_bus__pb2.ExchangeRequest.FromString,
                     response_serializer=hailwire_dot_v1_dot_bus__pb2.ExchangeResponse.SerializeToString,
             ),
-            'PublishEvent': grpc.unary_unary_rpc_method_handler(
-                    servicer.PublishEvent,
-                    request_deserializer=hailwire_dot_v1_dot_bus__pb2.PublishEventRequest.FromString,
-                    response_serializer=hailwire_dot_v1_dot_bus__pb2.PublishEventResponse.SerializeToString,
+            'PublishEvents': grpc.unary_unary_rpc_method_handler(
+                    servicer.PublishEvents,
+                    request_deserializer=hailwire_dot_v1_dot_bus__pb2.PublishEventsRequest.FromString,
+                    response_serializer=hailwire_dot_v1_dot_bus__pb2.PublishEventsResponse.SerializeToString,
             ),
             'ListSubscriptions': grpc.unary_unary_rpc_method_handler(
                     servicer.ListSubscriptions,
@@ -282,7 +283,7 @@ class BusService:
             _registered_method=True)
 
     @staticmethod
-    def PublishEvent(request,
+    def PublishEvents(request,
             target,
             options=(),
             channel_credentials=None,
@@ -295,9 +296,9 @@ class BusService:
         return grpc.experimental.unary_unary(
             request,
             target,
-            '/hailwire.v1.BusService/PublishEvent',
-            hailwire_dot_v1_dot_bus__pb2.PublishEventRequest.SerializeToString,
-            hailwire_dot_v1_dot_bus__pb2.PublishEventResponse.FromString,
+            '/hailwire.v1.BusService/PublishEvents',
+            hailwire_dot_v1_dot_bus__pb2.PublishEventsRequest.SerializeToString,
+            hailwire_dot_v1_dot_bus__pb2.PublishEventsResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -40,10 +40,11 @@ class BusServiceStub:
     A frame can be 64 KiB larger than the 4 MiB message limit, so allow for that when receiving.
     Over gRPC, or over a broker as link.proto describes.
     """
-    PublishEvent: _grpc.UnaryUnaryMultiCallable[_bus_pb2.PublishEventRequest, _bus_pb2.PublishEventResponse]
-    """Puts an event in the queue of every subscription that matches, and returns once it is durable
-    in each. Needs the grant "publish:TOPIC". While a queue is full the call waits, for up to 30 s,
-    and then fails with RESOURCE_EXHAUSTED. After any failure, some queues may have the event.
+    PublishEvents: _grpc.UnaryUnaryMultiCallable[_bus_pb2.PublishEventsRequest, _bus_pb2.PublishEventsResponse]
+    """Puts each event in the queue of every subscription that matches, and returns once all are
+    durable. Needs the grant "publish:TOPIC". After INVALID_ARGUMENT or PERMISSION_DENIED none has
+    been published; after any other failure, some queues may have some. While a queue is full the
+    call waits, for up to 30 s, and then fails with RESOURCE_EXHAUSTED.
     """
     ListSubscriptions: _grpc.UnaryUnaryMultiCallable[_bus_pb2.ListSubscriptionsRequest, _bus_pb2.ListSubscriptionsResponse]
     """Lists the subscriptions of every agent, by name."""
@@ -86,10 +87,11 @@ class BusServiceAsyncStub(BusServiceStub):
     A frame can be 64 KiB larger than the 4 MiB message limit, so allow for that when receiving.
     Over gRPC, or over a broker as link.proto describes.
     """
-    PublishEvent: _aio.UnaryUnaryMultiCallable[_bus_pb2.PublishEventRequest, _bus_pb2.PublishEventResponse]  # type: ignore[assignment]
-    """Puts an event in the queue of every subscription that matches, and returns once it is durable
-    in each. Needs the grant "publish:TOPIC". While a queue is full the call waits, for up to 30 s,
-    and then fails with RESOURCE_EXHAUSTED. After any failure, some queues may have the event.
+    PublishEvents: _aio.UnaryUnaryMultiCallable[_bus_pb2.PublishEventsRequest, _bus_pb2.PublishEventsResponse]  # type: ignore[assignment]
+    """Puts each event in the queue of every subscription that matches, and returns once all are
+    durable. Needs the grant "publish:TOPIC". After INVALID_ARGUMENT or PERMISSION_DENIED none has
+    been published; after any other failure, some queues may have some. While a queue is full the
+    call waits, for up to 30 s, and then fails with RESOURCE_EXHAUSTED.
     """
     ListSubscriptions: _aio.UnaryUnaryMultiCallable[_bus_pb2.ListSubscriptionsRequest, _bus_pb2.ListSubscriptionsResponse]  # type: ignore[assignment]
     """Lists the subscriptions of every agent, by name."""
@@ -137,14 +139,15 @@ class BusServiceServicer(metaclass=_abc_1.ABCMeta):
         """
 
     @_abc_1.abstractmethod
-    def PublishEvent(
+    def PublishEvents(
         self,
-        request: _bus_pb2.PublishEventRequest,
+        request: _bus_pb2.PublishEventsRequest,
         context: _ServicerContext,
-    ) -> _typing.Union[_bus_pb2.PublishEventResponse, _abc.Awaitable[_bus_pb2.PublishEventResponse]]:
-        """Puts an event in the queue of every subscription that matches, and returns once it is durable
-        in each. Needs the grant "publish:TOPIC". While a queue is full the call waits, for up to 30 s,
-        and then fails with RESOURCE_EXHAUSTED. After any failure, some queues may have the event.
+    ) -> _typing.Union[_bus_pb2.PublishEventsResponse, _abc.Awaitable[_bus_pb2.PublishEventsResponse]]:
+        """Puts each event in the queue of every subscription that matches, and returns once all are
+        durable. Needs the grant "publish:TOPIC". After INVALID_ARGUMENT or PERMISSION_DENIED none has
+        been published; after any other failure, some queues may have some. While a queue is full the
+        call waits, for up to 30 s, and then fails with RESOURCE_EXHAUSTED.
         """
 
     @_abc_1.abstractmethod

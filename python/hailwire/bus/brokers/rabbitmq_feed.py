@@ -103,4 +103,5 @@ class RabbitFeed:
 
 async def _quietly(ending: Any) -> None:
     """In a task of its own, since the library cancels whoever waits on a closing connection."""
-    await asyncio.gather(asyncio.wait_for(ending, ANSWER_SECONDS), return_exceptions=True)
+    outcome = asyncio.gather(ending, return_exceptions=True)
+    await asyncio.wait([outcome], timeout=ANSWER_SECONDS)

@@ -28,7 +28,7 @@ from hailwire.services.keys.guard import Guard
 from hailwire.services.registry.directory import Directory
 from hailwire.store.store import Store
 from hailwire.v1 import bus_pb2 as pb
-from hailwire.v1.event_pb2 import EventBatch
+from hailwire.v1.event_pb2 import Event, EventBatch
 from hailwire.v1.registry_pb2 import RegisterAgentRequest
 
 
@@ -88,30 +88,23 @@ class BusService:
         finally:
             self._guard.recall(handle)
 
-    async def publish_event(
-        self, request: pb.PublishEventRequest, call: Call
-    ) -> pb.PublishEventResponse:
-        call.identity.require(f"publish:{request.topic}")
-        batch = EventBatch()
-        event = batch.events.add()
-        event.id, event.topic = request.id or new_id(), request.topic
-        event.space, event.sender = call.space, call.caller
-        event.publish_time.seconds, event.publish_time.nanos = divmod(time.time_ns(), 10**9)
-        if request.HasField("message"):
-            if not request.message_type:
-                raise InvalidArgument.for_fields("bad event", [("message_type", "is required")])
-            event.message, event.message_type = request.message, request.message_type
-        elif text := request.data_json:
-            load_json(text, "data_json")
-            event.data_json = text
-        body = batch.SerializeToString()
-        check_content_size(len(body), "the event")
-        queues = self._subscriptions.matching(event.topic, call.space)
-        if len(queues) == 1:
-            await self._storage.put(queues[0], body)
-        else:
-            await asyncio.gather(*(self._storage.put(each, body) for each in queues))
-        return pb.PublishEventResponse(id=event.id, subscription_count=len(queues))
+    async def publish_events(
+        self, request: pb.PublishEventsRequest, call: Call
+    ) -> pb.PublishEventsResponse:
+        response, stamp = pb.PublishEventsResponse(), Event(space=call.space, sender=call.caller)
+        stamp.publish_time.FromNanoseconds(time.time_ns())
+        queues: dict[str, tuple[pb.Subscription, list[bytes]]] = {}
+        for new in request.events:
+            call.identity.require(f"publish:{new.topic}")
+            event_id = new.id or new_id()
+            body = _stamped(new, event_id, stamp)
+            matching = self._subscriptions.matching(new.topic, call.space)
+            for each in matching:
+                queues.setdefault(each.name, (each, []))[1].append(body)
+            response.ids.append(event_id)
+            response.subscription_counts.append(len(matching))
+        await self._storage.put(queues.values())
+        return response
 
     async def open_queue(self, request: pb.OpenQueueRequest, call: Call) -> pb.OpenQueueResponse:
         queue = self._own_queue(request.agent, call)
@@ -201,3 +194,20 @@ class BusService:
         if queue not in self._subscriptions.by_name:
             raise NotFound(f"agent {agent!r} has no subscription for the spaces of this key")
         return queue
+
+
+def _stamped(new: pb.NewEvent, event_id: str, stamp: Event) -> bytes:
+    """A batch of this one event. Such batches make a larger one when joined."""
+    batch = EventBatch(events=[stamp])
+    event = batch.events[0]
+    event.id, event.topic = event_id, new.topic
+    if text := new.data_json:
+        load_json(text, "data_json")
+        event.data_json = text
+    elif new.HasField("message"):
+        if not new.message_type:
+            raise InvalidArgument.for_fields("bad event", [("message_type", "is required")])
+        event.message, event.message_type = new.message, new.message_type
+    body = batch.SerializeToString()
+    check_content_size(len(body), "the event")
+    return body

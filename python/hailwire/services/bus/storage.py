@@ -4,8 +4,9 @@ import asyncio
 import functools
 import hashlib
 import logging
+import math
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable
 
 from nacl.secret import SecretBox
 
@@ -13,7 +14,6 @@ from hailwire.bus.brokers.broker import Broker
 from hailwire.bus.consumer import DEFAULT_CONCURRENCY, Source
 from hailwire.bus.queues import QueueFull
 from hailwire.rpc.backoff import backoff_seconds
-from hailwire.rpc.chores import Chores
 from hailwire.rpc.errors import NotFound, ResourceExhausted, Unavailable
 from hailwire.services.bus.sql_queues import SqlQueues
 from hailwire.settings import Settings
@@ -23,8 +23,6 @@ FULL_WAIT_SECONDS = 30
 SEALING_BYTES = 1024
 MIN_BURST = 12
 MAX_BATCHED_BYTES = 16 * 1024
-
-Waiting = list[tuple[bytes, asyncio.Future[None]]]
 
 log = logging.getLogger(__name__)
 
@@ -38,54 +36,15 @@ class EventStorage:
         self.ack_seconds = settings.lease_seconds
         self._max_events = settings.max_queued_events
         self._server_seed = server_seed
-        self._burst: dict[str, tuple[Subscription, Waiting]] = {}
-        self._writes = Chores()
         self.box = functools.cache(self._box)
 
-    def put(self, subscription: Subscription, body: bytes) -> asyncio.Future[None]:
-        """`body` is a batch of one event. Those of one loop turn may share a message."""
-        loop = asyncio.get_running_loop()
-        if not self._burst:
-            self._writes.start(self._write_burst())
-        stored: asyncio.Future[None] = loop.create_future()
-        self._burst.setdefault(subscription.name, (subscription, []))[1].append((body, stored))
-        return stored
-
-    async def _write_burst(self) -> None:
-        burst, self._burst = self._burst, {}
-        batches = [
-            (name, batch)
-            for name, (subscription, events) in burst.items()
+    async def put(self, queues: Iterable[tuple[Subscription, list[bytes]]]) -> None:
+        writes = [
+            self._write(subscription.name, batch)
+            for subscription, events in queues
             for batch in self._batches(subscription, events)
         ]
-        if len(batches) == 1:
-            await self._write(*batches[0])
-        else:
-            await asyncio.gather(*(self._write(*each) for each in batches))
-
-    def _batches(self, subscription: Subscription, events: Waiting) -> Iterator[Waiting]:
-        """A batch goes to one process, so a small burst, or one for a slow agent, stays apart."""
-        size = self.broker.max_batch_events if self.broker else 1
-        size = min(size, max(1, (subscription.concurrency or DEFAULT_CONCURRENCY) // 4))
-        if len(events) < MIN_BURST or any(len(body) > MAX_BATCHED_BYTES for body, _ in events):
-            size = 1
-        return (events[start : start + size] for start in range(0, len(events), size))
-
-    async def _write(self, queue: str, events: Waiting) -> None:
-        body, failure = b"".join(body for body, _ in events), None
-        try:
-            try:
-                await self._try_put(queue, body)
-            except QueueFull:
-                await self._put_when_there_is_room(queue, events)
-        except Exception as error:
-            failure = error
-        for _, stored in events:
-            if not stored.done():
-                if failure:
-                    stored.set_exception(failure)
-                else:
-                    stored.set_result(None)
+        await (writes[0] if len(writes) == 1 else asyncio.gather(*writes))
 
     async def declare(self, queue: str) -> Broker:
         if (broker := self.broker) is None:
@@ -111,7 +70,26 @@ class EventStorage:
         )
         return SecretBox(key.digest())
 
-    async def _try_put(self, queue: str, body: bytes) -> None:
+    def _batches(self, subscription: Subscription, events: list[bytes]) -> list[bytes]:
+        """A batch goes to one process, so a small burst, or one for a slow agent, stays apart."""
+        if not self.broker or len(events) < MIN_BURST or max(map(len, events)) > MAX_BATCHED_BYTES:
+            return events
+        quarter = math.ceil((subscription.concurrency or DEFAULT_CONCURRENCY) / 4)
+        size = min(self.broker.max_batch_events, quarter)
+        return [b"".join(events[start : start + size]) for start in range(0, len(events), size)]
+
+    async def _write(self, queue: str, body: bytes) -> None:
+        deadline, pauses = time.monotonic() + FULL_WAIT_SECONDS, backoff_seconds(0.01, 0.5)
+        while time.monotonic() < deadline:
+            try:
+                return await self._try_write(queue, body)
+            except QueueFull:
+                await asyncio.sleep(next(pauses))
+        raise ResourceExhausted(
+            f"the subscription {queue} is full; start its agent, or delete the subscription"
+        )
+
+    async def _try_write(self, queue: str, body: bytes) -> None:
         broker = self.broker
         if broker and len(body) + SEALING_BYTES <= broker.max_message_bytes:
             try:
@@ -119,19 +97,6 @@ class EventStorage:
             except (Unavailable, NotFound) as error:
                 log.debug("keeping an event for %s in the database: %s", queue, error)
         return await self.sql.put(queue, body)
-
-    async def _put_when_there_is_room(self, queue: str, events: Waiting) -> None:
-        deadline, pauses = time.monotonic() + FULL_WAIT_SECONDS, backoff_seconds(0.01, 0.5)
-        while time.monotonic() < deadline:
-            await asyncio.sleep(next(pauses))
-            still_wanted = b"".join(body for body, stored in events if not stored.cancelled())
-            try:
-                return await self._try_put(queue, still_wanted) if still_wanted else None
-            except QueueFull:
-                continue
-        raise ResourceExhausted(
-            f"the subscription {queue} is full; start its agent, or delete the subscription"
-        )
 
 
 def _log_dropped(what: str) -> None:
