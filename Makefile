@@ -10,7 +10,7 @@ run: .venv/runtime  ## Start the server with the example agents.
 test: .venv/dev  ## Everything that takes seconds.
 	$(BIN)/pytest -n 2 -m "not slow"
 
-test-all: .venv/dev  ## The same, plus installs and fault runs.
+test-all: .venv/dev  ## The same, plus RabbitMQ under every service, installs and fault runs.
 	$(BIN)/pytest -n 2
 
 lint: .venv/dev

@@ -35,7 +35,9 @@ def amqp():
         yield broker.start()
 
 
-@pytest.fixture(params=["sqlite", "postgresql", "nats", "amqp"])
+@pytest.fixture(
+    params=["sqlite", "postgresql", "nats", pytest.param("amqp", marks=pytest.mark.slow)]
+)
 def backend(request):
     """What differs from the default set-up. Clients and agents use the broker, if any."""
     return request.param

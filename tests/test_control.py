@@ -19,6 +19,8 @@ def new_agent(seen=None):
     def check(config):
         if config.get("limit", 0) < 0:
             raise hw.InvalidArgument("the limit must not be negative")
+        if "endpoint" in config:
+            raise hw.Unavailable("cannot reach that endpoint")
 
     return agent
 
@@ -65,6 +67,8 @@ async def test_configuration_reaches_every_process_and_outlives_restarts(hailwir
         await configure(mesh, limit=3, token="secret")
         with pytest.raises(hw.InvalidArgument, match="must not be negative"):
             await configure(mesh, limit=-1)
+        with pytest.raises(hw.FailedPrecondition, match="cannot reach"):
+            await configure(mesh, endpoint="x")
         assert [(await mesh.call("shop.config"))["limit"] for _ in range(4)] == [3] * 4
 
     await hailwire.restart()

@@ -120,6 +120,38 @@ async def test_grants_and_spaces_bound_events(hailwire, mesh):
         await hailwire.run(listener("#", name="nosy")[0], ada)
 
 
+async def test_a_key_cannot_take_over_patterns_that_it_is_not_granted(hailwire, mesh):
+    agent, seen = listener("payroll.*")
+    await hailwire.run(agent)
+    narrow = await hailwire.connect_as(["agent:*", "subscribe:public.*"], ["*"])
+
+    with pytest.raises(hw.PermissionDenied, match=r"has the pattern payroll\.\*"):
+        await hailwire.run(listener("public.*")[0], narrow)
+    async with Agent("listener").serve(mesh):
+        pass
+    await mesh.publish("payroll.paid")
+
+    await until(lambda: seen)
+
+
+async def test_a_stop_during_backoff_keeps_the_count_and_repeats_no_neighbour(hailwire, mesh):
+    agent, runs = Agent("worker"), []
+
+    @agent.on("jobs")
+    async def work(event):
+        runs.append((event.data, event.attempt))
+        if event.data == 0 and event.attempt < 3:
+            raise asyncio.CancelledError
+
+    async with agent.serve(mesh):
+        await asyncio.gather(*(mesh.publish("jobs", n) for n in range(16)))
+        await until(lambda: (0, 2) in runs)
+    await hailwire.run(agent)
+
+    await until(lambda: (0, 3) in runs)
+    assert sorted(runs) == [(0, 1), (0, 2), (0, 3), *((n, 1) for n in range(1, 16))]
+
+
 async def test_events_wait_for_an_agent_that_is_down(hailwire, mesh):
     agent, seen = listener("orders.*")
     async with agent.serve(mesh):

@@ -8,6 +8,7 @@ import pytest
 
 import hailwire as hw
 from hailwire.settings import Settings
+from hailwire.v1.bus_pb2 import ListDeadLettersRequest
 from tests.support.commands import EXAMPLES, HAILWIRE
 from tests.support.programs import new_broker, until
 
@@ -100,6 +101,33 @@ async def test_no_event_is_lost_when_consumers_and_the_broker_are_killed(shell, 
     assert "Traceback" not in "".join(each.output for each in [server, *consumers])
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("wire", WIRES)
+async def test_an_event_that_kills_its_process_fails_alone(shell, wire, request):
+    deadly = "async def write(event):\n    event.data or await asyncio.sleep(0.01) or os._exit(9)"
+    (shell.folder / "ledger.py").write_text(LEDGER_AGENT.replace("async def write(event):", deadly))
+    shell.env |= {"HAILWIRE_LEASE_SECONDS": "2", "HAILWIRE_BROKER_PREFIX": "deadly"}
+    if wire != "grpc":
+        shell.env["HAILWIRE_URL"] = shell.env["HAILWIRE_BROKER"] = request.getfixturevalue(wire).url
+    await shell.serve()
+    process = await shell.run_agents("ledger.py")
+
+    async with hw.connect(settings=Settings(data=shell.folder / ".hailwire")) as mesh:
+
+        async def dead_letters():
+            nonlocal process
+            if process.process.poll() is not None:
+                process = shell.start(*HAILWIRE, "run", "ledger.py")
+            return (
+                await mesh.send("BusService/ListDeadLetters", ListDeadLettersRequest())
+            ).dead_letters
+
+        await asyncio.gather(*(mesh.publish("entries", n) for n in range(30)))
+        await until(dead_letters, 90)
+        await until(lambda: len({*(shell.folder / "ledger").read_text().split()}) == 29)
+        assert len(await dead_letters()) == 1
+
+
 async def test_watch_follows_the_files(shell):
     (folder := shell.folder / "agents").mkdir()
     (folder / "_words.py").write_text("WORD = 'one'")
@@ -133,6 +161,10 @@ async def test_watch_follows_the_files(shell):
 
         (folder / "_words.py").write_text("WORD = 'two'")
         await process_saying("a", "two")
+        folder.rename(shell.folder / "old")
+        folder.mkdir()
+        (folder / "a.py").write_text(answering("a", 3))
+        await process_saying("a", 3)
         watcher.signal(signal.SIGKILL)
         await until(are_running)
 

@@ -12,24 +12,30 @@ from hailwire.rpc.errors import (
     InvalidArgument,
     NotDelivered,
     NotFound,
+    OutcomeUnknown,
     OutOfRange,
     PermissionDenied,
     ResourceExhausted,
+    StepFailed,
     Unauthenticated,
     Unavailable,
     Unimplemented,
 )
 from hailwire.sdk.agent import Agent
 from hailwire.sdk.connect import connect
+from hailwire.sdk.content import Allowance
 from hailwire.sdk.effect import Effect
 from hailwire.sdk.events import Event
 from hailwire.sdk.mesh import Mesh
+from hailwire.sdk.runs import Result, Run, TaskFailed, Update
 from hailwire.sdk.served_call import ServiceCall, ToolCall
+from hailwire.sdk.tasks.task import Task
 from hailwire.settings import SetupError
 
 __all__ = [
     "Aborted",
     "Agent",
+    "Allowance",
     "AlreadyExists",
     "Cancelled",
     "DataLoss",
@@ -44,13 +50,20 @@ __all__ = [
     "NotDelivered",
     "NotFound",
     "OutOfRange",
+    "OutcomeUnknown",
     "PermissionDenied",
     "ResourceExhausted",
+    "Result",
+    "Run",
     "ServiceCall",
     "SetupError",
+    "StepFailed",
+    "Task",
+    "TaskFailed",
     "ToolCall",
     "Unauthenticated",
     "Unavailable",
     "Unimplemented",
+    "Update",
     "connect",
 ]

@@ -17,6 +17,7 @@ from hailwire.rpc.errors import Error
 from hailwire.v1.event_pb2 import Event, EventBatch
 
 MAX_TRIES = 5
+SUSPECT_TRIES = 2
 FIRST_RETRY_SECONDS = 0.5
 DEFAULT_CONCURRENCY = 64
 NEVER_ACKNOWLEDGED = f"it was delivered {MAX_TRIES} times and never acknowledged"
@@ -31,15 +32,24 @@ class Source:
     unseal: Callable[[bytes], bytes]
     ack_seconds: float
     count_dropped: Callable[[str], None]
+    isolates_suspects: bool = False
 
 
-@dataclass(frozen=True)
+@dataclass
 class Sink:
+    """One for the life of a process, so that its limit holds across pauses and queues."""
+
     agent: str
     concurrency: int
     handle: Callable[[Event, int], Awaitable[object]]
     bury: Callable[[Event, str], Awaitable[object]]
+    give_back: Callable[[Event, int], Awaitable[object]]
+    """To the server's own queue, with the tries that it has had."""
     is_reachable: Callable[[], bool] = lambda: True
+
+    def __post_init__(self) -> None:
+        self.concurrency = self.concurrency or DEFAULT_CONCURRENCY
+        self.slots = asyncio.Semaphore(self.concurrency)
 
 
 class Consumer:
@@ -50,8 +60,6 @@ class Consumer:
         self._sink = sink
         self._stopping: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
         self._handlers = Chores()
-        self._limit = sink.concurrency or DEFAULT_CONCURRENCY
-        self._slots = asyncio.Semaphore(self._limit)
         self._not_taking = asyncio.Event()
         self._not_taking.set()
         self.problem = "it is opening its queue"
@@ -96,10 +104,10 @@ class Consumer:
                 events = ()
             delivery.weight = len(events) or 1
             held.add(delivery)
-            self._handlers.start(self._settle(opened, held, delivery, events))
+            self._handlers.start(self._settle(source, opened, held, delivery, events))
 
         try:
-            feed = await source.queues.open_feed(source.queue, self._limit, deliver)
+            feed = await source.queues.open_feed(source.queue, self._sink.concurrency, deliver)
         except BaseException:
             opened.cancel()
             raise
@@ -121,13 +129,17 @@ class Consumer:
 
     async def _settle(
         self,
+        source: Source,
         opened: asyncio.Future[Feed],
         held: set[Delivery],
         delivery: Delivery,
         events: Sequence[Event],
     ) -> None:
         feed = await opened
-        handling = [self._handle(event, delivery.count, feed) for event in events]
+        if delivery.count > SUSPECT_TRIES and not source.isolates_suspects:
+            handling = [self._give_back(event, delivery.count - 1) for event in events]
+        else:
+            handling = [self._handle(event, delivery.count, feed) for event in events]
         if await handling[0] if len(handling) == 1 else all(await asyncio.gather(*handling)):
             held.discard(delivery)
             await feed.acknowledge(delivery)
@@ -138,15 +150,14 @@ class Consumer:
         pauses = backoff_seconds(FIRST_RETRY_SECONDS, longest=30)
         for attempt in range(first_try, MAX_TRIES + 1):
             try:
-                async with self._slots:
+                async with self._sink.slots:
                     await self._sink.handle(event, attempt)
                 return True
             except Error as error:
                 reason = str(error)
-            if not self._sink.is_reachable():
-                return False
-            if attempt < MAX_TRIES and not await self._pause(next(pauses), feed):
-                return False
+            is_cut_off = not self._sink.is_reachable()
+            if is_cut_off or (attempt < MAX_TRIES and not await self._pause(next(pauses), feed)):
+                return not feed.lost.done() and await self._give_back(event, attempt)
         log.warning("agent %s gave up on event %s: %s", self._sink.agent, event.id, reason)
         while True:
             with suppress(Error):
@@ -154,6 +165,15 @@ class Consumer:
                 return True
             if not await self._pause(next(pauses), feed):
                 return False
+
+    async def _give_back(self, event: Event, try_count: int) -> bool:
+        for pause in backoff_seconds():
+            with suppress(Error):
+                await self._sink.give_back(event, try_count)
+                return True
+            if (await asyncio.wait([self._stopping], timeout=pause))[0]:
+                break
+        return False
 
     async def _pause(self, seconds: float, feed: Feed) -> bool:
         """False if there is no sense in going on."""

@@ -119,7 +119,8 @@ class DirectCalls:
             target.routes = [
                 known.pop(id) if id in known else self._open_route(live[id]) for id in live
             ]
-            target.offers = frozenset([*agent.card.services, *(t.name for t in agent.card.tools)])
+            tools = [tool.name for tool in agent.card.tools if not tool.needs_approval]
+            target.offers = frozenset([*agent.card.services, *tools])
             for route in known.values():
                 _retire(route)
 

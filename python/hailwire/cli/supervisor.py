@@ -4,8 +4,9 @@ import asyncio
 import os
 import sys
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from pathlib import Path
+from typing import Any
 
 from watchfiles import PythonFilter, awatch
 
@@ -16,6 +17,7 @@ from hailwire.rpc.chores import Chores
 from hailwire.settings import PREFIX, Settings
 
 KILL_AFTER_DRAIN_SECONDS = 5
+LOOK_MS = 500
 
 
 class Child:
@@ -24,7 +26,7 @@ class Child:
         self._settings = settings
         self._space = space
         self._stopping = asyncio.Event()
-        self.has_no_agent = False
+        self.has_no_agent = self.was_shut_down = False
 
     def stop(self) -> None:
         self._stopping.set()
@@ -32,7 +34,7 @@ class Child:
     async def keep_running(self) -> None:
         for pause in backoff_seconds(1, 30):
             status = await self._run_once()
-            self.has_no_agent = status == NO_AGENT_STATUS
+            self.has_no_agent, self.was_shut_down = status == NO_AGENT_STATUS, status == 0
             if self._stopping.is_set() or status in (0, NO_AGENT_STATUS):
                 return
             if status == BROKEN_FILE_STATUS:
@@ -81,7 +83,9 @@ async def supervise(
             f for f in files | set(children) if f not in children or not children[f].has_no_agent
         }
         # Any agent may import a file that has no agent of its own.
-        stale = set(children) if changed - own_process else changed & set(children)
+        stale = changed & set(children)
+        if changed - own_process:
+            stale |= {file for file, child in children.items() if not child.was_shut_down}
         for file in stale:
             children.pop(file).stop()
         for file in sorted(files - set(children)):
@@ -91,17 +95,27 @@ async def supervise(
     for path in paths:
         python_files(path)  # Says so if there is no such path.
     folders = {(path if path.is_dir() else path.parent).absolute() for path in paths}
-    watching = awatch(
-        *folders,
-        watch_filter=PythonFilter(),
-        stop_event=stop,
-        rust_timeout=500,
-        yield_on_timeout=True,
-    )
+
+    def identities() -> dict[Path, int]:
+        return {folder: folder.stat().st_ino for folder in folders if folder.is_dir()}
+
     try:
-        # The first batch comes once the watch is set up, so no change can slip through.
-        async for changes in watching:
-            adjust({Path(name) for _, name in changes})
+        while not stop.is_set():
+            watched, replaced = identities(), set(children)
+            if not watched:
+                adjust(replaced)
+                await asyncio.sleep(LOOK_MS / 1000)
+                continue
+            options: dict[str, Any] = {"rust_timeout": LOOK_MS, "yield_on_timeout": True}
+            # The first batch comes once the watch is set up, so no change can slip through.
+            async with aclosing(
+                awatch(*watched, watch_filter=PythonFilter(), stop_event=stop, **options)
+            ) as watching:
+                async for changes in watching:
+                    if identities() != watched:  # A watch stays with a folder that is moved away.
+                        break
+                    adjust({Path(name) for _, name in changes} | replaced)
+                    replaced = set()
     finally:
         for child in children.values():
             child.stop()

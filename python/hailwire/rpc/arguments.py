@@ -24,6 +24,7 @@ def arguments_text(request: CallToolRequest) -> str:
 
 class ArgumentSchema:
     def __init__(self, tool: Tool) -> None:
+        self.tool = tool
         self._name = tool.name
         self.schema = load_json(tool.input_schema_json or "{}", f"the schema of {tool.name}")
         if not isinstance(self.schema, dict):

@@ -1,7 +1,7 @@
 """Who is calling, what they may do and where."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 from hailwire.rpc.errors import InvalidArgument, PermissionDenied
@@ -52,6 +52,8 @@ class Identity:
     spaces: Patterns
     usual_space: str = DEFAULT_SPACE
     public_key: bytes = b""
+    taint: Callable[[], None] | None = None
+    """Set inside a task: marks it as having read untrusted content."""
 
     @classmethod
     def of(cls, key: Key, ancestors: Iterable[Key] = ()) -> "Identity":
@@ -76,6 +78,9 @@ class Identity:
                 f"choose one of {', '.join(self.spaces.listed)} with the hailwire-space header"
             )
         return space
+
+    def within(self, bounds: Iterable[Patterns]) -> "Identity":
+        return replace(self, grants=Patterns(self.grants.listed, (*self.grants.bounds, *bounds)))
 
     def lent_to(self, agent: "Identity", space: str) -> "Identity":
         """What an agent may do for this caller: what both may, in one space."""

@@ -39,6 +39,7 @@ class Call:
     peer: "Peer | None" = None
     """The connection that the call came over, if calls can go back over it."""
     send: Send = _no_stream
+    is_approved: bool = False
 
     @classmethod
     def from_headers(cls, method: Method, headers: Mapping[str, Any]) -> "Call":

@@ -1,11 +1,12 @@
 """A client's connection to the server, on any wire, opened again whenever it has ended."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable
 from typing import Any
 
 from hailwire.rpc.call import Call, Handler, Peer
-from hailwire.rpc.errors import FailedPrecondition
+from hailwire.rpc.errors import FailedPrecondition, NotDelivered
 from hailwire.rpc.router import Router
 
 Dial = Callable[[str, Handler], Awaitable[Peer]]
@@ -35,7 +36,11 @@ class Connection:
     async def dispatch(self, request: Any, call: Call) -> Any:
         peer = self._peer
         if peer is None or peer.closed.done():
-            peer = await self.peer()
+            try:
+                async with asyncio.timeout(call.deadline and call.deadline - time.monotonic()):
+                    peer = await self.peer()
+            except TimeoutError:
+                raise NotDelivered("could not connect again before the call's deadline") from None
         return await peer.dispatch(request, call)
 
     async def close(self) -> None:

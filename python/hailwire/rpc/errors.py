@@ -185,6 +185,54 @@ class Unauthenticated(Error):
     CODE = StatusCode.UNAUTHENTICATED
 
 
+class OutcomeUnknown(Error):
+    """An unsafe step may or may not have had its effect. Left uncaught, it waits for a person."""
+
+    REASON = "OUTCOME_UNKNOWN"
+
+    @classmethod
+    def of(cls, task_id: str, step: str, cause: str) -> Self:
+        where = error_details_pb2.ResourceInfo(owner=task_id, resource_name=step)
+        return cls(f"{step} of task {task_id} may or may not have had its effect: {cause}", where)
+
+    @staticmethod
+    def is_status(status: Status) -> bool:
+        return isinstance(Error.from_status(status), OutcomeUnknown)
+
+    def step_of(self, task_id: str) -> str:
+        """The step, or nothing if it belongs to another task."""
+        where = self.detail(error_details_pb2.ResourceInfo)
+        return where.resource_name if where and where.owner == task_id else ""
+
+
+class StepFailed(Error):
+    """A step raised an exception. The journal keeps its name, so every run gets this same error."""
+
+    REASON = "STEP_FAILED"
+
+    @classmethod
+    def of(cls, message: str, kind: str) -> Self:
+        return cls(message, error_details_pb2.ResourceInfo(resource_type=kind))
+
+    @property
+    def kind(self) -> str:
+        """Such as "ValueError"."""
+        named = self.detail(error_details_pb2.ResourceInfo)
+        return named.resource_type if named else ""
+
+
+def leaves_doubt(error: Error) -> bool:
+    """Whether the call may have had its effect without saying so."""
+    is_cut_off = isinstance(error, Unavailable | DeadlineExceeded | Cancelled | OutcomeUnknown)
+    return is_cut_off and not isinstance(error, NotDelivered)
+
+
+def is_transient(error: Error) -> bool:
+    """Whether the same call might succeed later."""
+    kinds = Unavailable | DeadlineExceeded | Cancelled | Aborted | Internal
+    return isinstance(error, kinds) or error.code() is StatusCode.UNKNOWN
+
+
 def clip(text: str, max_bytes: int) -> str:
     """Valid UTF-8 of at most `max_bytes`, even if the text holds lone surrogates."""
     encoded = text[: max_bytes + 1].encode(errors="replace")

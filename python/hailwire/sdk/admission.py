@@ -27,7 +27,10 @@ class Admission:
             if self.paused or call.space not in self._spaces:
                 raise NotDelivered(f"this process of agent {name!r} cannot take the call")
             if call.method is CALL_TOOL and request.tool in self._definition.tools:
-                request = self._schema(request.tool).checked(request)
+                schema = self._schema(request.tool)
+                if schema.tool.needs_approval:
+                    raise NotDelivered(f"{request.tool} needs approval, which only the server has")
+                request = schema.checked(request)
         return await proceed(request, call)
 
     def _compile(self, tool: str) -> Any:

@@ -1,5 +1,6 @@
 """What an agent offers. `running` puts it on the mesh."""
 
+import inspect
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager
 from typing import Any, TypeVar, overload
@@ -12,7 +13,7 @@ from hailwire.sdk.mesh import Mesh
 from hailwire.sdk.running import DRAIN_SECONDS, RunningAgent, run_agent
 from hailwire.sdk.servicers import service_methods
 from hailwire.sdk.tools import FunctionTool, ToolMiddleware
-from hailwire.v1.registry_pb2 import AgentCard
+from hailwire.v1.registry_pb2 import AgentCard, TaskHandler
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -25,10 +26,11 @@ class Agent:
         capabilities: Iterable[str] = (),
         *,
         event_concurrency: int = 0,
+        task_concurrency: int = 0,
     ) -> None:
         labels = [capabilities] if isinstance(capabilities, str) else capabilities
         card = AgentCard(name=name, description=description, capabilities=labels)
-        card.event_concurrency = event_concurrency
+        card.event_concurrency, card.task_concurrency = event_concurrency, task_concurrency
         _check(card)
         self.name = name
         self._definition = Definition(card)
@@ -54,6 +56,8 @@ class Agent:
         description: str | None = None,
         effect: Effect = Effect.UNSAFE,
         schema: dict[str, Any] | None = None,
+        needs_approval: bool = False,
+        untrusted: bool = False,
     ) -> Callable[[Function], Function]: ...
 
     def tool(
@@ -65,6 +69,8 @@ class Agent:
         description: str | None = None,
         effect: Effect = Effect.UNSAFE,
         schema: dict[str, Any] | None = None,
+        needs_approval: bool = False,
+        untrusted: bool = False,
     ) -> Function | Callable[[Function], Function]:
         """Offers a sync or async function as the tool `AGENT.NAME`.
 
@@ -76,9 +82,42 @@ class Agent:
             if full_name in self._definition.tools:
                 raise ValueError(f"there is already a tool {full_name}; pass another name=")
             tool = FunctionTool(full_name, function, description, effect, schema)
+            tool.tool.needs_approval, tool.tool.is_untrusted = needs_approval, untrusted
             _check(tool.tool)
             self._definition.tools[full_name] = tool
             self.card.tools.append(tool.tool)
+            return function
+
+        return add(function) if function else add
+
+    @overload
+    def task(self, function: Function, /) -> Function: ...
+
+    @overload
+    def task(
+        self, /, *, name: str | None = None, description: str | None = None
+    ) -> Callable[[Function], Function]: ...
+
+    def task(
+        self,
+        function: Function | None = None,
+        /,
+        *,
+        name: str | None = None,
+        description: str | None = None,
+    ) -> Function | Callable[[Function], Function]:
+        """Has `async def function(task)` do one kind of durable task. The first is the default."""
+
+        def add(function: Function) -> Function:
+            said = inspect.getdoc(function) or "" if description is None else description
+            handler = TaskHandler(name=name or function.__name__, description=said)
+            _check(handler)
+            if not inspect.iscoroutinefunction(function):
+                raise TypeError(f"the task handler {handler.name} must be an async def")
+            if handler.name in self._definition.task_handlers:
+                raise ValueError(f"there is already a handler {handler.name}; pass another name=")
+            self._definition.task_handlers[handler.name] = function
+            self.card.handlers.append(handler)
             return function
 
         return add(function) if function else add

@@ -1,18 +1,22 @@
 """An agent on a broker reads its queue there, without the server in between."""
 
+from collections.abc import Callable
+
 from nacl.secret import SecretBox
 
 from hailwire.bus.broker_wire import BrokerPeer
 from hailwire.bus.consumer import Consumer, Sink, Source
 from hailwire.sdk.events import EventHandlers
 from hailwire.sdk.mesh import Mesh
-from hailwire.v1.bus_pb2 import CreateDeadLetterRequest, OpenQueueRequest
+from hailwire.v1.bus_pb2 import CreateDeadLetterRequest, OpenQueueRequest, ReturnEventRequest
 from hailwire.v1.bus_pb2_grpc import BusServiceStub
 from hailwire.v1.event_pb2 import Event
 from hailwire.v1.registry_pb2 import AgentCard
 
 
-def broker_consumer(card: AgentCard, handlers: EventHandlers, mesh: Mesh) -> Consumer:
+def broker_consumers(
+    card: AgentCard, handlers: EventHandlers, mesh: Mesh
+) -> Callable[[], Consumer]:
     async def open_source() -> Source:
         queue = await BusServiceStub(mesh.channel).OpenQueue(OpenQueueRequest(agent=card.name))
         peer = await mesh.connection.peer()
@@ -24,4 +28,9 @@ def broker_consumer(card: AgentCard, handlers: EventHandlers, mesh: Mesh) -> Con
         request = CreateDeadLetterRequest(agent=card.name, reason=reason, event=event)
         await BusServiceStub(mesh.space(event.space).channel).CreateDeadLetter(request)
 
-    return Consumer(open_source, Sink(card.name, card.event_concurrency, handlers.handle, bury))
+    async def give_back(event: Event, try_count: int) -> None:
+        request = ReturnEventRequest(agent=card.name, try_count=try_count, event=event)
+        await BusServiceStub(mesh.space(event.space).channel).ReturnEvent(request)
+
+    sink = Sink(card.name, card.event_concurrency, handlers.handle, bury, give_back)
+    return lambda: Consumer(open_source, sink)

@@ -7,6 +7,7 @@ from pydantic_core import from_json
 from hailwire.bus.consumer import Consumer
 from hailwire.rpc.call import Call, Peer
 from hailwire.rpc.chores import Chores
+from hailwire.rpc.errors import FailedPrecondition, Unavailable
 from hailwire.rpc.middleware import OpenCalls
 from hailwire.sdk.admission import Admission
 from hailwire.sdk.definition import Definition
@@ -34,16 +35,19 @@ class AgentControl:
         self._stop = stop
         self._status = pb.ProcessStatus()
         self._status.start_time.GetCurrentTime()
-        self._reads_broker = False
+        self._new_consumer: Callable[[], Consumer] | None = None
         self._consumer: Consumer | None = None
         self._work = Chores()
 
     def start_work(self, peer: Peer) -> None:
-        self._reads_broker = bool(peer.address and self._definition.card.subscriptions)
+        if peer.address and self._definition.card.subscriptions:
+            from hailwire.sdk.broker_events import broker_consumers  # Only on a broker.
+
+            self._new_consumer = broker_consumers(self._definition.card, self._handlers, self._mesh)
         self._adjust()
 
     async def drain(self, grace_seconds: float) -> None:
-        self._reads_broker = False
+        self._new_consumer = None
         self._adjust()
         await self._work.wait(grace_seconds)
         await self._work.cancel()
@@ -78,7 +82,11 @@ class AgentControl:
                 try:
                     await as_async(hook)(config)
                 except Exception as fault:
-                    raise error_for_caller(fault, "on_config", hook) from None
+                    error = error_for_caller(fault, "on_config", hook, wraps_inner=False)
+                    # The server takes UNAVAILABLE for a process that has not heard.
+                    raise (
+                        FailedPrecondition(str(error)) if isinstance(error, Unavailable) else error
+                    ) from None
             self._definition.config = config
         return pb.ConfigureAgentResponse()
 
@@ -95,11 +103,9 @@ class AgentControl:
         return pb.GetAgentStatusResponse(paused=self._admission.paused, processes=[status])
 
     def _adjust(self) -> None:
-        is_wanted = self._reads_broker and not self._admission.paused
-        if is_wanted and not self._consumer:
-            from hailwire.sdk.broker_events import broker_consumer  # Only on a broker.
-
-            self._consumer = broker_consumer(self._definition.card, self._handlers, self._mesh)
+        is_wanted = self._new_consumer and not self._admission.paused
+        if self._new_consumer and is_wanted and not self._consumer:
+            self._consumer = self._new_consumer()
             self._work.start(self._consumer.run())
         elif self._consumer and not is_wanted:
             self._consumer.stop()

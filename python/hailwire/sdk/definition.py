@@ -3,6 +3,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from hailwire.rpc.method import Method
+from hailwire.sdk.tasks.claimed import TaskHandler
 from hailwire.sdk.tools import FunctionTool, ToolMiddleware
 from hailwire.v1.registry_pb2 import AgentCard
 
@@ -14,6 +15,7 @@ class Definition:
     card: AgentCard
     tools: dict[str, FunctionTool] = field(default_factory=dict)
     middleware: list[ToolMiddleware] = field(default_factory=list)
+    task_handlers: dict[str, TaskHandler] = field(default_factory=dict)
     event_handlers: list[tuple[str, Callable[..., Any]]] = field(default_factory=list)
     service_methods: dict[Method, Callable[..., Any]] = field(default_factory=dict)
     config: dict[str, Any] = field(default_factory=dict)

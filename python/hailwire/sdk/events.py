@@ -1,5 +1,6 @@
 """An agent's event handlers."""
 
+import asyncio
 import datetime
 import functools
 from collections.abc import Callable, Sequence
@@ -12,7 +13,7 @@ from hailwire.bus.topics import matches
 from hailwire.rpc.call import Call
 from hailwire.rpc.errors import InvalidArgument, NotFound
 from hailwire.rpc.method import decode
-from hailwire.sdk.functions import as_async, error_for_caller
+from hailwire.sdk.functions import as_async, error_for_caller, is_cancellation
 from hailwire.sdk.mesh import Mesh
 from hailwire.v1 import event_pb2
 
@@ -86,7 +87,9 @@ class EventHandlers:
         for function in functions:
             try:
                 await self._runners[function](Event(event, attempt, self._mesh))
-            except (Exception, SystemExit) as fault:
+            except (Exception, SystemExit, asyncio.CancelledError) as fault:
+                if is_cancellation(fault):
+                    raise
                 name = getattr(function, "__name__", "the handler")
                 raise error_for_caller(fault, name, function) from None
 

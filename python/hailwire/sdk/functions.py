@@ -20,11 +20,13 @@ RAISES = (dis.opmap["RAISE_VARARGS"], dis.opmap["RERAISE"])
 log = logging.getLogger(__name__)
 
 
-def as_async(function: Callable[..., Any]) -> Callable[..., Awaitable[Any]]:
+def as_async(
+    function: Callable[..., Any], threads: ThreadPoolExecutor | None = None
+) -> Callable[..., Awaitable[Any]]:
     """A sync function gets threads of its own, so that a slow one holds up no other."""
     if inspect.iscoroutinefunction(function):
         return function
-    threads = ThreadPoolExecutor(THREADS_PER_FUNCTION, "hailwire-sync")
+    threads = threads or ThreadPoolExecutor(THREADS_PER_FUNCTION, "hailwire-sync")
 
     async def run(*positional: Any, **named: Any) -> Any:
         work = functools.partial(contextvars.copy_context().run, _call, function, positional, named)
@@ -35,9 +37,19 @@ def as_async(function: Callable[..., Any]) -> Callable[..., Awaitable[Any]]:
     return run
 
 
-def error_for_caller(fault: BaseException, name: str, function: Callable[..., Any]) -> Error:
+def is_cancellation(fault: BaseException) -> bool:
+    """Whether this task is being cancelled, rather than having awaited one that was."""
+    task = asyncio.current_task()
+    return isinstance(fault, asyncio.CancelledError) and task is not None and task.cancelling() > 0
+
+
+def error_for_caller(
+    fault: BaseException, name: str, function: Callable[..., Any], wraps_inner: bool = True
+) -> Error:
     """Only what the function's own file raised is quoted: a library's text may hold secrets."""
     steps = _steps(fault.__traceback__)
+    if isinstance(fault, Error) and not wraps_inner:
+        return fault
     if isinstance(fault, Unavailable):  # Even if an inner call was not delivered, this one has run.
         return Unavailable(f"{name} failed: {fault}")
     if isinstance(fault, Error):

@@ -3,27 +3,33 @@
 import copy
 import time
 from collections.abc import Awaitable, Mapping
-from typing import Any, cast
+from pathlib import Path
+from typing import Any, BinaryIO, cast
 
 import grpc
 from pydantic_core import from_json
 
-from hailwire.rpc.call import Call, Handler
+from hailwire.rpc.call import Call, Handler, Send
 from hailwire.rpc.channel import StubChannel
 from hailwire.rpc.connection import Connection
 from hailwire.rpc.errors import Internal, InvalidArgument
 from hailwire.rpc.json_text import dump_json
 from hailwire.rpc.method import Method, method_at
 from hailwire.rpc.paging import every_item
+from hailwire.sdk import files
+from hailwire.sdk.content import Allowance, to_message
 from hailwire.sdk.publisher import Publisher, new_event
+from hailwire.sdk.runs import Run
 from hailwire.v1.bus_pb2 import PublishEventsRequest
+from hailwire.v1.file_pb2 import File
+from hailwire.v1.message_pb2 import ROLE_USER
 from hailwire.v1.registry_pb2 import AgentInfo, DiscoverAgentsRequest
 from hailwire.v1.registry_pb2_grpc import RegistryServiceStub
+from hailwire.v1.task_pb2 import StartTaskRequest
 from hailwire.v1.tool_pb2 import CallToolRequest, ListToolsRequest, Tool
 from hailwire.v1.tool_pb2_grpc import ToolServiceStub
 
 DEFAULT_TIMEOUT_SECONDS = 60
-PUBLISH_EVENTS = method_at("/hailwire.v1.BusService/PublishEvents")
 CALL_TOOL = method_at("/hailwire.v1.ToolService/CallTool")
 
 
@@ -77,8 +83,50 @@ class Mesh:
     async def publish(self, topic: str, data: Any = None, *, id: str = "") -> str:
         """Publishes JSON values or a protobuf message. Gives the event's id once it is durable."""
         return await self._publisher.publish(
-            new_event(topic, data, id), (self.space_name, self._timeout), self._publish
+            new_event(topic, data, id), (topic, self.space_name, self._timeout), self._publish
         )
+
+    async def start(
+        self,
+        agent: str,
+        content: Any = None,
+        *,
+        conversation: str = "",
+        request_id: str = "",
+        allowance: Allowance | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        untrusted: bool = False,
+    ) -> Run:
+        """Starts a task on `agent` or `agent.handler`. A repeated `request_id` gives the same."""
+        name, _, handler = agent.partition(".")
+        request = StartTaskRequest(
+            agent=name,
+            handler=handler,
+            message=to_message(content, ROLE_USER),
+            conversation_id=conversation,
+            request_id=request_id,
+            allowance=allowance.to_message() if allowance else None,
+            is_untrusted=untrusted,
+            metadata_json=dump_json(metadata).decode() if metadata else "",
+        )
+        return Run(self, (await self.send("TaskService/StartTask", request)).task.id)
+
+    def task(self, task_id: str) -> Run:
+        """The same task, from any process."""
+        return Run(self, task_id)
+
+    async def upload(self, source: bytes | Path, *, name: str = "", media_type: str = "") -> File:
+        """Stores a file of up to 1 GiB in this space. The result can be put in a message."""
+        return await files.upload(self.channel, source, name, media_type)
+
+    async def download(self, file_id: str, to: BinaryIO) -> None:
+        await files.download(self.channel, file_id, to)
+
+    def send(self, method: str, request: Any, receive: Send | None = None) -> Awaitable[Any]:
+        """Calls a method such as "TaskService/GetTask". A stream's items go to `receive`."""
+        call = self._new_call(method_at(f"/hailwire.v1.{method}"), None)
+        call.send = receive or call.send
+        return self._send(request, call)
 
     async def discover(
         self, capability: str = "", *, query: str = "", include_down: bool = False
@@ -95,7 +143,7 @@ class Mesh:
         return await every_item(list_tools, ListToolsRequest(agent=agent), "tools")
 
     def _publish(self, request: PublishEventsRequest) -> Awaitable[Any]:
-        return self._send(request, self._new_call(PUBLISH_EVENTS, None))
+        return self.send("BusService/PublishEvents", request)
 
     def _new_call(self, method: Method, timeout: float | None) -> Call:
         if timeout is None and not method.streams_responses:

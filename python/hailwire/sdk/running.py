@@ -21,6 +21,7 @@ from hailwire.sdk.functions import as_async
 from hailwire.sdk.lease import Lease
 from hailwire.sdk.mesh import CALL_TOOL, Mesh
 from hailwire.sdk.servicers import descriptors_of, handler_for
+from hailwire.sdk.tasks.worker import Worker
 from hailwire.sdk.tools import AgentTools
 from hailwire.v1.key_pb2 import CreateAgentKeyRequest, CreateAgentKeyResponse
 from hailwire.v1.key_pb2_grpc import KeyServiceStub
@@ -74,6 +75,7 @@ class RunningAgent:
         descriptors = descriptors_of(definition.card.services)
         request = RegisterAgentRequest(card=definition.card, descriptors=descriptors)
         self._lease = Lease(connection, request, lambda: admission.paused)
+        self._worker = Worker(definition.task_handlers, connection, self._lease)
         self._draining: asyncio.Task[None] | None = None
 
     async def start(self) -> asyncio.Task[None]:
@@ -87,6 +89,7 @@ class RunningAgent:
             self._keeping = asyncio.create_task(self._lease.keep())
             stack.push_async_callback(self.drain)
             self._control.start_work(await self.mesh.connection.peer())
+            self._worker.start()
             self._life = asyncio.create_task(self._live(stack.pop_all()))
         return self._life
 
@@ -104,21 +107,27 @@ class RunningAgent:
         await self._draining
 
     async def _drain(self) -> None:
-        self._keeping.cancel()
-        await asyncio.wait([self._keeping])
         await self._lease.release()
-        seconds = self._drain_seconds
-        await asyncio.gather(self._control.drain(seconds), self._open_calls.drain(seconds))
+        busy = self._control, self._open_calls, self._worker
+        try:
+            await asyncio.gather(*(each.drain(self._drain_seconds) for each in busy))
+        finally:
+            self._keeping.cancel()
+            await asyncio.wait([self._keeping])
 
     async def _live(self, teardown: AsyncExitStack) -> None:
         async with teardown:
-            self._keeping.add_done_callback(lambda kept: None if kept.cancelled() else self.stop())
+            self._keeping.add_done_callback(lambda kept: self.stop() if _has_failed(kept) else None)
             await self._stopping.wait()
-            if self._keeping.done() and not self._keeping.cancelled():
+            if _has_failed(self._keeping):
                 log.error(
                     "agent %s stops: %s", self._definition.card.name, self._keeping.exception()
                 )
                 self._keeping.result()
+
+
+def _has_failed(task: asyncio.Task[None]) -> bool:
+    return task.done() and not task.cancelled() and task.exception() is not None
 
 
 async def _run_hook(hook: Callable[..., Any], mesh: Mesh) -> None:

@@ -119,10 +119,19 @@ def _with_messages(hint: Any) -> Any:
     return (typing.Union if origin is types.UnionType else origin)[changed]
 
 
-def _output_schema(hint: Any) -> Schema | None:
-    try:  # In a tuple, because a model by itself takes no config.
+def result_adapter(hint: Any) -> pydantic.TypeAdapter[Any] | None:
+    """For a tuple of one such value, because a model by itself takes no config."""
+    try:
         in_tuple: Any = types.GenericAlias(tuple, _with_messages(hint))
-        adapter = pydantic.TypeAdapter(in_tuple, config=_BASE64)
+        return pydantic.TypeAdapter(in_tuple, config=_BASE64)
+    except pydantic.PydanticUserError:
+        return None
+
+
+def _output_schema(hint: Any) -> Schema | None:
+    try:
+        if not (adapter := result_adapter(hint)):
+            return None
         wrapped = adapter.json_schema(mode="serialization", schema_generator=_Untitled)
     except pydantic.PydanticUserError:
         return None

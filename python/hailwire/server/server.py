@@ -1,5 +1,6 @@
 """Starts and stops the parts, in order."""
 
+import asyncio
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack
@@ -35,9 +36,11 @@ class Server:
         settings: Settings,
         agents: Sequence[Agent] = (),
         middleware: Sequence[Middleware] = (),
+        listens: bool = True,
     ) -> None:
         self.settings = settings
         self._agents = agents
+        self._listens = listens
         self._middleware = middleware
         self._is_draining = False
         self._on_drain: list[Callable[[], Awaitable[None]]] = []
@@ -58,9 +61,10 @@ class Server:
         store = await enter(open_store(settings.database, settings.data))
         keyring = Keyring(store, server_key(settings.data))
         self.owner_key = await owner_secret(settings.data, keyring)
-        self._services = await build_services(settings, store, keyring, self._middleware)
-        router = self._services.router
-        stack.push_async_callback(self._services.pusher.drain, 0)
+        self.services = await build_services(settings, store, keyring, self._middleware)
+        router = self.services.router
+        stack.push_async_callback(self.services.pusher.drain, 0)
+        await enter(self.services.tasks.running())
         if settings.broker:
             site = BrokerSite(
                 settings.broker, settings.broker_prefix, settings.trusted_certificates()
@@ -70,16 +74,17 @@ class Server:
         # Hosted agents come first, so that no caller finds the server up and them missing.
         for agent in self._agents:
             await enter(agent.serve(self.mesh, drain_seconds=0))
-        self.grpc_url = await enter(listen_grpc(settings, router, self._on_drain))
-        write_private(settings.data / URL_FILE, self.grpc_url + "\n")
-        self.http_url = await enter(listen_http(settings, router, self._is_ready))
+        if self._listens:
+            self.grpc_url = await enter(listen_grpc(settings, router, self._on_drain))
+            write_private(settings.data / URL_FILE, self.grpc_url + "\n")
+            self.http_url = await enter(listen_http(settings, router, self._is_ready))
         stack.push_async_callback(self._drain)
 
     def _use_broker(self, broker: Broker | None) -> None:
-        self._services.events.broker = broker
+        self.services.events.broker = broker
 
     def _is_ready(self) -> bool:
-        events = self._services.events
+        events = self.services.events
         return not self._is_draining and (events.broker is not None or not events.uses_broker)
 
     async def _drain(self) -> None:
@@ -88,5 +93,6 @@ class Server:
         for announce in self._on_drain:
             await announce()
         # Handlers call as themselves, so the doors stay open until they are done.
-        await self._services.pusher.drain(self.settings.drain_seconds)
-        await self._services.open_calls.drain(max(0, deadline - time.monotonic()))
+        busy = self.services.pusher, self.services.tasks
+        await asyncio.gather(*(each.drain(self.settings.drain_seconds) for each in busy))
+        await self.services.open_calls.drain(max(0, deadline - time.monotonic()))

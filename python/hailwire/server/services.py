@@ -13,6 +13,7 @@ from hailwire.services.bus.sql_queues import SqlQueues
 from hailwire.services.bus.storage import EventStorage
 from hailwire.services.bus.subscriptions import Subscriptions
 from hailwire.services.control import ControlService
+from hailwire.services.files.service import FileService
 from hailwire.services.keys.guard import Guard
 from hailwire.services.keys.keyring import Keyring
 from hailwire.services.keys.service import KeyService
@@ -22,6 +23,9 @@ from hailwire.services.registry.foreign import ForeignServices
 from hailwire.services.registry.forwarding import Forwarder
 from hailwire.services.registry.records import load_agents
 from hailwire.services.registry.service import RegistryService
+from hailwire.services.tasks.engine import Engine, EngineHolder
+from hailwire.services.tasks.service import TaskService
+from hailwire.services.tasks.worker_service import WorkerService
 from hailwire.services.tools.service import ToolService
 from hailwire.settings import Settings
 from hailwire.store.store import Store
@@ -33,6 +37,7 @@ class Services:
     open_calls: OpenCalls
     events: EventStorage
     pusher: Pusher
+    tasks: EngineHolder
 
 
 async def build_services(
@@ -48,10 +53,15 @@ async def build_services(
     await subscriptions.load()
     await queues.recover()
     events = EventStorage(queues, bytes(keyring.server_key), settings)
+    events.report_moves(subscriptions.by_name.values())
     bus = BusService(store, router, guard, directory, subscriptions, events)
     control = ControlService(store, directory)
     foreign = ForeignServices(directory, forwarder, router)
     preparations = [foreign.prepare, bus.prepare, control.prepare]
+
+    registry = RegistryService(store, directory, settings.lease_seconds, preparations)
+    tools = ToolService(directory, forwarder, router)
+    tasks = EngineHolder(lambda: Engine(store, keyring, guard, directory, tools, router))
 
     def method_grants() -> list[str]:
         return [method.grant for method in router.methods.values() if method.grant]
@@ -61,8 +71,11 @@ async def build_services(
         control,
         KeyService(store, keyring, guard, method_grants, settings.pass_seconds),
         MemoryService(store),
-        RegistryService(store, directory, settings.lease_seconds, preparations),
-        ToolService(directory, forwarder, router),
+        FileService(store),
+        registry,
+        tools,
+        TaskService(tasks, store, directory),
+        WorkerService(tasks, registry),
     ):
         router.add(type(service).__name__, service)
-    return Services(router, open_calls, events, Pusher(store, directory, events))
+    return Services(router, open_calls, events, Pusher(store, directory, events), tasks)

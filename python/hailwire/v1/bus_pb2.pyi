@@ -174,15 +174,18 @@ class Subscription(_message.Message):
     PATTERNS_FIELD_NUMBER: _builtins.int
     SPACES_FIELD_NUMBER: _builtins.int
     CONCURRENCY_FIELD_NUMBER: _builtins.int
+    BROKER_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """The agent's name, "-" and a digest of the spaces."""
     agent: _builtins.str
     """Whose it is."""
     concurrency: _builtins.int
     """From AgentCard.event_concurrency."""
+    broker: _builtins.str
+    """The broker and prefix that hold its queue, if any."""
     @_builtins.property
     def patterns(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """From the card that registered last."""
+        """Those of its live processes, or else of the last to leave."""
 
     @_builtins.property
     def spaces(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
@@ -196,10 +199,11 @@ class Subscription(_message.Message):
         patterns: _abc.Iterable[_builtins.str] | None = ...,
         spaces: _abc.Iterable[_builtins.str] | None = ...,
         concurrency: _builtins.int = ...,
+        broker: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "concurrency", b"concurrency", "name", b"name", "patterns", b"patterns", "spaces", b"spaces"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "broker", b"broker", "concurrency", b"concurrency", "name", b"name", "patterns", b"patterns", "spaces", b"spaces"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -622,6 +626,55 @@ class CreateDeadLetterResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___CreateDeadLetterResponse: _TypeAlias = CreateDeadLetterResponse  # noqa: Y015
+
+@_typing.final
+class ReturnEventRequest(_message.Message):
+    """An event to be delivered again."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    AGENT_FIELD_NUMBER: _builtins.int
+    TRY_COUNT_FIELD_NUMBER: _builtins.int
+    EVENT_FIELD_NUMBER: _builtins.int
+    agent: _builtins.str
+    """Whose it is."""
+    try_count: _builtins.int
+    """How many tries it has had."""
+    @_builtins.property
+    def event(self) -> _event_pb2.Event:
+        """As it was delivered. Call in its space."""
+
+    def __init__(
+        self,
+        *,
+        agent: _builtins.str = ...,
+        try_count: _builtins.int = ...,
+        event: _event_pb2.Event | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["event", b"event"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "event", b"event", "try_count", b"try_count"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReturnEventRequest: _TypeAlias = ReturnEventRequest  # noqa: Y015
+
+@_typing.final
+class ReturnEventResponse(_message.Message):
+    """The event is on disk."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReturnEventResponse: _TypeAlias = ReturnEventResponse  # noqa: Y015
 
 @_typing.final
 class LendAuthorityRequest(_message.Message):

@@ -85,6 +85,11 @@ class BusServiceStub:
                 request_serializer=hailwire_dot_v1_dot_bus__pb2.CreateDeadLetterRequest.SerializeToString,
                 response_deserializer=hailwire_dot_v1_dot_bus__pb2.CreateDeadLetterResponse.FromString,
                 _registered_method=True)
+        self.ReturnEvent = channel.unary_unary(
+                '/hailwire.v1.BusService/ReturnEvent',
+                request_serializer=hailwire_dot_v1_dot_bus__pb2.ReturnEventRequest.SerializeToString,
+                response_deserializer=hailwire_dot_v1_dot_bus__pb2.ReturnEventResponse.FromString,
+                _registered_method=True)
         self.LendAuthority = channel.unary_stream(
                 '/hailwire.v1.BusService/LendAuthority',
                 request_serializer=hailwire_dot_v1_dot_bus__pb2.LendAuthorityRequest.SerializeToString,
@@ -177,6 +182,14 @@ class BusServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ReturnEvent(self, request, context):
+        """For an agent on the broker: hands over an event that it cannot finish now, before it
+        acknowledges the event. The server delivers it again. Needs the grant "agent:NAME".
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def LendAuthority(self, request, context):
         """Lends the caller's authority in this space to one agent, until the caller cancels the stream.
         An agent that was called directly asks this of its caller, who passes it on to the server.
@@ -237,6 +250,11 @@ def add_BusServiceServicer_to_server(servicer, server):
                     servicer.CreateDeadLetter,
                     request_deserializer=hailwire_dot_v1_dot_bus__pb2.CreateDeadLetterRequest.FromString,
                     response_serializer=hailwire_dot_v1_dot_bus__pb2.CreateDeadLetterResponse.SerializeToString,
+            ),
+            'ReturnEvent': grpc.unary_unary_rpc_method_handler(
+                    servicer.ReturnEvent,
+                    request_deserializer=hailwire_dot_v1_dot_bus__pb2.ReturnEventRequest.FromString,
+                    response_serializer=hailwire_dot_v1_dot_bus__pb2.ReturnEventResponse.SerializeToString,
             ),
             'LendAuthority': grpc.unary_stream_rpc_method_handler(
                     servicer.LendAuthority,
@@ -515,6 +533,33 @@ class BusService:
             '/hailwire.v1.BusService/CreateDeadLetter',
             hailwire_dot_v1_dot_bus__pb2.CreateDeadLetterRequest.SerializeToString,
             hailwire_dot_v1_dot_bus__pb2.CreateDeadLetterResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReturnEvent(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/hailwire.v1.BusService/ReturnEvent',
+            hailwire_dot_v1_dot_bus__pb2.ReturnEventRequest.SerializeToString,
+            hailwire_dot_v1_dot_bus__pb2.ReturnEventResponse.FromString,
             options,
             channel_credentials,
             insecure,

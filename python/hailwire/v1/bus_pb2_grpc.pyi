@@ -70,6 +70,10 @@ class BusServiceStub:
     """For an agent on the broker: records an event that it has given up on, before it acknowledges
     the event. Needs the grant "agent:NAME".
     """
+    ReturnEvent: _grpc.UnaryUnaryMultiCallable[_bus_pb2.ReturnEventRequest, _bus_pb2.ReturnEventResponse]
+    """For an agent on the broker: hands over an event that it cannot finish now, before it
+    acknowledges the event. The server delivers it again. Needs the grant "agent:NAME".
+    """
     LendAuthority: _grpc.UnaryStreamMultiCallable[_bus_pb2.LendAuthorityRequest, _bus_pb2.LendAuthorityResponse]
     """Lends the caller's authority in this space to one agent, until the caller cancels the stream.
     An agent that was called directly asks this of its caller, who passes it on to the server.
@@ -116,6 +120,10 @@ class BusServiceAsyncStub(BusServiceStub):
     CreateDeadLetter: _aio.UnaryUnaryMultiCallable[_bus_pb2.CreateDeadLetterRequest, _bus_pb2.CreateDeadLetterResponse]  # type: ignore[assignment]
     """For an agent on the broker: records an event that it has given up on, before it acknowledges
     the event. Needs the grant "agent:NAME".
+    """
+    ReturnEvent: _aio.UnaryUnaryMultiCallable[_bus_pb2.ReturnEventRequest, _bus_pb2.ReturnEventResponse]  # type: ignore[assignment]
+    """For an agent on the broker: hands over an event that it cannot finish now, before it
+    acknowledges the event. The server delivers it again. Needs the grant "agent:NAME".
     """
     LendAuthority: _aio.UnaryStreamMultiCallable[_bus_pb2.LendAuthorityRequest, _bus_pb2.LendAuthorityResponse]  # type: ignore[assignment]
     """Lends the caller's authority in this space to one agent, until the caller cancels the stream.
@@ -220,6 +228,16 @@ class BusServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_bus_pb2.CreateDeadLetterResponse, _abc.Awaitable[_bus_pb2.CreateDeadLetterResponse]]:
         """For an agent on the broker: records an event that it has given up on, before it acknowledges
         the event. Needs the grant "agent:NAME".
+        """
+
+    @_abc_1.abstractmethod
+    def ReturnEvent(
+        self,
+        request: _bus_pb2.ReturnEventRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_bus_pb2.ReturnEventResponse, _abc.Awaitable[_bus_pb2.ReturnEventResponse]]:
+        """For an agent on the broker: hands over an event that it cannot finish now, before it
+        acknowledges the event. The server delivers it again. Needs the grant "agent:NAME".
         """
 
     @_abc_1.abstractmethod

@@ -91,8 +91,9 @@ class CreateKeyRequest(_message.Message):
     @_builtins.property
     def grants(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Each is "*", "method:Service/Method", "tool:NAME", "service:package.Service/Method",
-        "publish:TOPIC", "subscribe:PATTERN", "agent:NAME" or "control:NAME". A final "*" stands for
-        any ending, as in "method:MemoryService/*" or "tool:greeter.*".
+        "publish:TOPIC", "subscribe:PATTERN", "task:AGENT", "approve:TOOL", "agent:NAME" or
+        "control:NAME". A final "*" stands for any ending, as in
+        "method:MemoryService/*" or "tool:greeter.*".
         """
 
     @_builtins.property

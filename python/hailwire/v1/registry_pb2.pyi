@@ -34,12 +34,16 @@ class AgentCard(_message.Message):
     SUBSCRIPTIONS_FIELD_NUMBER: _builtins.int
     EVENT_CONCURRENCY_FIELD_NUMBER: _builtins.int
     SERVICES_FIELD_NUMBER: _builtins.int
+    HANDLERS_FIELD_NUMBER: _builtins.int
+    TASK_CONCURRENCY_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Letters, digits, "_" and "-"; at most 64."""
     description: _builtins.str
     """What it does, for a person or a model."""
     event_concurrency: _builtins.int
     """The most events that one process takes from a queue at once. 0 means 64; at most 1000."""
+    task_concurrency: _builtins.int
+    """The most tasks that run at once, in all its processes together. 0 means 256."""
     @_builtins.property
     def capabilities(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Short labels to be discovered by, such as "greeting"."""
@@ -58,6 +62,10 @@ class AgentCard(_message.Message):
     def services(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The full names of protobuf services of its own. A service belongs to one agent."""
 
+    @_builtins.property
+    def handlers(self) -> _containers.RepeatedCompositeFieldContainer[Global___TaskHandler]:
+        """The kinds of task that it does. The first is the default."""
+
     def __init__(
         self,
         *,
@@ -68,14 +76,42 @@ class AgentCard(_message.Message):
         subscriptions: _abc.Iterable[_builtins.str] | None = ...,
         event_concurrency: _builtins.int = ...,
         services: _abc.Iterable[_builtins.str] | None = ...,
+        handlers: _abc.Iterable[Global___TaskHandler] | None = ...,
+        task_concurrency: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["capabilities", b"capabilities", "description", b"description", "event_concurrency", b"event_concurrency", "name", b"name", "services", b"services", "subscriptions", b"subscriptions", "tools", b"tools"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["capabilities", b"capabilities", "description", b"description", "event_concurrency", b"event_concurrency", "handlers", b"handlers", "name", b"name", "services", b"services", "subscriptions", b"subscriptions", "task_concurrency", b"task_concurrency", "tools", b"tools"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___AgentCard: _TypeAlias = AgentCard  # noqa: Y015
+
+@_typing.final
+class TaskHandler(_message.Message):
+    """One kind of task."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    DESCRIPTION_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """Letters, digits, "_" and "-"; at most 100."""
+    description: _builtins.str
+    """What it does, for a person or a model."""
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        description: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["description", b"description", "name", b"name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___TaskHandler: _TypeAlias = TaskHandler  # noqa: Y015
 
 @_typing.final
 class AgentInfo(_message.Message):
@@ -258,7 +294,7 @@ Global___RenewLeaseResponse: _TypeAlias = RenewLeaseResponse  # noqa: Y015
 
 @_typing.final
 class ReleaseLeaseRequest(_message.Message):
-    """Names a lease to end."""
+    """Names the lease of a process that is leaving."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -280,7 +316,7 @@ Global___ReleaseLeaseRequest: _TypeAlias = ReleaseLeaseRequest  # noqa: Y015
 
 @_typing.final
 class ReleaseLeaseResponse(_message.Message):
-    """The lease has ended."""
+    """The process has left."""
 
     DESCRIPTOR: _descriptor.Descriptor
 

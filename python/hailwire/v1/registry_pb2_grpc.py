@@ -86,7 +86,8 @@ class RegistryServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def ReleaseLease(self, request, context):
-        """Ends a lease, so that the process gets no new calls. Those in flight go on.
+        """Takes the process out of the registry, so that it gets no new work. Work in flight goes on,
+        for as long as it renews the lease.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -44,7 +44,9 @@ class RegistryServiceStub:
     RenewLease: _grpc.UnaryUnaryMultiCallable[_registry_pb2.RenewLeaseRequest, _registry_pb2.RenewLeaseResponse]
     """Starts a lease's time again. On NOT_FOUND the lease has ended: register again."""
     ReleaseLease: _grpc.UnaryUnaryMultiCallable[_registry_pb2.ReleaseLeaseRequest, _registry_pb2.ReleaseLeaseResponse]
-    """Ends a lease, so that the process gets no new calls. Those in flight go on."""
+    """Takes the process out of the registry, so that it gets no new work. Work in flight goes on,
+    for as long as it renews the lease.
+    """
     DiscoverAgents: _grpc.UnaryUnaryMultiCallable[_registry_pb2.DiscoverAgentsRequest, _registry_pb2.DiscoverAgentsResponse]
     """Finds agents by capability, by what they do, or both. With neither, lists them all."""
     WatchAgents: _grpc.UnaryStreamMultiCallable[_registry_pb2.WatchAgentsRequest, _registry_pb2.WatchAgentsResponse]
@@ -68,7 +70,9 @@ class RegistryServiceAsyncStub(RegistryServiceStub):
     RenewLease: _aio.UnaryUnaryMultiCallable[_registry_pb2.RenewLeaseRequest, _registry_pb2.RenewLeaseResponse]  # type: ignore[assignment]
     """Starts a lease's time again. On NOT_FOUND the lease has ended: register again."""
     ReleaseLease: _aio.UnaryUnaryMultiCallable[_registry_pb2.ReleaseLeaseRequest, _registry_pb2.ReleaseLeaseResponse]  # type: ignore[assignment]
-    """Ends a lease, so that the process gets no new calls. Those in flight go on."""
+    """Takes the process out of the registry, so that it gets no new work. Work in flight goes on,
+    for as long as it renews the lease.
+    """
     DiscoverAgents: _aio.UnaryUnaryMultiCallable[_registry_pb2.DiscoverAgentsRequest, _registry_pb2.DiscoverAgentsResponse]  # type: ignore[assignment]
     """Finds agents by capability, by what they do, or both. With neither, lists them all."""
     WatchAgents: _aio.UnaryStreamMultiCallable[_registry_pb2.WatchAgentsRequest, _registry_pb2.WatchAgentsResponse]  # type: ignore[assignment]
@@ -107,7 +111,9 @@ class RegistryServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _registry_pb2.ReleaseLeaseRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_registry_pb2.ReleaseLeaseResponse, _abc.Awaitable[_registry_pb2.ReleaseLeaseResponse]]:
-        """Ends a lease, so that the process gets no new calls. Those in flight go on."""
+        """Takes the process out of the registry, so that it gets no new work. Work in flight goes on,
+        for as long as it renews the lease.
+        """
 
     @_abc_1.abstractmethod
     def DiscoverAgents(

@@ -26,7 +26,7 @@ from google.protobuf import struct_pb2 as google_dot_protobuf_dot_struct__pb2
 from hailwire.v1 import options_pb2 as hailwire_dot_v1_dot_options__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16hailwire/v1/tool.proto\x12\x0bhailwire.v1\x1a\x1cgoogle/protobuf/struct.proto\x1a\x19hailwire/v1/options.proto\"\xfd\x01\n\x04Tool\x12.\n\x04name\x18\x01 \x01(\tB\x1a\xd2\xb2\x19\x16\x08\x01\x10\xc8\x01\"\x0f[A-Za-z0-9_.-]+R\x04name\x12*\n\x0b\x64\x65scription\x18\x02 \x01(\tB\x08\xd2\xb2\x19\x04\x10\xa0\x9c\x01R\x0b\x64\x65scription\x12\x34\n\x11input_schema_json\x18\x03 \x01(\tB\x08\xd2\xb2\x19\x04\x10\xa0\xc2\x1eR\x0finputSchemaJson\x12\x36\n\x12output_schema_json\x18\x04 \x01(\tB\x08\xd2\xb2\x19\x04\x10\xa0\xc2\x1eR\x10outputSchemaJson\x12+\n\x06\x65\x66\x66\x65\x63t\x18\x05 \x01(\x0e\x32\x13.hailwire.v1.EffectR\x06\x65\x66\x66\x65\x63t\"~\n\x10ListToolsRequest\x12\x1c\n\x05\x61gent\x18\x01 \x01(\tB\x06\xd2\xb2\x19\x02\x10@R\x05\x61gent\x12$\n\tpage_size\x18\x02 \x01(\rB\x07\xd2\xb2\x19\x03\x10\xe8\x07R\x08pageSize\x12&\n\npage_token\x18\x03 \x01(\tB\x07\xd2\xb2\x19\x03\x10\x90\x03R\tpageToken\"d\n\x11ListToolsResponse\x12\'\n\x05tools\x18\x01 \x03(\x0b\x32\x11.hailwire.v1.ToolR\x05tools\x12&\n\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\xcd\x01\n\x0f\x43\x61llToolRequest\x12\x1d\n\x04tool\x18\x01 \x01(\tB\t\xd2\xb2\x19\x05\x08\x01\x10\xc8\x01R\x04tool\x12\'\n\x0e\x61rguments_json\x18\x02 \x01(\tH\x00R\rargumentsJson\x12\x37\n\targuments\x18\x03 \x01(\x0b\x32\x17.google.protobuf.StructH\x00R\targuments\x12\x30\n\x0fidempotency_key\x18\x04 \x01(\tB\x07\xd2\xb2\x19\x03\x10\xc8\x01R\x0eidempotencyKeyB\x07\n\x05input\"3\n\x10\x43\x61llToolResponse\x12\x1f\n\x0bresult_json\x18\x01 \x01(\tR\nresultJson*`\n\x06\x45\x66\x66\x65\x63t\x12\x16\n\x12\x45\x46\x46\x45\x43T_UNSPECIFIED\x10\x00\x12\x14\n\x10\x45\x46\x46\x45\x43T_READ_ONLY\x10\x01\x12\x15\n\x11\x45\x46\x46\x45\x43T_IDEMPOTENT\x10\x02\x12\x11\n\rEFFECT_UNSAFE\x10\x03\x32\xb5\x01\n\x0bToolService\x12W\n\tListTools\x12\x1d.hailwire.v1.ListToolsRequest\x1a\x1e.hailwire.v1.ListToolsResponse\"\x0b\x90\x02\x01\xd8\xb2\x19\x01\xe0\xb2\x19\x01\x12M\n\x08\x43\x61llTool\x12\x1c.hailwire.v1.CallToolRequest\x1a\x1d.hailwire.v1.CallToolResponse\"\x04\xd8\xb2\x19\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16hailwire/v1/tool.proto\x12\x0bhailwire.v1\x1a\x1cgoogle/protobuf/struct.proto\x1a\x19hailwire/v1/options.proto\"\xc7\x02\n\x04Tool\x12.\n\x04name\x18\x01 \x01(\tB\x1a\xd2\xb2\x19\x16\x08\x01\x10\xc8\x01\"\x0f[A-Za-z0-9_.-]+R\x04name\x12*\n\x0b\x64\x65scription\x18\x02 \x01(\tB\x08\xd2\xb2\x19\x04\x10\xa0\x9c\x01R\x0b\x64\x65scription\x12\x34\n\x11input_schema_json\x18\x03 \x01(\tB\x08\xd2\xb2\x19\x04\x10\xa0\xc2\x1eR\x0finputSchemaJson\x12\x36\n\x12output_schema_json\x18\x04 \x01(\tB\x08\xd2\xb2\x19\x04\x10\xa0\xc2\x1eR\x10outputSchemaJson\x12+\n\x06\x65\x66\x66\x65\x63t\x18\x05 \x01(\x0e\x32\x13.hailwire.v1.EffectR\x06\x65\x66\x66\x65\x63t\x12%\n\x0eneeds_approval\x18\x06 \x01(\x08R\rneedsApproval\x12!\n\x0cis_untrusted\x18\x07 \x01(\x08R\x0bisUntrusted\"~\n\x10ListToolsRequest\x12\x1c\n\x05\x61gent\x18\x01 \x01(\tB\x06\xd2\xb2\x19\x02\x10@R\x05\x61gent\x12$\n\tpage_size\x18\x02 \x01(\rB\x07\xd2\xb2\x19\x03\x10\xe8\x07R\x08pageSize\x12&\n\npage_token\x18\x03 \x01(\tB\x07\xd2\xb2\x19\x03\x10\x90\x03R\tpageToken\"d\n\x11ListToolsResponse\x12\'\n\x05tools\x18\x01 \x03(\x0b\x32\x11.hailwire.v1.ToolR\x05tools\x12&\n\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\xcd\x01\n\x0f\x43\x61llToolRequest\x12\x1d\n\x04tool\x18\x01 \x01(\tB\t\xd2\xb2\x19\x05\x08\x01\x10\xc8\x01R\x04tool\x12\'\n\x0e\x61rguments_json\x18\x02 \x01(\tH\x00R\rargumentsJson\x12\x37\n\targuments\x18\x03 \x01(\x0b\x32\x17.google.protobuf.StructH\x00R\targuments\x12\x30\n\x0fidempotency_key\x18\x04 \x01(\tB\x07\xd2\xb2\x19\x03\x10\xc8\x01R\x0eidempotencyKeyB\x07\n\x05input\"3\n\x10\x43\x61llToolResponse\x12\x1f\n\x0bresult_json\x18\x01 \x01(\tR\nresultJson*`\n\x06\x45\x66\x66\x65\x63t\x12\x16\n\x12\x45\x46\x46\x45\x43T_UNSPECIFIED\x10\x00\x12\x14\n\x10\x45\x46\x46\x45\x43T_READ_ONLY\x10\x01\x12\x15\n\x11\x45\x46\x46\x45\x43T_IDEMPOTENT\x10\x02\x12\x11\n\rEFFECT_UNSAFE\x10\x03\x32\xb5\x01\n\x0bToolService\x12W\n\tListTools\x12\x1d.hailwire.v1.ListToolsRequest\x1a\x1e.hailwire.v1.ListToolsResponse\"\x0b\x90\x02\x01\xd8\xb2\x19\x01\xe0\xb2\x19\x01\x12M\n\x08\x43\x61llTool\x12\x1c.hailwire.v1.CallToolRequest\x1a\x1d.hailwire.v1.CallToolResponse\"\x04\xd8\xb2\x19\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -55,18 +55,18 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_TOOLSERVICE'].methods_by_name['ListTools']._serialized_options = b'\220\002\001\330\262\031\001\340\262\031\001'
   _globals['_TOOLSERVICE'].methods_by_name['CallTool']._loaded_options = None
   _globals['_TOOLSERVICE'].methods_by_name['CallTool']._serialized_options = b'\330\262\031\001'
-  _globals['_EFFECT']._serialized_start=843
-  _globals['_EFFECT']._serialized_end=939
+  _globals['_EFFECT']._serialized_start=917
+  _globals['_EFFECT']._serialized_end=1013
   _globals['_TOOL']._serialized_start=97
-  _globals['_TOOL']._serialized_end=350
-  _globals['_LISTTOOLSREQUEST']._serialized_start=352
-  _globals['_LISTTOOLSREQUEST']._serialized_end=478
-  _globals['_LISTTOOLSRESPONSE']._serialized_start=480
-  _globals['_LISTTOOLSRESPONSE']._serialized_end=580
-  _globals['_CALLTOOLREQUEST']._serialized_start=583
-  _globals['_CALLTOOLREQUEST']._serialized_end=788
-  _globals['_CALLTOOLRESPONSE']._serialized_start=790
-  _globals['_CALLTOOLRESPONSE']._serialized_end=841
-  _globals['_TOOLSERVICE']._serialized_start=942
-  _globals['_TOOLSERVICE']._serialized_end=1123
+  _globals['_TOOL']._serialized_end=424
+  _globals['_LISTTOOLSREQUEST']._serialized_start=426
+  _globals['_LISTTOOLSREQUEST']._serialized_end=552
+  _globals['_LISTTOOLSRESPONSE']._serialized_start=554
+  _globals['_LISTTOOLSRESPONSE']._serialized_end=654
+  _globals['_CALLTOOLREQUEST']._serialized_start=657
+  _globals['_CALLTOOLREQUEST']._serialized_end=862
+  _globals['_CALLTOOLRESPONSE']._serialized_start=864
+  _globals['_CALLTOOLRESPONSE']._serialized_end=915
+  _globals['_TOOLSERVICE']._serialized_start=1016
+  _globals['_TOOLSERVICE']._serialized_end=1197
 # @@protoc_insertion_point(module_scope)

@@ -59,6 +59,8 @@ class Tool(_message.Message):
     INPUT_SCHEMA_JSON_FIELD_NUMBER: _builtins.int
     OUTPUT_SCHEMA_JSON_FIELD_NUMBER: _builtins.int
     EFFECT_FIELD_NUMBER: _builtins.int
+    NEEDS_APPROVAL_FIELD_NUMBER: _builtins.int
+    IS_UNTRUSTED_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """"agent.tool", such as "greeter.greet". The server's own tools have no dot."""
     description: _builtins.str
@@ -69,6 +71,10 @@ class Tool(_message.Message):
     """The JSON Schema of its result, as JSON text. Empty means unknown."""
     effect: Global___Effect.ValueType
     """Whether it is safe to run again."""
+    needs_approval: _builtins.bool
+    """It runs only as a task's journaled call, once a person has approved that call."""
+    is_untrusted: _builtins.bool
+    """An outsider may have written its result, which marks any task that reads it."""
     def __init__(
         self,
         *,
@@ -77,10 +83,12 @@ class Tool(_message.Message):
         input_schema_json: _builtins.str = ...,
         output_schema_json: _builtins.str = ...,
         effect: Global___Effect.ValueType = ...,
+        needs_approval: _builtins.bool = ...,
+        is_untrusted: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["description", b"description", "effect", b"effect", "input_schema_json", b"input_schema_json", "name", b"name", "output_schema_json", b"output_schema_json"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["description", b"description", "effect", b"effect", "input_schema_json", b"input_schema_json", "is_untrusted", b"is_untrusted", "name", b"name", "needs_approval", b"needs_approval", "output_schema_json", b"output_schema_json"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -57,7 +57,7 @@ class NatsBroker:
                 allow_reconnect=False,
                 max_reconnect_attempts=1,  # The least; it counts for the first connection too.
                 reconnect_time_wait=0,
-                ping_interval=20,
+                ping_interval=5,
                 inbox_prefix=f"{self._inbox}.api",
                 error_cb=self._notice,
                 closed_cb=self._notice_end,
@@ -167,10 +167,8 @@ class NatsBroker:
     async def _confirm(self, message: Msg) -> None:
         self._settle(message.subject, message.data)
 
-    def _give_up(self, reply: str) -> None:
-        self._settle(
-            reply, Unavailable(f"the broker at {self._site.name} did not confirm an event")
-        )
+    def _give_up(self, _: str) -> None:
+        self._end(Unavailable(f"the broker at {self._site.name} has stopped confirming events"))
 
     def _settle(self, reply: str, answer: bytes | Error) -> None:
         if (stored := self._storing.pop(reply, None)) and not stored.done():

@@ -154,6 +154,8 @@ class RabbitBroker:
             async with asyncio.timeout(ANSWER_SECONDS):
                 yield
         except FAILURES as failure:
+            if isinstance(failure, TimeoutError):  # Heartbeats would take minutes to notice.
+                self._end(self._fault(failure))
             raise self._fault(failure) from None
         except asyncio.CancelledError:
             if _is_cancelled():

@@ -56,7 +56,15 @@ class Pusher:
         async def bury(event: Event, reason: str) -> None:
             await self._store.write(dead_letters.add, card.name, queue, event, reason)
 
-        sink = Sink(card.name, card.event_concurrency, handle, bury, lambda: not peer.closed.done())
+        give_back = functools.partial(storage.sql.give_back, queue)
+        sink = instance.sink = instance.sink or Sink(
+            card.name,
+            card.event_concurrency,
+            handle,
+            bury,
+            give_back,
+            lambda: not peer.closed.done(),
+        )
         sources = [storage.sql_source]
         if storage.uses_broker and not instance.info.address:
             sources.append(storage.broker_source)

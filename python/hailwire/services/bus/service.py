@@ -8,6 +8,7 @@ from typing import Any
 from hailwire.bus.brokers.names import queue_name
 from hailwire.bus.session import Session
 from hailwire.rpc.call import Call
+from hailwire.rpc.chores import Chores
 from hailwire.rpc.errors import (
     FailedPrecondition,
     InvalidArgument,
@@ -48,24 +49,53 @@ class BusService:
         self._directory = directory
         self._subscriptions = subscriptions
         self._storage = storage
+        self._narrowing = Chores()
+        directory.watchers.add(self._follow_departures)
 
     async def prepare(self, request: RegisterAgentRequest, call: Call) -> None:
         card, spaces = request.card, call.identity.spaces.listed
+        name = queue_name(card.name, spaces)
+        earlier = self._subscriptions.by_name.get(name)
         for pattern in card.subscriptions:
             call.identity.require(f"subscribe:{pattern}")
-        name = queue_name(card.name, spaces)
-        if card.subscriptions or name in self._subscriptions.by_name:
-            await self._subscriptions.save(
-                pb.Subscription(
-                    name=name,
-                    agent=card.name,
-                    patterns=card.subscriptions,
-                    spaces=spaces,
-                    concurrency=card.event_concurrency,
+        for pattern in (
+            earlier.patterns if earlier else ()
+        ):  # It will read, or end, what they brought.
+            if f"subscribe:{pattern}" not in call.identity.grants:
+                raise PermissionDenied(
+                    f"the subscription {name} has the pattern {pattern}, which key {call.caller!r} "
+                    "may not subscribe to; grant that, or delete the subscription"
                 )
+        if card.subscriptions or earlier:
+            joined = pb.Subscription(
+                name=name, agent=card.name, spaces=spaces, broker=self._storage.site
             )
-            with suppress(Unavailable):  # Its first reader or writer declares it otherwise.
+            joined.concurrency = card.event_concurrency
+            joined.patterns.extend(sorted({*card.subscriptions, *self._live_patterns(joined)}))
+            await self._subscriptions.save(joined)
+            with suppress(Unavailable):  # Its first reader declares it otherwise.
                 await self._storage.declare(name)
+
+    def _follow_departures(self, agent: str) -> None:
+        async def narrow() -> None:
+            async with self._directory.locks[agent]:
+                for each in [s for s in self._subscriptions.by_name.values() if s.agent == agent]:
+                    if patterns := self._live_patterns(each):
+                        narrowed = pb.Subscription()
+                        narrowed.CopyFrom(each)
+                        narrowed.patterns[:] = sorted(patterns)
+                        await self._subscriptions.save(narrowed)
+
+        if self._directory.entries[agent].instances:
+            self._narrowing.start(narrow())
+
+    def _live_patterns(self, subscription: pb.Subscription) -> set[str]:
+        return {
+            pattern
+            for each in self._directory.entry_or_blank(subscription.agent).instances
+            if queue_name(subscription.agent, each.identity.spaces.listed) == subscription.name
+            for pattern in each.card.subscriptions
+        }
 
     async def exchange(self, frames: AsyncIterator[pb.ExchangeRequest], opening: Call) -> None:
         def serve(request: Any, call: Call) -> Any:
@@ -133,12 +163,8 @@ class BusService:
             raise NotFound(f"there is no subscription {name!r}{suggest(name, known)}")
         agent = known[name].agent
         async with self._directory.locks[agent]:
-            for each in self._directory.entry_or_blank(agent).instances:
-                if (
-                    each.card.subscriptions
-                    and queue_name(agent, each.identity.spaces.listed) == name
-                ):
-                    raise FailedPrecondition(f"agent {agent!r} is using {name}; shut it down first")
+            if self._live_patterns(known[name]):
+                raise FailedPrecondition(f"agent {agent!r} is using {name}; shut it down first")
             await self._storage.delete(name)
             await self._subscriptions.remove(name)
         return pb.DeleteSubscriptionResponse()
@@ -152,6 +178,14 @@ class BusService:
             dead_letters.add, request.agent, queue, request.event, request.reason
         )
         return pb.CreateDeadLetterResponse()
+
+    async def return_event(
+        self, request: pb.ReturnEventRequest, call: Call
+    ) -> pb.ReturnEventResponse:
+        queue = self._own_queue(request.agent, call)
+        request.event.space = call.space
+        await self._storage.sql.give_back(queue, request.event, request.try_count)
+        return pb.ReturnEventResponse()
 
     async def list_dead_letters(
         self, request: pb.ListDeadLettersRequest, call: Call

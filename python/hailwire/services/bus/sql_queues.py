@@ -8,19 +8,26 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from sqlalchemy import Connection, bindparam, delete, func, insert, select, update
+from sqlalchemy import Connection, bindparam, case, delete, func, insert, select, update
 
+from hailwire.bus.consumer import SUSPECT_TRIES
 from hailwire.bus.queues import Deliver, Delivery, Feed, QueueFull
 from hailwire.rpc.errors import Error
 from hailwire.rpc.ids import new_id
 from hailwire.services.bus.tables import events
 from hailwire.store.store import Store
+from hailwire.v1.event_pb2 import Event, EventBatch
+
+# What `holder` is while an event waits. One that has had two tries may be killing its handler's
+# process, so a feed takes only one such at a time, and the others lose no try to it.
+WAITING, SUSPECT = "", "?"
+_RELEASED = case((events.c.deliveries >= SUSPECT_TRIES, SUSPECT), else_=WAITING)
 
 _INSERT = insert(events)
 _DELETE = delete(events).where(events.c.id == bindparam("with_id"))
 _WAITING = (
     select(events.c.id)
-    .where(events.c.queue == bindparam("in_queue"), events.c.holder == "")
+    .where(events.c.queue == bindparam("in_queue"), events.c.holder == bindparam("among"))
     .order_by(events.c.id)
     .limit(bindparam("count"))
 )
@@ -61,6 +68,10 @@ class SqlQueues:
             raise QueueFull(f"the queue {queue} is full")
         await self.put_by(queue, lambda connection: add_event(connection, queue, data))
 
+    async def give_back(self, queue: str, event: Event, try_count: int) -> None:
+        body = EventBatch(events=[event]).SerializeToString()
+        await self.put_by(queue, lambda connection: add_event(connection, queue, body, try_count))
+
     async def put_by(self, queue: str, add_one: Callable[[Connection], None]) -> None:
         state = self._queues[queue]
         state.size += 1
@@ -93,7 +104,7 @@ class SqlFeed:
         self._free = limit
         self._deliver = deliver
         self._holder = new_id()
-        self._stopped = False
+        self._stopped = self._has_suspect = False
         self.wake = asyncio.Event()
         self.lost: asyncio.Future[Error] = asyncio.get_running_loop().create_future()
         queue.feeds.append(self)
@@ -103,6 +114,7 @@ class SqlFeed:
         # The next claim need not wait for this: the writer keeps them in order.
         deleted = self._store.write(_delete, delivery.tag)
         self._free += 1
+        self._has_suspect &= delivery.count <= SUSPECT_TRIES
         self.wake.set()
         try:
             was_there = await asyncio.shield(deleted)
@@ -134,7 +146,9 @@ class SqlFeed:
             rows = []
             try:
                 if share > 0:
-                    rows = await self._store.write(_claim, self._name, self._holder, share)
+                    rows = await self._store.write(
+                        _claim, self._name, self._holder, share, not self._has_suspect
+                    )
             except Error as error:
                 self._lose(error)
                 return
@@ -144,6 +158,7 @@ class SqlFeed:
             queue.waiting -= len(rows)
             self._free -= len(rows)
             for event_id, deliveries, body in rows:
+                self._has_suspect |= deliveries > SUSPECT_TRIES
                 self._deliver(Delivery(body, deliveries, event_id))
 
     def _lose(self, reason: Error) -> None:
@@ -151,13 +166,20 @@ class SqlFeed:
             self.lost.set_result(reason)
 
 
-def add_event(connection: Connection, queue: str, body: bytes) -> None:
-    row = {"id": new_id(), "queue": queue, "holder": "", "deliveries": 0, "body": body}
+def add_event(connection: Connection, queue: str, body: bytes, try_count: int = 0) -> None:
+    holder = SUSPECT if try_count >= SUSPECT_TRIES else WAITING
+    row = {"id": new_id(), "queue": queue, "holder": holder, "deliveries": try_count, "body": body}
     connection.execute(_INSERT, row)
 
 
-def _claim(connection: Connection, queue: str, holder: str, count: int) -> list[Any]:
-    rows = connection.execute(_CLAIM, {"in_queue": queue, "for_holder": holder, "count": count})
+def _claim(
+    connection: Connection, queue: str, holder: str, count: int, or_suspect: bool
+) -> list[Any]:
+    rows: list[Any] = []
+    for among, most in ((SUSPECT, int(or_suspect)), (WAITING, count)):
+        if room := min(most, count - len(rows)):
+            wanted = {"in_queue": queue, "for_holder": holder, "among": among, "count": room}
+            rows += connection.execute(_CLAIM, wanted)
     return sorted(rows)
 
 
@@ -167,9 +189,11 @@ def _delete(connection: Connection, event_id: str) -> int:
 
 def _release(connection: Connection, queue: str, holder: str) -> int:
     held = (events.c.queue == queue) & (events.c.holder == holder)
-    return connection.execute(update(events).where(held).values(holder="")).rowcount
+    return connection.execute(update(events).where(held).values(holder=_RELEASED)).rowcount
 
 
 def _release_all(connection: Connection) -> list[Any]:
-    connection.execute(update(events).where(events.c.holder != "").values(holder=""))
+    connection.execute(
+        update(events).where(events.c.holder.not_in([WAITING, SUSPECT])).values(holder=_RELEASED)
+    )
     return list(connection.execute(select(events.c.queue, func.count()).group_by(events.c.queue)))

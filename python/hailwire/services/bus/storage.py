@@ -10,7 +10,7 @@ from collections.abc import Iterable
 
 from nacl.secret import SecretBox
 
-from hailwire.bus.brokers.broker import Broker
+from hailwire.bus.brokers.broker import Broker, BrokerSite
 from hailwire.bus.consumer import DEFAULT_CONCURRENCY, Source
 from hailwire.bus.queues import QueueFull
 from hailwire.rpc.backoff import backoff_seconds
@@ -31,6 +31,9 @@ class EventStorage:
     def __init__(self, sql: SqlQueues, server_seed: bytes, settings: Settings) -> None:
         self.sql = sql
         self.uses_broker = bool(settings.broker)
+        self.site = ""
+        if settings.broker:
+            self.site = f"{BrokerSite(settings.broker, '').name} {settings.broker_prefix}"
         self.broker: Broker | None = None
         """Set while the server is connected to it."""
         self.ack_seconds = settings.lease_seconds
@@ -46,6 +49,14 @@ class EventStorage:
         ]
         await (writes[0] if len(writes) == 1 else asyncio.gather(*writes))
 
+    def report_moves(self, subscriptions: Iterable[Subscription]) -> None:
+        for each in subscriptions:
+            if each.broker not in ("", self.site):
+                log.warning(
+                    "any events of %s that wait on %s stay there until the server uses that again",
+                    *(each.name, each.broker),
+                )
+
     async def declare(self, queue: str) -> Broker:
         if (broker := self.broker) is None:
             raise Unavailable("the server has no connection to a broker")
@@ -58,7 +69,9 @@ class EventStorage:
         await self.sql.delete(queue)
 
     async def sql_source(self, queue: str) -> Source:
-        return Source(self.sql, queue, bytes, self.ack_seconds, _log_dropped)
+        return Source(
+            self.sql, queue, bytes, self.ack_seconds, _log_dropped, isolates_suspects=True
+        )
 
     async def broker_source(self, queue: str) -> Source:
         broker = await self.declare(queue)

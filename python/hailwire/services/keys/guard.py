@@ -5,7 +5,7 @@ import secrets
 from dataclasses import dataclass
 from typing import Any
 
-from hailwire.rpc.authority import Identity
+from hailwire.rpc.authority import NOBODY, Identity
 from hailwire.rpc.call import Call, Handler
 from hailwire.rpc.errors import PermissionDenied, Unauthenticated
 from hailwire.rpc.middleware import OpenCalls
@@ -31,9 +31,13 @@ class Guard:
         self._handles = map(f"{secrets.token_hex(6)}{{}}".format, itertools.count())
 
     async def admit(self, request: Any, call: Call, proceed: Handler) -> Any:
-        identity = self._keyring.known.get(call.secret) or await self._keyring.identify(call.secret)
-        if call.acting_for:
-            identity = self._borrow(call, identity)
+        keyring, identity = self._keyring, call.identity
+        if identity is NOBODY:
+            identity = keyring.known.get(call.secret) or await keyring.identify(call.secret)
+            if call.acting_for:
+                identity = self._borrow(call, identity)
+        elif identity.key_id in keyring.revoked_ids:  # The server calls, for a task.
+            raise PermissionDenied(f"key {identity.name!r} has been revoked")
         call.identity, call.caller = identity, identity.name
         if call.method.grant:
             identity.require(call.method.grant)

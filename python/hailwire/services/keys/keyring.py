@@ -4,6 +4,7 @@ import hashlib
 import secrets
 
 from nacl.signing import SigningKey
+from sqlalchemy import ColumnElement
 
 from hailwire.rpc.authority import Identity
 from hailwire.rpc.errors import Unauthenticated
@@ -20,6 +21,7 @@ class Keyring:
         self._server_public_key = bytes(server_key.verify_key)
         self.known: dict[str | bytes, Identity] = {}
         """By secret, so that only a key's first call pays for cryptography and SQL."""
+        self._by_id: dict[str, Identity] = {}
         self.revoked_ids: set[str] = set()
 
     def new_secret(self) -> str:
@@ -46,16 +48,26 @@ class Keyring:
 
     async def identify(self, secret: str | bytes) -> Identity:
         public_key = secret if isinstance(secret, bytes) else self.public_key(secret)
-        lineage = await self._store.read(records.lineage, records.keys.c.public_key == public_key)
+        identity = self.known[secret] = await self._look_up(records.keys.c.public_key == public_key)
+        return identity
+
+    async def identify_id(self, key_id: str) -> Identity:
+        if key_id not in self._by_id:
+            await self._look_up(records.keys.c.id == key_id)
+        return self._by_id[key_id]
+
+    async def _look_up(self, condition: ColumnElement[bool]) -> Identity:
+        lineage = await self._store.read(records.lineage, condition)
         if not lineage:
             raise Unauthenticated("this key is unknown here")
         key, *ancestors = lineage
         # The set covers a revocation that was committed while we read.
         if any(each.HasField("revoke_time") or each.id in self.revoked_ids for each in lineage):
             raise Unauthenticated(f"key {key.name!r} has been revoked")
-        identity = self.known[secret] = Identity.of(key, ancestors)
+        identity = self._by_id[key.id] = Identity.of(key, ancestors)
         return identity
 
     def forget(self, revoked_ids: set[str]) -> None:
         self.revoked_ids |= revoked_ids
+        self._by_id = {id: each for id, each in self._by_id.items() if id not in revoked_ids}
         self.known = {s: each for s, each in self.known.items() if each.key_id not in revoked_ids}

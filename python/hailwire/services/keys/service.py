@@ -15,9 +15,17 @@ from hailwire.store.store import Store
 from hailwire.v1 import key_pb2
 from hailwire.v1.key_pb2 import Key
 
-KINDS = ("method", "tool", "service", "publish", "subscribe", "agent", "control")
+KINDS = ("method", "tool", "service", "publish", "subscribe", "task", "approve", "agent", "control")
 GRANT = re.compile(rf"\*|({'|'.join(KINDS)}):([A-Za-z0-9_./-]+\*?|\*)")
-AGENT_GRANTS = ("tool:*", "service:*", "publish:*", "subscribe:*", "method:MemoryService/*")
+AGENT_GRANTS = (
+    "tool:*",
+    "service:*",
+    "publish:*",
+    "subscribe:*",
+    "task:*",
+    "method:MemoryService/*",
+    "method:FileService/*",
+)
 
 
 class KeyService:

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
-from hailwire.bus.consumer import Consumer
+from hailwire.bus.consumer import Consumer, Sink
 from hailwire.rpc.arguments import ArgumentSchema
 from hailwire.rpc.authority import Identity
 from hailwire.rpc.call import Peer
@@ -23,10 +23,13 @@ class Instance:
     peer: Peer
     expiry: asyncio.TimerHandle | None = None
     open_calls: int = 0
+    has_expired: bool = False
+    sink: Sink | None = None
     consumers: list[Consumer] = field(default_factory=list)
 
-    def offers(self, tool_or_service: str) -> bool:
-        return tool_or_service in self.schemas or tool_or_service in self.card.services
+    def can_serve(self, tool_or_service: str, space: str) -> bool:
+        is_offered = tool_or_service in self.schemas or tool_or_service in self.card.services
+        return is_offered and space in self.identity.spaces
 
 
 @dataclass(slots=True)
@@ -73,7 +76,7 @@ class Directory:
         grants, card = viewer.grants, entry.card
         sees_all = f"agent:{name}" in grants or f"control:{name}" in grants
         prefixes = [f"tool:{name}.", *(f"service:{each}/" for each in card.services)]
-        if not (sees_all or any(map(grants.touches, prefixes))):
+        if not (sees_all or f"task:{name}" in grants or any(map(grants.touches, prefixes))):
             return None
         info = AgentInfo(card=card, paused=entry.paused)
         for instance in sorted(entry.instances, key=lambda each: each.info.id):
@@ -96,6 +99,7 @@ class Directory:
     def _index_card(self, card: AgentCard) -> None:
         texts = [card.name, card.description, *card.capabilities]
         texts += [f"{tool.name} {tool.description}" for tool in card.tools]
+        texts += [f"{handler.name} {handler.description}" for handler in card.handlers]
         self._index.put(card.name, analyse(" ".join(texts)))
 
     def announce(self, name: str) -> None:

@@ -15,7 +15,7 @@ class Forwarder:
 
     def choose(self, entry: Entry, tool_or_service: str, call: Call) -> Instance | None:
         def is_able(instance: Instance) -> bool:
-            return instance.offers(tool_or_service) and call.space in instance.identity.spaces
+            return instance.can_serve(tool_or_service, call.space)
 
         if entry.paused:
             return None

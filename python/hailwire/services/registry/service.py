@@ -1,6 +1,7 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import suppress
 
 from hailwire.rpc.arguments import ArgumentSchema
 from hailwire.rpc.call import Call
@@ -67,19 +68,18 @@ class RegistryService:
     async def renew_lease(
         self, request: registry_pb2.RenewLeaseRequest, call: Call
     ) -> registry_pb2.RenewLeaseResponse:
-        if not (instance := self._held(request.lease_id, call)):
-            raise NotFound(f"lease {request.lease_id!r} has ended; register again")
-        self._extend(instance)
+        self._extend(self.held(request.lease_id, call))
         return registry_pb2.RenewLeaseResponse()
 
     async def release_lease(
         self, request: registry_pb2.ReleaseLeaseRequest, call: Call
     ) -> registry_pb2.ReleaseLeaseResponse:
-        if instance := self._held(request.lease_id, call):
-            self._end(request.lease_id)
-            leaving = self._directory.entries[instance.card.name].leaving
-            leaving.append(instance)
-            instance.peer.closed.add_done_callback(lambda _: leaving.remove(instance))
+        with suppress(NotFound):
+            instance = self.held(request.lease_id, call)
+            entry = self._directory.entries[instance.card.name]
+            if instance in entry.instances:
+                entry.leaving.append(instance)
+                self._leave(instance)
         return registry_pb2.ReleaseLeaseResponse()
 
     async def discover_agents(
@@ -131,9 +131,11 @@ class RegistryService:
             return None
         return self._directory.view(name, call.identity)
 
-    def _held(self, lease_id: str, call: Call) -> Instance | None:
+    def held(self, lease_id: str, call: Call) -> Instance:
         instance = self._leases.get(lease_id)
-        return instance if instance and instance.peer is call.peer else None
+        if instance is None or instance.peer is not call.peer:
+            raise NotFound(f"lease {lease_id!r} has ended; register again")
+        return instance
 
     def _extend(self, instance: Instance) -> None:
         if instance.expiry:
@@ -146,6 +148,7 @@ class RegistryService:
         if asyncio.get_running_loop().time() > due + STALL_SECONDS:
             self._extend(instance)  # It was we who stalled, so a renewal may be waiting unread.
             return
+        instance.has_expired = True
         self._end(instance.info.id)
         # Calls in flight to a frozen process would otherwise wait for ever.
         instance.peer.close(Unavailable(f"agent {instance.card.name!r} stopped renewing its lease"))
@@ -154,8 +157,15 @@ class RegistryService:
         if instance := self._leases.pop(lease_id, None):
             if instance.expiry:
                 instance.expiry.cancel()
-            self._directory.remove(instance)
-            log.info("agent %s left (%s)", instance.card.name, instance.info.wire)
+            leaving = self._directory.entries[instance.card.name].leaving
+            if instance in leaving:
+                leaving.remove(instance)
+            else:
+                self._leave(instance)
+
+    def _leave(self, instance: Instance) -> None:
+        self._directory.remove(instance)
+        log.info("agent %s left (%s)", instance.card.name, instance.info.wire)
 
 
 def _compile_schemas(card: AgentCard) -> dict[str, ArgumentSchema]:

@@ -11,12 +11,18 @@ from hailwire.rpc.method import Method
 from hailwire.rpc.proto_schema import parse_message, tool_for
 from hailwire.rpc.router import Router
 from hailwire.v1 import options_pb2
-from hailwire.v1.tool_pb2 import CallToolRequest, CallToolResponse
+from hailwire.v1.tool_pb2 import EFFECT_IDEMPOTENT, CallToolRequest, CallToolResponse, Tool
 
 
 class ContractTool:
     def __init__(self, method: Method, name: str, router: Router) -> None:
         self.tool = tool_for(method, name)
+        self.grant = method.grant
+        # A task's idempotency key becomes the request id, which makes a repeat harmless.
+        has_request_id = "request_id" in method.request_type.DESCRIPTOR.fields_by_name
+        self.as_task_call = Tool(
+            name=name, effect=EFFECT_IDEMPOTENT if has_request_id else self.tool.effect
+        )
         self._method = method
         self._router = router
 

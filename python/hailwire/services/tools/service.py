@@ -2,14 +2,14 @@ import functools
 
 from hailwire.rpc.authority import Identity
 from hailwire.rpc.call import Call
-from hailwire.rpc.errors import Error, NotFound, suggest
+from hailwire.rpc.errors import Error, FailedPrecondition, NotFound, suggest
 from hailwire.rpc.paging import fill_page, page_position, page_token
 from hailwire.rpc.router import Router
-from hailwire.services.registry.directory import Directory
+from hailwire.services.registry.directory import Directory, Entry, Instance
 from hailwire.services.registry.forwarding import Forwarder, absent
 from hailwire.services.tools.contract_tools import ContractTool, contract_tools
 from hailwire.v1 import tool_pb2
-from hailwire.v1.tool_pb2 import CallToolRequest, CallToolResponse, Tool
+from hailwire.v1.tool_pb2 import EFFECT_UNSAFE, CallToolRequest, CallToolResponse, Tool
 
 
 class ToolService:
@@ -33,22 +33,51 @@ class ToolService:
         return tool_pb2.ListToolsResponse(tools=tools, next_page_token=token)
 
     async def call_tool(self, request: CallToolRequest, call: Call) -> CallToolResponse:
-        name = request.tool
-        if "." not in name:
-            if own := self._own.get(name):
-                return await own.call(request, call)
-            raise self._unknown(name, call)
-        call.identity.require(f"tool:{name}")
-        entry = self._directory.entries.get(name.partition(".")[0])
-        instance = self._forwarder.choose(entry, name, call) if entry else None
-        if instance is None:
-            if entry is None or all(name != each.name for each in entry.card.tools):
-                raise self._unknown(name, call)
-            raise absent(entry, call)
-        response: CallToolResponse = await self._forwarder.forward(
-            instance, instance.schemas[name].checked(request), call
-        )
+        if own := self._own.get(request.tool):
+            return await own.call(request, call)
+        instance = self._choose(request.tool, call)
+        schema = instance.schemas[request.tool]
+        if schema.tool.needs_approval and not call.is_approved:
+            raise FailedPrecondition(
+                f"{request.tool} needs approval, so only `task.call` can call it"
+            )
+        request = schema.checked(request)
+        if schema.tool.is_untrusted and call.identity.taint:
+            call.identity.taint()
+        response: CallToolResponse = await self._forwarder.forward(instance, request, call)
         return response
+
+    def vet(self, request: CallToolRequest, call: Call) -> Tool:
+        """The tool that this call would run now. Raises whatever would refuse the call."""
+        if own := self._own.get(request.tool):
+            return own.as_task_call
+        name, entry = request.tool, self._entry(request.tool)
+        able = [each.schemas[name] for each in entry.instances if each.can_serve(name, call.space)]
+        if entry.paused or not able or f"tool:{name}" not in call.identity.grants:
+            self._choose(name, call)
+        able[0].checked(request)
+        # While two versions run, either may get the call, so assume the worse of each.
+        effect = max(each.tool.effect or EFFECT_UNSAFE for each in able)
+        return Tool(
+            name=name, effect=effect, needs_approval=any(v.tool.needs_approval for v in able)
+        )
+
+    def own_grants(self) -> dict[str, str]:
+        return {name: own.grant for name, own in self._own.items()}
+
+    def _entry(self, tool: str) -> Entry:
+        return self._directory.entry_or_blank(tool.partition(".")[0])
+
+    def _choose(self, tool: str, call: Call) -> Instance:
+        if "." not in tool:
+            raise self._unknown(tool, call)
+        call.identity.require(f"tool:{tool}")
+        entry = self._entry(tool)
+        if instance := self._forwarder.choose(entry, tool, call):
+            return instance
+        if all(tool != each.name for each in entry.card.tools):
+            raise self._unknown(tool, call)
+        raise absent(entry, call)
 
     def _offered(self, identity: Identity) -> dict[str, Tool]:
         offered = {name: own.tool for name, own in self._own.items() if own.allows(identity)}

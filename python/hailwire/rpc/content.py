@@ -1,0 +1,45 @@
+"""Messages and artifacts, as both ends of a task read them."""
+
+from collections.abc import Iterable
+
+from hailwire.v1 import journal_pb2
+from hailwire.v1.journal_pb2 import JournalEntry
+from hailwire.v1.message_pb2 import ROLE_AGENT, Artifact, Message, Part
+
+DEFAULT_ARTIFACT = "output"
+FINAL_STATES = frozenset(
+    {
+        journal_pb2.TASK_STATE_COMPLETED,
+        journal_pb2.TASK_STATE_FAILED,
+        journal_pb2.TASK_STATE_CANCELED,
+        journal_pb2.TASK_STATE_REJECTED,
+    }
+)
+QUESTIONS = (journal_pb2.PROMPT_KIND_QUESTION, journal_pb2.PROMPT_KIND_SIGN_IN)
+
+
+def state_name(state: journal_pb2.TaskState.ValueType) -> str:
+    return journal_pb2.TaskState.Name(state).removeprefix("TASK_STATE_").lower().replace("_", "-")
+
+
+def agent_says(text: str) -> Message:
+    return Message(role=ROLE_AGENT, parts=[Part(text=text)])
+
+
+def text_of(parts: Iterable[Part], separator: str = "\n") -> str:
+    return separator.join(part.text for part in parts if part.HasField("text"))
+
+
+def fold_artifacts(entries: Iterable[JournalEntry]) -> list[Artifact]:
+    """What the OUTPUT entries add up to, without those of attempts that were retracted."""
+    entries = list(entries)
+    retracted = {e.step: e.sequence for e in entries if e.kind == journal_pb2.ENTRY_KIND_RETRACTED}
+    artifacts: dict[str, Artifact] = {}
+    for entry in entries:
+        is_output = entry.kind == journal_pb2.ENTRY_KIND_OUTPUT and not entry.is_erased
+        if is_output and entry.sequence > retracted.get(entry.step, 0):
+            update = entry.payload.artifact
+            if entry.replaces or update.id not in artifacts:
+                artifacts[update.id] = Artifact()
+            artifacts[update.id].MergeFrom(update)
+    return list(artifacts.values())

@@ -1,0 +1,184 @@
+"""A task, as its caller sees it."""
+
+import asyncio
+from collections.abc import AsyncIterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal
+
+from pydantic_core import from_json
+
+from hailwire.rpc.backoff import backoff_seconds
+from hailwire.rpc.content import DEFAULT_ARTIFACT, fold_artifacts, state_name, text_of
+from hailwire.rpc.errors import Error, Unavailable
+from hailwire.rpc.json_text import dump_json
+from hailwire.sdk.content import to_message
+from hailwire.v1 import journal_pb2 as kinds
+from hailwire.v1 import task_pb2 as pb
+from hailwire.v1.journal_pb2 import JournalEntry, Prompt
+from hailwire.v1.message_pb2 import ROLE_USER, Artifact
+from hailwire.v1.task_pb2_grpc import TaskServiceStub
+
+if TYPE_CHECKING:
+    from hailwire.sdk.mesh import Mesh
+
+
+class TaskFailed(Error):
+    """The task failed, or was cancelled or rejected. `__cause__` is why."""
+
+    REASON = "TASK_FAILED"
+    state = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Update:
+    """One entry of a task's journal."""
+
+    entry: JournalEntry
+    needs_input: bool
+    """It is a prompt that is still open."""
+
+    @property
+    def sequence(self) -> int:
+        return self.entry.sequence
+
+    @property
+    def kind(self) -> str:
+        """Such as "output", "retracted", "progress", "prompted" or "finished"."""
+        return kinds.EntryKind.Name(self.entry.kind).removeprefix("ENTRY_KIND_").lower()
+
+    @property
+    def state(self) -> str:
+        return state_name(self.entry.state)
+
+    @property
+    def text(self) -> str:
+        """What was emitted, said or asked."""
+        payload = self.entry.payload
+        return text_of(payload.artifact.parts, "") or text_of(payload.message.parts)
+
+    @property
+    def prompt(self) -> Prompt:
+        return self.entry.prompt
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    task: pb.Task
+    artifacts: Sequence[Artifact]
+
+    @property
+    def value(self) -> Any:
+        """What the handler returned."""
+        return from_json(self.task.result_json or "null")
+
+    @property
+    def output(self) -> str:
+        """The text that it emitted, outside named artifacts."""
+        return "".join(
+            text_of(each.parts, "") for each in self.artifacts if each.id == DEFAULT_ARTIFACT
+        )
+
+    @property
+    def text(self) -> str:
+        """What it returned; failing that, its reply or its output."""
+        if (value := self.value) is not None:
+            return value if isinstance(value, str) else self.task.result_json
+        return text_of(self.task.status_message.parts) or self.output
+
+
+class Run:
+    """Waiting and watching carry on through lost connections and server restarts."""
+
+    def __init__(self, mesh: "Mesh", task_id: str) -> None:
+        self.id = task_id
+        self._mesh = mesh
+
+    def __aiter__(self) -> AsyncIterator[Update]:
+        return self.watch()
+
+    async def watch(self, after: int = 0) -> AsyncIterator[Update]:
+        """The journal from this sequence number on, as it grows."""
+        pauses = backoff_seconds()
+        while True:
+            with suppress(Unavailable):
+                request = pb.WatchTaskRequest(id=self.id, after_sequence=after)
+                async for news in TaskServiceStub(self._mesh.channel).WatchTask(request):
+                    pauses = backoff_seconds()
+                    for entry in news.entries:
+                        after, is_prompt = entry.sequence, entry.kind == kinds.ENTRY_KIND_PROMPTED
+                        yield Update(entry, is_prompt and entry.prompt.id in news.open_prompt_ids)
+                return
+            await asyncio.sleep(next(pauses))
+
+    async def get(self) -> pb.Task:
+        task: pb.Task = (await self._ask("GetTask", pb.GetTaskRequest(id=self.id))).task
+        return task
+
+    async def wait(self) -> pb.Task:
+        """Waits until it has finished or has an open prompt."""
+        return await self._await(or_prompt=True)
+
+    async def result(self) -> Result:
+        """Waits until it has finished, however long people take. Raises TaskFailed."""
+        task = await self._await(or_prompt=False)
+        if task.state != kinds.TASK_STATE_COMPLETED:
+            state = state_name(task.state)
+            failure = TaskFailed(f"task {task.id} ended as {state}: {task.error.message}")
+            failure.state = state
+            raise failure from Error.from_status(task.error)
+        if task.is_truncated:
+            return Result(task, fold_artifacts([update.entry async for update in self]))
+        return Result(task, task.artifacts)
+
+    async def answer(self, content: Any, prompt_id: str = "") -> None:
+        """Answers the one open question, or the one named. It never approves."""
+        message = to_message(content, ROLE_USER)
+        await self._ask(
+            "AnswerTask", pb.AnswerTaskRequest(id=self.id, prompt_id=prompt_id, message=message)
+        )
+
+    async def approve(self, prompt_id: str) -> None:
+        """Allows the one call that this prompt shows."""
+        await self._ask(
+            "ApproveCall", pb.ApproveCallRequest(id=self.id, prompt_id=prompt_id, is_approved=True)
+        )
+
+    async def deny(self, prompt_id: str, reason: str = "") -> None:
+        await self._ask(
+            "ApproveCall", pb.ApproveCallRequest(id=self.id, prompt_id=prompt_id, reason=reason)
+        )
+
+    async def resolve(
+        self, prompt_id: str, how: Literal["retry", "done", "fail"], result: Any = None
+    ) -> str:
+        """Settles an unknown outcome, and gives a warning for the person who decided, if any."""
+        request = pb.ResolveStepRequest(
+            id=self.id, prompt_id=prompt_id, result_json=dump_json(result).decode()
+        )
+        request.resolution = kinds.Resolution.Value(f"RESOLUTION_{how.upper()}")
+        warning: str = (await self._ask("ResolveStep", request)).warning
+        return warning
+
+    async def cancel(self, reason: str = "") -> None:
+        await self._ask("CancelTask", pb.CancelTaskRequest(id=self.id, reason=reason))
+
+    async def delete(self) -> None:
+        await self._ask("DeleteTask", pb.DeleteTaskRequest(id=self.id))
+
+    async def _ask(self, name: str, request: Any) -> Any:
+        return await self._mesh.send(f"TaskService/{name}", request)
+
+    async def _await(self, or_prompt: bool) -> pb.Task:
+        tasks: list[pb.Task] = []
+
+        async def receive(item: pb.AwaitTaskResponse) -> None:
+            tasks.append(item.task)
+
+        request, pauses = pb.AwaitTaskRequest(id=self.id, or_prompt=or_prompt), backoff_seconds()
+        while not tasks:
+            try:
+                await self._mesh.send("TaskService/AwaitTask", request, receive)
+            except Unavailable:
+                await asyncio.sleep(next(pauses))
+        return tasks[0]

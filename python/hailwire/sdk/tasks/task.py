@@ -1,0 +1,272 @@
+"""What a handler is given."""
+
+import functools
+import math
+import re
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, NoReturn
+
+import grpc
+from pydantic_core import from_json
+
+from hailwire.rpc.content import DEFAULT_ARTIFACT
+from hailwire.rpc.errors import FailedPrecondition, InvalidArgument, Unavailable
+from hailwire.rpc.json_text import dump_json
+from hailwire.sdk.content import Allowance, Said, to_message, to_parts
+from hailwire.sdk.effect import Effect
+from hailwire.sdk.mesh import Mesh
+from hailwire.sdk.tasks.execution import Execution
+from hailwire.sdk.tasks.steps import Step, current_step
+from hailwire.sdk.tasks.values import digest_of, raise_recorded, value_of
+from hailwire.v1 import journal_pb2 as kinds
+from hailwire.v1 import task_pb2
+from hailwire.v1.journal_pb2 import JournalEntry
+from hailwire.v1.message_pb2 import ROLE_AGENT, ROLE_USER, Artifact, Message
+
+
+class Rejection(Exception):
+    pass
+
+
+class Task:
+    """After a crash or a wait the handler runs again from the top, and each method here gives what
+    the journal recorded. So do everything that is slow, random or has an effect inside a step.
+    """
+
+    def __init__(
+        self, info: task_pb2.Task, first: JournalEntry, execution: Execution, mesh: Mesh
+    ) -> None:
+        self.id = info.id
+        self.info = info
+        """As it stood when this run began: `caller`, `space`, `is_untrusted`, `allowance`..."""
+        self.message = first.payload.message
+        self.mesh = mesh
+        """Acts for the task's caller, within its allowance. Not journaled: use it inside steps."""
+        self._first = first
+        self._execution = execution
+        self._patches: dict[str, bool] = {}
+
+    @property
+    def text(self) -> str:
+        return Said(self.message).text
+
+    @property
+    def data(self) -> Any:
+        return Said(self.message).data
+
+    @property
+    def metadata(self) -> Any:
+        return from_json(self._first.payload.json or "{}")
+
+    @property
+    def channel(self) -> grpc.aio.Channel:
+        return self.mesh.channel
+
+    @property
+    def idempotency_key(self) -> str:
+        """The same for every try of the step that is running."""
+        return f"{self.id}/{self._running_step('idempotency_key').key}"
+
+    async def step(
+        self,
+        name: str,
+        function: Callable[..., Any],
+        /,
+        *positional: Any,
+        effect: Effect = Effect.UNSAFE,
+        **named: Any,
+    ) -> Any:
+        """Runs a sync or async function, and records its result or its error."""
+        if not (isinstance(name, str) and 0 < len(name) <= 200 and callable(function)):
+            raise TypeError(
+                'a step takes a name and a function, as in task.step("pay", pay, order)'
+            )
+        step = Step(
+            self._execution, function, positional, named, effect, digest_of([positional, named])
+        )
+        return value_of(await self._perform(name, step.digest, step.begin), function)
+
+    async def call(
+        self, tool: str, arguments: dict[str, Any] | None = None, /, **named: Any
+    ) -> Any:
+        """Has the server call a tool, once a person has approved it if the tool needs that."""
+        return await self.call_within(0, tool, {**(arguments or {}), **named})
+
+    async def call_within(self, seconds: float, tool: str, arguments: dict[str, Any]) -> Any:
+        """Like `call`, giving each try this long instead of 60 s."""
+        entry = JournalEntry(kind=kinds.ENTRY_KIND_CALL, target=tool, wait_ms=_ms(seconds))
+        try:
+            entry.payload.json = dump_json(arguments).decode()
+        except ValueError as error:
+            raise InvalidArgument(f"the arguments for {tool} are not JSON: {error}") from None
+        return value_of(await self._wait(f"call:{tool}", arguments, entry))
+
+    async def ask(
+        self, question: Any, *, timeout: float | None = None, sign_in: bool = False
+    ) -> Said:
+        """Waits for a person's answer. Raises DeadlineExceeded after `timeout` seconds."""
+        entry = JournalEntry(
+            kind=kinds.ENTRY_KIND_ASK, wait_ms=0 if timeout is None else max(1, _ms(timeout))
+        )
+        entry.prompt.kind = kinds.PROMPT_KIND_SIGN_IN if sign_in else kinds.PROMPT_KIND_QUESTION
+        entry.payload.message.CopyFrom(to_message(question, ROLE_AGENT))
+        raise_recorded(answer := await self._wait("ask", question, entry))
+        return Said(answer.payload.message)
+
+    async def sleep(self, seconds: float) -> None:
+        await self._wait(
+            "sleep", None, JournalEntry(kind=kinds.ENTRY_KIND_SLEEP, wait_ms=_ms(seconds))
+        )
+
+    async def delegate(
+        self, agent: str, content: Any = None, *, allowance: Allowance | None = None
+    ) -> Any:
+        """Starts a child on `agent` or `agent.handler`, and gives what it returns or replies."""
+        outcome = await self._start_child(
+            kinds.ENTRY_KIND_DELEGATE, "delegate", agent, content, allowance
+        )
+        value, reply = value_of(outcome), outcome.payload.message
+        return Said(reply).text if value is None and reply.parts else value
+
+    async def spawn(
+        self, agent: str, content: Any = None, *, allowance: Allowance | None = None
+    ) -> str:
+        """Starts a child that may outlive this task, and gives its id."""
+        child_id: str = value_of(
+            await self._start_child(kinds.ENTRY_KIND_SPAWN, "spawn", agent, content, allowance)
+        )
+        return child_id
+
+    async def emit(
+        self,
+        content: Any,
+        *,
+        artifact: str = DEFAULT_ARTIFACT,
+        replace: bool = False,
+        close: bool = False,
+    ) -> None:
+        """Adds text, bytes, a stored file, data or parts to an artifact. Or pass an `Artifact`."""
+        entry = JournalEntry(kind=kinds.ENTRY_KIND_OUTPUT, replaces=replace)
+        update = entry.payload.artifact
+        if isinstance(content, Artifact):
+            update.CopyFrom(content)
+        elif content is not None:
+            update.parts.extend(to_parts(content))
+        update.id, update.is_closed = update.id or artifact, update.is_closed or close
+        if not (isinstance(content, str) and len(content) < 2**19 and len(artifact) <= 200):
+            self._execution.writer.check(entry, "an output")
+        await self._note(entry)
+
+    async def progress(self, note: Any) -> None:
+        """Tells watchers how it is going."""
+        entry = JournalEntry(
+            kind=kinds.ENTRY_KIND_PROGRESS,
+            payload=kinds.Payload(message=to_message(note, ROLE_AGENT)),
+        )
+        self._execution.writer.check(entry, "a note")
+        await self._note(entry)
+
+    async def charge(self, tokens: int) -> None:
+        """Counts model tokens against the allowance. The server fails a task that passes it."""
+        await self._note(JournalEntry(kind=kinds.ENTRY_KIND_USAGE, token_count=tokens))
+
+    def cite(self, *source_ids: str) -> None:
+        """Names the memories or turns in the running step's result, so that it can be erased."""
+        self._running_step("cite").source_ids.extend(source_ids)
+
+    def patched(self, name: str) -> bool:
+        """False for a task that passed this point before the change of this name, else True."""
+        if name not in self._patches:
+            history = self._execution.history
+            self._patches[name] = name in history.patches or not history.script
+            if self._patches[name] and name not in history.patches:
+                self._execution.writer.add(
+                    JournalEntry(kind=kinds.ENTRY_KIND_PATCHED, target=name[:200])
+                )
+        return self._patches[name]
+
+    def reply(self, content: Any) -> Message:
+        """Return this to end the task with a message, in place of a result."""
+        return to_message(content, ROLE_AGENT)
+
+    def reject(self, reason: str) -> NoReturn:
+        raise Rejection(reason)
+
+    async def tools(self, *names: str) -> list[Callable[..., Awaitable[Any]]]:
+        """Journaled callables for another framework: these tools, or all that the task may call.
+
+        Each has a `__name__` that a model accepts, a `__doc__` and a JSON `schema`.
+        """
+        listed = await self.step("tools", _list_tools, self.mesh, names, effect=Effect.READ_ONLY)
+        return [self._callable(*each) for each in listed]
+
+    def _callable(self, tool: str, name: str, description: str, schema: str) -> Any:
+        async def call(**arguments: Any) -> Any:
+            return await self.call(tool, arguments)
+
+        call.__name__ = call.__qualname__ = name
+        call.__doc__ = description
+        vars(call)["schema"] = from_json(schema or "{}")
+        return call
+
+    def _start_child(
+        self, kind: Any, verb: str, agent: str, content: Any, allowance: Allowance | None
+    ) -> Awaitable[JournalEntry]:
+        entry = JournalEntry(
+            kind=kind, target=agent, allowance=allowance.to_message() if allowance else None
+        )
+        entry.payload.message.CopyFrom(to_message(content, ROLE_USER))
+        return self._wait(f"{verb}:{agent}", content, entry)
+
+    def _wait(self, name: str, arguments: Any, entry: JournalEntry) -> Awaitable[JournalEntry]:
+        entry.digest = digest_of(arguments)
+        self._execution.writer.check(entry, name)
+        return self._perform(
+            name, entry.digest, functools.partial(self._execution.leave_to_server, entry=entry)
+        )
+
+    def _perform(
+        self, name: str, digest: bytes, begin: Callable[[str], None]
+    ) -> Awaitable[JournalEntry]:
+        if outer := current_step.get():
+            raise FailedPrecondition(
+                f"{name} cannot be inside step {outer.key}, which replay skips"
+            )
+        return self._execution.perform(name, digest, begin)
+
+    async def _note(self, entry: JournalEntry) -> None:
+        execution, history = self._execution, self._execution.history
+        if step := current_step.get():
+            entry.step = step.key
+            if entry.kind == kinds.ENTRY_KIND_OUTPUT:
+                history.with_output.add(step.key)
+        else:
+            execution.check_alive()
+            if history.note_count:
+                history.note_count -= 1
+                return
+        execution.writer.add(entry)
+        if execution.writer.is_full:
+            await execution.writer.committed()
+
+    def _running_step(self, what: str) -> Step:
+        if not (step := current_step.get()):
+            raise FailedPrecondition(f"task.{what} works only inside a step")
+        return step
+
+
+async def _list_tools(mesh: Mesh, names: Sequence[str]) -> list[list[str]]:
+    tools = {tool.name: tool for tool in await mesh.tools()}
+    if missing := [name for name in names if name not in tools]:
+        raise Unavailable(f"no tool {', '.join(missing)} is available to this task now")
+    listed: dict[str, list[str]] = {}
+    for tool in (tools[name] for name in names or tools):
+        name = re.sub(r"[^A-Za-z0-9_-]", "_", tool.name)[:64]
+        if name in listed:
+            name = f"{name[:55]}_{digest_of(tool.name).hex()[:8]}"
+        listed[name] = [tool.name, name, tool.description, tool.input_schema_json]
+    return list(listed.values())
+
+
+def _ms(seconds: float) -> int:
+    return math.ceil(min(max(0, seconds), 1e10) * 1000)

@@ -1,0 +1,87 @@
+"""Files in SQL, a row to a part."""
+
+import time
+
+import sqlalchemy as sa
+from sqlalchemy import Connection
+
+from hailwire.rpc.errors import FailedPrecondition, NotFound, OutOfRange, ResourceExhausted
+from hailwire.store.schema import metadata
+from hailwire.v1.file_pb2 import File, UploadFileRequest
+
+MAX_FILE_BYTES = 2**30
+UPLOAD_SECONDS = 24 * 3600
+
+files = sa.Table(
+    "files",
+    metadata,
+    sa.Column("space", sa.Text, primary_key=True),
+    sa.Column("id", sa.Text, primary_key=True),
+    sa.Column("expire_seconds", sa.BigInteger, index=True),  # Null once it is complete.
+    sa.Column("body", sa.LargeBinary, nullable=False),
+)
+parts = sa.Table(
+    "file_parts",
+    metadata,
+    sa.Column("file_id", sa.Text, primary_key=True),
+    sa.Column("end_bytes", sa.BigInteger, primary_key=True),
+    sa.Column("data", sa.LargeBinary, nullable=False),
+)
+
+
+def create(connection: Connection, space: str, file: File, first: UploadFileRequest) -> File:
+    abandoned = sa.select(files.c.space, files.c.id).where(files.c.expire_seconds < time.time())
+    for row in connection.execute(abandoned.limit(4)).all():
+        remove(connection, *row)
+    connection.execute(
+        sa.insert(files).values(space=space, id=file.id, body=file.SerializeToString())
+    )
+    return write(connection, space, file.id, first)
+
+
+def write(connection: Connection, space: str, file_id: str, part: UploadFileRequest) -> File:
+    file, data = get(connection, space, file_id), part.data
+    end = part.offset_bytes + len(data)
+    if end > MAX_FILE_BYTES:
+        raise ResourceExhausted("a file is at most 1 GiB")
+    stored = sa.select(parts.c.data).filter_by(file_id=file_id, end_bytes=end)
+    if end <= file.size_bytes and (connection.scalar(stored) == data if data else file.is_complete):
+        return file
+    if file.is_complete:
+        raise FailedPrecondition(f"file {file_id} is complete, and cannot change")
+    if part.offset_bytes != file.size_bytes:
+        raise OutOfRange(f"the next part of file {file_id} must start at {file.size_bytes}")
+    if data:
+        connection.execute(sa.insert(parts).values(file_id=file_id, end_bytes=end, data=data))
+    file.size_bytes, file.is_complete = end, not part.has_more
+    expiry = None if file.is_complete else file.create_time.seconds + UPLOAD_SECONDS
+    changes = {"body": file.SerializeToString(), "expire_seconds": expiry}
+    connection.execute(sa.update(files).filter_by(space=space, id=file_id).values(changes))
+    return file
+
+
+def get(connection: Connection, space: str, file_id: str) -> File:
+    body = connection.scalar(sa.select(files.c.body).filter_by(space=space, id=file_id))
+    if body is None:
+        raise NotFound(f"this space has no file {file_id!r}")
+    return File.FromString(body)
+
+
+def read(connection: Connection, file_id: str, offset: int) -> bytes:
+    """From the offset to the end of its part."""
+    later = sa.select(parts).filter_by(file_id=file_id).where(parts.c.end_bytes > offset)
+    row = connection.execute(later.order_by(parts.c.end_bytes).limit(1)).first()
+    if row is None:
+        raise NotFound(f"file {file_id} has just been deleted")
+    return bytes(row.data[offset - row.end_bytes :])
+
+
+def page(connection: Connection, space: str, after: str, size: int) -> list[File]:
+    query = sa.select(files.c.body).filter_by(space=space).where(files.c.id > after)
+    return [*map(File.FromString, connection.scalars(query.order_by(files.c.id).limit(size)))]
+
+
+def remove(connection: Connection, space: str, file_id: str) -> None:
+    get(connection, space, file_id)
+    connection.execute(sa.delete(files).filter_by(space=space, id=file_id))
+    connection.execute(sa.delete(parts).filter_by(file_id=file_id))

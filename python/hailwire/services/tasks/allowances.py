@@ -1,0 +1,55 @@
+"""Caps that a task's children can only narrow."""
+
+from collections.abc import Mapping
+
+from hailwire.rpc.authority import Patterns
+from hailwire.rpc.errors import ResourceExhausted
+from hailwire.services.tasks.live import LiveTask
+from hailwire.v1.journal_pb2 import Allowance
+
+DEFAULT_DEPTH = 8
+DEFAULT_CHILDREN = 1000
+# What a task keeps however few its tools. Its children are bound like itself.
+ALWAYS_GRANTED = ("task:*", "method:FileService/*")
+
+
+def narrow(asked: Allowance, parent: LiveTask | None) -> Allowance:
+    """Raises ResourceExhausted if the parent may have no more children."""
+    caps = Allowance(depth=DEFAULT_DEPTH, children=DEFAULT_CHILDREN)
+    if parent is None:
+        caps.MergeFrom(asked)
+        return caps
+    for above in parent.lineage():
+        if above.task.child_count >= above.task.allowance.children:
+            raise ResourceExhausted(
+                f"task {above.id} is allowed only {above.task.allowance.children} children"
+            )
+    held = parent.task.allowance
+    if not held.depth:
+        raise ResourceExhausted(f"task {parent.id} is as deep as its allowance lets a task be")
+    caps.CopyFrom(held)
+    caps.depth -= 1
+    for name in ("tokens", "depth", "children"):
+        if asked.HasField(name) and not (
+            caps.HasField(name) and getattr(caps, name) < getattr(asked, name)
+        ):
+            setattr(caps, name, getattr(asked, name))
+    if deadlines := [
+        each.deadline_time for each in (asked, held) if each.HasField("deadline_time")
+    ]:
+        caps.deadline_time.CopyFrom(min(deadlines, key=lambda time: time.ToNanoseconds()))
+    if asked.HasField("tools"):
+        wanted, had = asked.tools.patterns, held.tools.patterns if held.HasField("tools") else ["*"]
+        shared = [p for p in wanted if p in Patterns(had)] + [
+            p for p in had if p in Patterns(wanted)
+        ]
+        caps.tools.SetInParent()
+        caps.tools.patterns[:] = dict.fromkeys(shared)
+    return caps
+
+
+def grants_for(allowance: Allowance, own_tools: Mapping[str, str]) -> list[str]:
+    """`own_tools` maps each of the server's tools to the grant of its method."""
+    tools = Patterns(allowance.tools.patterns)
+    methods = [grant for name, grant in own_tools.items() if grant and name in tools]
+    return [*(f"tool:{pattern}" for pattern in tools.listed), *methods, *ALWAYS_GRANTED]

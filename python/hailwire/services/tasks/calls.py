@@ -1,0 +1,144 @@
+"""Makes a task's tool calls. They belong to the server, so they outlive the worker that asked."""
+
+import functools
+import time
+from dataclasses import replace
+
+from hailwire.rpc.authority import Patterns
+from hailwire.rpc.call import Call
+from hailwire.rpc.chores import Chores
+from hailwire.rpc.content import agent_says
+from hailwire.rpc.errors import (
+    DataLoss,
+    DeadlineExceeded,
+    Error,
+    NotDelivered,
+    OutcomeUnknown,
+    PermissionDenied,
+    Unauthenticated,
+    is_transient,
+    leaves_doubt,
+)
+from hailwire.rpc.limits import check_content_size
+from hailwire.rpc.method import method_at
+from hailwire.rpc.router import Router
+from hailwire.services.tasks.claims import taint
+from hailwire.services.tasks.ledger import Ledger
+from hailwire.services.tasks.lifecycle import Lifecycle
+from hailwire.services.tasks.live import LiveTask
+from hailwire.services.tasks.prompts import open_prompt
+from hailwire.services.tools.service import ToolService
+from hailwire.v1 import journal_pb2 as kinds
+from hailwire.v1.journal_pb2 import JournalEntry, Payload, Prompt
+from hailwire.v1.tool_pb2 import EFFECT_IDEMPOTENT, EFFECT_READ_ONLY, CallToolRequest
+
+CALL_TOOL = method_at("/hailwire.v1.ToolService/CallTool")
+DEFAULT_TIMEOUT_MS = 60_000
+MAX_TRIES = 5
+FIRST_RETRY_SECONDS = 0.2
+LONGEST_RETRY_SECONDS = 30
+
+
+class Calls:
+    def __init__(
+        self, ledger: Ledger, lifecycle: Lifecycle, tools: ToolService, router: Router
+    ) -> None:
+        self._ledger = ledger
+        self._lifecycle = lifecycle
+        self._tools = tools
+        self._router = router
+        self.running = Chores()
+        self.is_draining = False
+
+    def attempt(self, task: LiveTask, step: str, entry: JournalEntry | None = None) -> None:
+        wait = task.record.waits[step]
+        # Repeatable until it is known not to be, so that a crash before it leaves only delays it.
+        wait.due_micros = 0
+        wait.is_sent, wait.is_repeatable = True, True
+        self._ledger.touch(task)
+        if self.is_draining:
+            return
+        running = task.calls[step] = self.running.start(self._attempt(task, step, entry))
+        running.add_done_callback(
+            lambda _: task.calls.get(step) is running and task.calls.pop(step)
+        )
+
+    def resume(self, task: LiveTask) -> None:
+        """A task with a call in flight stays in memory, so one just loaded has lost its calls."""
+        for step, wait in list(task.record.waits.items()):
+            if wait.is_sent and wait.is_repeatable:
+                self.attempt(task, step)
+            elif wait.is_sent:
+                self._doubt(task, step, "the server stopped while it was running")
+
+    async def _attempt(self, task: LiveTask, step: str, entry: JournalEntry | None) -> None:
+        sequence = task.record.waits[step].sequence
+        try:
+            entry = entry or (await self._ledger.entries(task, sequence - 1, sequence))[0]
+        except Error as error:
+            self._ledger.abandon(error)
+            return
+        try:
+            await self._send(task, step, entry)
+        except Error as error:
+            self._failed(task, step, entry, error)
+
+    async def _send(self, task: LiveTask, step: str, entry: JournalEntry) -> None:
+        if entry.is_erased:
+            raise DataLoss(f"the arguments of {step} have been erased")
+        allowance, space = task.task.allowance, task.task.space
+        if allowance.HasField("tools") and entry.target not in Patterns(allowance.tools.patterns):
+            raise PermissionDenied(
+                f"the allowance of task {task.id} does not include {entry.target}"
+            )
+        agent = await self._ledger.keyring.identify_id(task.record.worker_key_id)
+        if task.identity is None:
+            raise Unauthenticated(f"key {task.task.caller!r} has been revoked")
+        mark = functools.partial(taint, self._ledger, task)
+        call = Call(
+            CALL_TOOL, space, identity=replace(task.identity.lent_to(agent, space), taint=mark)
+        )
+        key = f"{task.id}/{entry.sequence if len(step) > 150 else step}"
+        request = CallToolRequest(
+            tool=entry.target, arguments_json=entry.payload.json, idempotency_key=key
+        )
+        tool, wait = self._tools.vet(request, call), task.record.waits[step]
+        if tool.needs_approval and not wait.is_approved:
+            wait.is_sent = False
+            prompt = Prompt(kind=kinds.PROMPT_KIND_APPROVAL, step=step, subject=tool.name)
+            asking = agent_says(f"Allow {task.task.agent} to call {tool.name}?")
+            open_prompt(
+                self._ledger, task, prompt, Payload(message=asking, json=entry.payload.json)
+            )
+            return
+        call.is_approved = wait.is_approved
+        wait.is_repeatable = tool.effect in (EFFECT_READ_ONLY, EFFECT_IDEMPOTENT)
+        if tool.effect != EFFECT_READ_ONLY:
+            self._ledger.touch(task)
+            await self._ledger.committed()
+        call.deadline = time.monotonic() + (entry.wait_ms or DEFAULT_TIMEOUT_MS) / 1000
+        result = (await self._router.dispatch(request, call)).result_json
+        check_content_size(len(result.encode()), f"{tool.name} ran, but its result")
+        self._lifecycle.settle(task, step, Payload(json=result))
+
+    def _failed(self, task: LiveTask, step: str, entry: JournalEntry, error: Error) -> None:
+        wait, pause = task.record.waits[step], None
+        if isinstance(error, NotDelivered):  # The longer it has waited, the less often it looks.
+            waited = time.time() - entry.time.ToMicroseconds() / 1e6
+            pause = min(max(waited / 4, FIRST_RETRY_SECONDS), LONGEST_RETRY_SECONDS)
+        elif not wait.is_repeatable and leaves_doubt(error):
+            timed_out = isinstance(error, DeadlineExceeded)
+            self._doubt(task, step, "it did not finish in time" if timed_out else str(error))
+            return
+        elif wait.is_repeatable and is_transient(error) and wait.failure_count + 1 < MAX_TRIES:
+            pause = FIRST_RETRY_SECONDS * 2**wait.failure_count
+            wait.failure_count += 1
+        if pause is None:
+            self._lifecycle.settle(task, step, Payload(error=error.status))
+        else:
+            wait.is_sent, wait.due_micros = False, round((time.time() + pause) * 1e6)
+            self._ledger.touch(task)
+
+    def _doubt(self, task: LiveTask, step: str, cause: str) -> None:
+        unknown = OutcomeUnknown.of(task.id, step, cause)
+        self._lifecycle.settle(task, step, Payload(error=unknown.status))

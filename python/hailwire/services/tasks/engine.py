@@ -1,0 +1,142 @@
+"""Puts the parts of the task engine together, and builds them anew if the database fails them."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+
+from hailwire.rpc.backoff import backoff_seconds
+from hailwire.rpc.errors import Error, Unavailable
+from hailwire.rpc.router import Router
+from hailwire.services.keys.guard import Guard
+from hailwire.services.keys.keyring import Keyring
+from hailwire.services.registry.directory import Directory
+from hailwire.services.tasks import records
+from hailwire.services.tasks.appending import Appending
+from hailwire.services.tasks.calls import Calls
+from hailwire.services.tasks.claims import Claims
+from hailwire.services.tasks.ledger import Ledger
+from hailwire.services.tasks.lifecycle import Lifecycle
+from hailwire.services.tasks.live import LiveTask
+from hailwire.services.tasks.prompts import close_prompt, own_prompts
+from hailwire.services.tasks.timers import Timers
+from hailwire.services.tools.service import ToolService
+from hailwire.store.store import Store
+from hailwire.v1.journal_pb2 import PROMPT_KIND_CHANGED_CODE
+from hailwire.v1.task_record_pb2 import TaskRecord
+
+log = logging.getLogger(__name__)
+
+
+class Engine:
+    def __init__(
+        self,
+        store: Store,
+        keyring: Keyring,
+        guard: Guard,
+        directory: Directory,
+        tools: ToolService,
+        router: Router,
+    ) -> None:
+        self._directory = directory
+        self.ledger = ledger = Ledger(store, keyring)
+        self.claims = Claims(ledger, directory, guard)
+        self.lifecycle = Lifecycle(ledger, self.claims, directory, tools.own_grants)
+        self.calls = Calls(ledger, self.lifecycle, tools, router)
+        self.appending = Appending(ledger, self.claims, self.lifecycle, self.calls)
+        self._timers = Timers(ledger, self.lifecycle, self.calls)
+        ledger.on_load, ledger.on_due = self._resume, self._timers.note
+
+    async def recover(self) -> None:
+        ready = map(
+            TaskRecord.FromString, await self.ledger.store.read(records.with_duty, records.RUN)
+        )
+        for record in sorted(ready, key=lambda each: each.ready_micros):
+            self.claims.queue.add(record)
+        self._directory.watchers.add(self.claims.dispatch)
+
+    async def run(self) -> None:
+        """Does what no request prompts."""
+        try:
+            for body in await self.ledger.store.read(records.with_duty, records.RESUME):
+                await self.ledger.load(TaskRecord.FromString(body).task.id)
+            await self._timers.run()
+        except Error as error:
+            self.ledger.abandon(error)
+
+    async def try_new_code(self, agent: str) -> None:
+        for body in await self.ledger.store.read(records.with_duty, records.AWAIT_CODE, agent):
+            if task := await self.ledger.load(TaskRecord.FromString(body).task.id):
+                for prompt in own_prompts(task):
+                    if prompt.kind == PROMPT_KIND_CHANGED_CODE:
+                        close_prompt(self.ledger, task, prompt.id)
+                        self.lifecycle.wake(task)
+
+    async def remove(self, task: LiveTask) -> None:
+        if closing := self.lifecycle.close(task):
+            await closing
+        await self.ledger.committed()
+        task_ids = await self.ledger.store.read(records.tree, task.id)
+        for task_id in task_ids:  # First, or a spawned child's next change could save them again.
+            self.ledger.forget(task_id)
+        await self.ledger.store.write(records.remove, task_ids)
+        for task_id in task_ids:
+            self.ledger.forget(task_id)
+
+    async def drain(self, grace_seconds: float) -> None:
+        """Lets running steps and calls finish, so that stopping leaves no outcome unknown."""
+        self.calls.is_draining = True
+        await asyncio.gather(
+            self.claims.drain(grace_seconds), self.calls.running.wait(grace_seconds)
+        )
+
+    async def close(self) -> None:
+        self._directory.watchers.discard(self.claims.dispatch)
+        with suppress(Error):
+            await self.ledger.committed()
+        self.ledger.abandon(Unavailable("the server is shutting down"))
+        await self.calls.running.cancel()
+        await self.ledger.chores.cancel()
+
+    def _resume(self, task: LiveTask) -> None:
+        self.calls.resume(task)
+        self.lifecycle.close(task)
+
+
+class EngineHolder:
+    def __init__(self, build: Callable[[], Engine]) -> None:
+        self._build = build
+        self._engine = build()
+
+    @property
+    def engine(self) -> Engine:
+        if self._engine.ledger.broken.done():
+            raise Unavailable(f"tasks are held up: {self._engine.ledger.broken.result()}")
+        return self._engine
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        await self._engine.recover()
+        keeping = asyncio.create_task(self._keep_running())
+        try:
+            yield
+        finally:
+            keeping.cancel()
+            await asyncio.wait([keeping])
+            await self._engine.close()
+
+    async def drain(self, grace_seconds: float) -> None:
+        await self._engine.drain(grace_seconds)
+
+    async def _keep_running(self) -> None:
+        while True:
+            self._engine.ledger.chores.start(self._engine.run())
+            reason = await asyncio.shield(self._engine.ledger.broken)
+            log.error("tasks will start again from the database: %s", reason)
+            await self._engine.close()
+            for pause in backoff_seconds():
+                await asyncio.sleep(pause)
+                with suppress(Error):
+                    await (engine := self._build()).recover()
+                    self._engine = engine
+                    break

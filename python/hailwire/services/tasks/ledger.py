@@ -1,0 +1,203 @@
+"""Loads tasks and commits their changes.
+
+Changes are made in memory with no await between them, and all that are waiting share one
+transaction, so a change to several tasks is atomic. If a commit fails, memory is ahead of the disk
+for good: the ledger breaks, and its owner starts again from the disk as after a crash.
+"""
+
+import asyncio
+import itertools
+import logging
+import time
+import weakref
+from collections import deque
+from collections.abc import Callable, Collection
+
+from hailwire.rpc.authority import Identity, Patterns
+from hailwire.rpc.chores import Chores
+from hailwire.rpc.content import FINAL_STATES
+from hailwire.rpc.errors import Error, Unauthenticated, Unavailable
+from hailwire.services.keys.keyring import Keyring
+from hailwire.services.tasks import records
+from hailwire.services.tasks.live import LiveTask
+from hailwire.store.store import Store
+from hailwire.v1 import journal_pb2 as kinds
+from hailwire.v1.journal_pb2 import JournalEntry
+from hailwire.v1.task_record_pb2 import TaskRecord
+
+KEPT_IN_MEMORY = 512
+
+log = logging.getLogger(__name__)
+
+
+class Ledger:
+    def __init__(self, store: Store, keyring: Keyring) -> None:
+        self.store = store
+        self.keyring = keyring
+        self.chores = Chores()
+        self._loop = asyncio.get_running_loop()
+        self.broken: asyncio.Future[Error] = self._loop.create_future()
+        self.on_load: Callable[[LiveTask], None] = lambda _: None
+        self.on_due: Callable[[int], None] = lambda _: None
+        # A task stays for as long as a claim, call, child, watcher or uncommitted change holds it.
+        self.in_memory: weakref.WeakValueDictionary[str, LiveTask] = weakref.WeakValueDictionary()
+        self._latest: deque[LiveTask] = deque(maxlen=KEPT_IN_MEMORY)
+        self._loading: dict[str, asyncio.Task[LiveTask | None]] = {}
+        self._changed: dict[LiveTask, list[JournalEntry]] = {}
+        self._waiters: list[asyncio.Future[None]] = []
+        self._actions: list[Callable[[], object]] = []
+        self._last_changes: list[Callable[[], None]] = []
+        self._is_flushing = False
+
+    async def load(self, task_id: str) -> LiveTask | None:
+        if not (task := self.in_memory.get(task_id)):
+            if task_id not in self._loading:
+                self._loading[task_id] = asyncio.create_task(self._load(task_id))
+            task = await asyncio.shield(self._loading[task_id]) or self.in_memory.get(task_id)
+        return None if task is None or task.is_deleted else task
+
+    def add(self, task: LiveTask) -> None:
+        self.in_memory[task.id] = task
+        self._latest.append(task)
+
+    def forget(self, task_id: str) -> None:
+        if task := self.in_memory.pop(task_id, None):
+            task.is_deleted = True
+            task.forget_recent()
+
+    def touch(self, task: LiveTask) -> list[JournalEntry]:
+        """Has the record saved with the next commit."""
+        self._flush_soon()
+        return self._changed.setdefault(task, [])
+
+    def append(self, live: LiveTask, entry: JournalEntry) -> JournalEntry:
+        task = live.task
+        entry.time.seconds, entry.time.nanos = divmod(time.time_ns() // 1000 * 1000, 10**9)
+        entry.sequence = task.last_sequence = task.last_sequence + 1
+        if entry.kind != kinds.ENTRY_KIND_FINISHED:
+            entry.state = _state_of(live)
+        if entry.state != task.state:
+            task.state = entry.state
+            task.update_time.CopyFrom(entry.time)
+        self.touch(live).append(entry)
+        return entry
+
+    def committed(self) -> asyncio.Future[None]:
+        """Done once every change so far is on disk."""
+        self._waiters.append(waiter := self._loop.create_future())
+        self._flush_soon()
+        return waiter
+
+    def before_commit(self, change: Callable[[], None]) -> None:
+        self._last_changes.append(change)
+        self._flush_soon()
+
+    def after_commit(self, action: Callable[[], object]) -> None:
+        self._actions.append(action)
+        self._flush_soon()
+
+    async def grown(self, task: LiveTask) -> None:
+        """Waits until more of the task is on disk."""
+        if not self.broken.done():
+            task.watchers.append(watcher := self._loop.create_future())
+            try:
+                await watcher
+            except asyncio.CancelledError:
+                task.watchers[:] = [each for each in task.watchers if each is not watcher]
+                raise
+        if self.broken.done():
+            raise Unavailable("the server has lost its place in the database; watch again")
+
+    async def entries(
+        self, task: LiveTask, after: int, last: int, only: Collection[int] | None = None
+    ) -> list[JournalEntry]:
+        """The next page of committed entries, which is empty only if there is none."""
+        skipped = after - (task.saved_sequence - len(task.recent))
+        if skipped < 0:
+            return await self.store.read(records.entries, task.id, after, last, only)
+        recent = itertools.islice(task.recent, skipped, skipped + last - after)
+        return [entry for entry, _ in recent if not only or entry.kind in only]
+
+    async def identity_of(self, record: TaskRecord) -> Identity | None:
+        try:
+            identity = await self.keyring.identify_id(record.key_id)
+        except Unauthenticated:
+            return None
+        return identity.within(Patterns(bound.grants) for bound in record.bounds)
+
+    def abandon(self, reason: Error) -> None:
+        if not self.broken.done():
+            self.broken.set_result(reason)
+            for task in list(self.in_memory.values()):
+                task.wake_watchers()
+
+    async def _load(self, task_id: str) -> LiveTask | None:
+        try:
+            if (body := await self.store.read(records.load, task_id)) is None:
+                return None
+            record = TaskRecord.FromString(body)
+            parent = await self.load(record.task.parent_id) if record.task.parent_id else None
+            task = LiveTask(record, parent, await self.identity_of(record))
+            task.saved, task.saved_sequence = body, record.task.last_sequence
+            self.add(task)
+            self.on_load(task)
+            return task
+        finally:
+            del self._loading[task_id]
+
+    def _flush_soon(self) -> None:
+        if not self._is_flushing:
+            self._is_flushing = True
+            self._flushing = self._loop.create_task(self._flush())
+
+    async def _flush(self) -> None:
+        while self._changed or self._waiters or self._actions or self._last_changes:
+            while self._last_changes:
+                self._last_changes.pop()()
+            changed, waiters, actions = self._changed, self._waiters, self._actions
+            self._changed, self._waiters, self._actions = {}, [], []
+            if changed and not self.broken.done():
+                await self._commit(changed)
+            for waiter in waiters:
+                if waiter.cancelled():
+                    continue
+                if self.broken.done():
+                    waiter.set_exception(Error.from_status(self.broken.result().status))
+                else:
+                    waiter.set_result(None)
+            for action in actions if not self.broken.done() else ():
+                action()
+        self._is_flushing = False
+
+    async def _commit(self, changed: dict[LiveTask, list[JournalEntry]]) -> None:
+        rows, entry_rows, saved = [], [], []
+        for task, entries in changed.items():
+            if not task.is_deleted:
+                rows.append(row := records.row_of(task.record))
+                new = [(task.id, e.sequence, e.kind, e.SerializeToString()) for e in entries]
+                entry_rows += new
+                saved.append(
+                    (task, row, [(e, len(r[3])) for e, r in zip(entries, new, strict=True)])
+                )
+        try:
+            await self.store.write(records.save, rows, entry_rows)
+        except Error as error:
+            self.abandon(error)
+        except Exception:
+            log.exception("tasks could not be saved")
+            self.abandon(Unavailable("tasks could not be saved; the server's log has the cause"))
+        else:
+            for task, (*_, due_micros, body), sized in saved:
+                task.note_saved(body, sized)
+                if due_micros is not None:
+                    self.on_due(due_micros)
+
+
+def _state_of(live: LiveTask) -> kinds.TaskState.ValueType:
+    task = live.task
+    if task.state in FINAL_STATES:
+        return task.state
+    if task.prompts:
+        is_sign_in = task.prompts[0].kind == kinds.PROMPT_KIND_SIGN_IN
+        return kinds.TASK_STATE_AUTH_REQUIRED if is_sign_in else kinds.TASK_STATE_INPUT_REQUIRED
+    return kinds.TASK_STATE_WORKING if live.record.worker_key_id else kinds.TASK_STATE_SUBMITTED

@@ -1,0 +1,85 @@
+"""A task while it is in memory. Its record may be ahead of the disk; the rest never is."""
+
+import asyncio
+from collections import deque
+from collections.abc import Iterator
+from typing import Any
+
+from hailwire.rpc.authority import Identity
+from hailwire.rpc.content import FINAL_STATES
+from hailwire.v1.journal_pb2 import JournalEntry
+from hailwire.v1.task_pb2 import Task
+from hailwire.v1.task_record_pb2 import TaskRecord
+
+RECENT_ENTRIES = 512
+RECENT_BYTES = 32 * 1024
+
+
+class LiveTask:
+    __slots__ = (
+        *(
+            "__weakref__",
+            "_recent_bytes",
+            "_root",
+            "calls",
+            "claim",
+            "id",
+            "identity",
+            "is_deleted",
+        ),
+        *("parent", "recent", "record", "saved", "saved_sequence", "task", "watchers"),
+    )
+
+    def __init__(
+        self, record: TaskRecord, parent: "LiveTask | None", identity: Identity | None
+    ) -> None:
+        self.record = record
+        self.task = record.task
+        self.id = record.task.id
+        self.parent = parent
+        self._root = parent.root if parent and record.parent_step else None
+        self.identity = identity
+        """The caller's, within the record's bounds. None if that key has been revoked."""
+        self.claim: Any = None
+        self.calls: dict[str, asyncio.Task[None]] = {}
+        self.is_deleted = False
+        self.saved = b""
+        self.saved_sequence = 0
+        self.recent: deque[tuple[JournalEntry, int]] = deque()
+        self._recent_bytes = 0
+        self.watchers: list[asyncio.Future[None]] = []
+
+    @property
+    def root(self) -> "LiveTask":
+        return self._root or self
+
+    @property
+    def is_finished(self) -> bool:
+        return self.task.state in FINAL_STATES
+
+    def lineage(self) -> Iterator["LiveTask"]:
+        task: LiveTask | None = self
+        while task:
+            yield task
+            task = task.parent
+
+    def saved_task(self) -> Task:
+        return TaskRecord.FromString(self.saved).task
+
+    def note_saved(self, body: bytes, entries: list[tuple[JournalEntry, int]]) -> None:
+        self.saved = body
+        self.saved_sequence += len(entries)
+        self.recent += entries
+        self._recent_bytes += sum(size for _, size in entries)
+        while len(self.recent) > RECENT_ENTRIES or self._recent_bytes > RECENT_BYTES:
+            self._recent_bytes -= self.recent.popleft()[1]
+        self.wake_watchers()
+
+    def forget_recent(self) -> None:
+        self.recent.clear()
+        self._recent_bytes = 0
+
+    def wake_watchers(self) -> None:
+        while self.watchers:
+            if not (watcher := self.watchers.pop()).done():
+                watcher.set_result(None)

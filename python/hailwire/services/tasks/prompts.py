@@ -1,0 +1,41 @@
+"""What waits for a person. A prompt shows on its own task and on that task's root."""
+
+from hailwire.rpc.ids import new_id
+from hailwire.services.tasks.ledger import Ledger
+from hailwire.services.tasks.live import LiveTask
+from hailwire.v1 import journal_pb2 as kinds
+from hailwire.v1.journal_pb2 import JournalEntry, Payload, Prompt
+
+STALLS = (kinds.PROMPT_KIND_UNKNOWN_OUTCOME, kinds.PROMPT_KIND_CHANGED_CODE)
+
+
+def open_prompt(ledger: Ledger, task: LiveTask, prompt: Prompt, payload: Payload) -> None:
+    prompt.id, prompt.task_id = new_id(), task.id
+    for shown_on in _showing(task):
+        prompt.sequence = shown_on.task.last_sequence + 1
+        shown_on.task.prompts.append(prompt)
+        ledger.append(
+            shown_on, JournalEntry(kind=kinds.ENTRY_KIND_PROMPTED, prompt=prompt, payload=payload)
+        )
+
+
+def close_prompt(
+    ledger: Ledger, task: LiveTask, prompt_id: str, actor: str = "", payload: Payload | None = None
+) -> None:
+    for shown_on in _showing(task):
+        prompts = shown_on.task.prompts
+        for position in [at for at, prompt in enumerate(prompts) if prompt.id == prompt_id]:
+            entry = JournalEntry(kind=kinds.ENTRY_KIND_PROMPT_CLOSED, actor=actor, payload=payload)
+            entry.prompt.CopyFrom(prompts[position])
+            del prompts[position]
+            ledger.append(shown_on, entry)
+
+
+def own_prompts(task: LiveTask) -> list[Prompt]:
+    return [
+        Prompt(id=p.id, kind=p.kind, step=p.step) for p in task.task.prompts if p.task_id == task.id
+    ]
+
+
+def _showing(task: LiveTask) -> list[LiveTask]:
+    return [each for each in dict.fromkeys([task, task.root]) if not each.is_finished]

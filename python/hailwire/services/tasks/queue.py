@@ -1,0 +1,86 @@
+"""Which task runs next. It holds only tickets, and is rebuilt from SQL at each start."""
+
+from collections import OrderedDict, defaultdict, deque
+from dataclasses import dataclass
+
+from hailwire.rpc.authority import Patterns
+from hailwire.v1.task_record_pb2 import TaskRecord
+
+SUSPECT_TRIES = 2
+
+
+@dataclass(slots=True, eq=False)
+class Ticket:
+    task_id: str
+    agent: str
+    space: str
+    conversation_id: str
+    is_suspect: bool
+    """Its workers keep dying. A worker takes one such at a time, so that the guilty fail alone."""
+    is_void: bool = False
+
+
+class TaskQueue:
+    def __init__(self) -> None:
+        self._tickets: dict[str, Ticket] = {}
+        self._lanes: defaultdict[tuple[str, bool], OrderedDict[str, deque[Ticket]]] = defaultdict(
+            OrderedDict
+        )
+        self._turns: dict[tuple[str, str], deque[Ticket]] = {}
+        """For each conversation, the first has the turn."""
+
+    def add(self, record: TaskRecord) -> None:
+        task = record.task
+        conversation_id = "" if task.parent_id else task.conversation_id
+        is_suspect = record.try_count >= SUSPECT_TRIES
+        ticket = self._tickets[task.id] = Ticket(
+            task.id, task.agent, task.space, conversation_id, is_suspect
+        )
+        if conversation_id:
+            turns = self._turns.setdefault((task.space, conversation_id), deque())
+            turns.append(ticket)
+            if len(turns) > 1:
+                return
+        self._lane(ticket).append(ticket)
+
+    def put_back(self, record: TaskRecord) -> None:
+        """It keeps its turn, and goes to the front."""
+        self.put_back_ticket(record.task.id, record.try_count >= SUSPECT_TRIES)
+
+    def put_back_ticket(self, task_id: str, is_suspect: bool) -> None:
+        if ticket := self._tickets.get(task_id):
+            ticket.is_suspect = is_suspect
+            self._lane(ticket).appendleft(ticket)
+
+    def remove(self, task_id: str) -> str | None:
+        """Gives the agent of the task whose turn has now come, if any."""
+        if not (ticket := self._tickets.pop(task_id, None)):
+            return None
+        ticket.is_void = True
+        conversation = ticket.space, ticket.conversation_id
+        turns = self._turns.get(conversation)
+        if not turns or turns[0] is not ticket:
+            return None
+        while turns and turns[0].is_void:
+            turns.popleft()
+        if not turns:
+            del self._turns[conversation]
+            return None
+        self._lane(turns[0]).append(turns[0])
+        return turns[0].agent
+
+    def take(self, agent: str, spaces: Patterns, is_suspect: bool) -> Ticket | None:
+        """The spaces take turns."""
+        lanes = self._lanes.get((agent, is_suspect))
+        while lanes and (space := next((each for each in lanes if each in spaces), None)):
+            ticket = lanes[space].popleft()
+            if lanes[space]:
+                lanes.move_to_end(space)
+            else:
+                del lanes[space]
+            if not ticket.is_void:
+                return ticket
+        return None
+
+    def _lane(self, ticket: Ticket) -> deque[Ticket]:
+        return self._lanes[ticket.agent, ticket.is_suspect].setdefault(ticket.space, deque())

@@ -1,0 +1,166 @@
+"""Tasks and journals in SQL."""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from sqlalchemy import Connection, bindparam, delete, func, select, tuple_, union_all, update
+
+from hailwire.rpc.content import FINAL_STATES
+from hailwire.services.tasks.tables import journal, tasks
+from hailwire.store.sql import insert_rows
+from hailwire.v1.journal_pb2 import PROMPT_KIND_CHANGED_CODE, JournalEntry, TaskState
+from hailwire.v1.task_pb2 import ListTasksRequest, Task
+from hailwire.v1.task_record_pb2 import TaskRecord
+
+RUN, RESUME, AWAIT_CODE = "run", "resume", "await code"
+PAGE_ENTRIES = 1000
+PAGE_BYTES = 1024 * 1024
+MAX_SELECTS = 400
+
+_CHANGING = ("state", "update_micros", "duty", "due_micros", "body")
+_BY_ID = select(tasks.c.body).where(tasks.c.id == bindparam("id"))
+_SIZES = (
+    select(journal.c.sequence, func.length(journal.c.body))
+    .where(journal.c.task_id == bindparam("id"))
+    .where(journal.c.sequence > bindparam("after"), journal.c.sequence <= bindparam("last"))
+    .order_by(journal.c.sequence)
+    .limit(PAGE_ENTRIES)
+)
+
+
+def row_of(record: TaskRecord) -> tuple[Any, ...]:
+    task = record.task
+    update_micros = task.update_time.seconds * 10**6 + task.update_time.nanos // 1000
+    return (
+        *(task.id, task.space, task.agent, task.conversation_id or None, task.parent_id or None),
+        *(task.state, update_micros, _duty(record), due_micros(record), record.SerializeToString()),
+    )
+
+
+def due_micros(record: TaskRecord) -> int | None:
+    times = [wait.due_micros for wait in record.waits.values() if wait.due_micros]
+    allowance = record.task.allowance
+    if allowance.HasField("deadline_time") and record.task.state not in FINAL_STATES:
+        times.append(allowance.deadline_time.ToMicroseconds())
+    return min(times, default=None)
+
+
+def _duty(record: TaskRecord) -> str | None:
+    if record.ready_micros:
+        return RUN
+    if record.is_closing or any(wait.is_sent for wait in record.waits.values()):
+        return RESUME
+    own = (prompt for prompt in record.task.prompts if prompt.task_id == record.task.id)
+    return AWAIT_CODE if any(prompt.kind == PROMPT_KIND_CHANGED_CODE for prompt in own) else None
+
+
+def save(connection: Connection, rows: Sequence[Any], entries: Sequence[Any]) -> None:
+    insert_rows(connection, tasks, rows, or_update=_CHANGING)
+    insert_rows(connection, journal, entries)
+
+
+def load(connection: Connection, task_id: str) -> bytes | None:
+    body: bytes | None = connection.scalar(_BY_ID, {"id": task_id})
+    return body
+
+
+def with_duty(connection: Connection, duty: str, agent: str = "") -> list[bytes]:
+    query = select(tasks.c.body).filter_by(duty=duty)
+    return list(connection.scalars(query.filter_by(agent=agent) if agent else query))
+
+
+def soonest(connection: Connection, count: int) -> list[Any]:
+    query = select(tasks.c.id, tasks.c.due_micros).where(tasks.c.due_micros.is_not(None))
+    return list(connection.execute(query.order_by(tasks.c.due_micros).limit(count)))
+
+
+def children(connection: Connection, task_id: str) -> list[TaskRecord]:
+    bodies = connection.scalars(select(tasks.c.body).filter_by(parent_id=task_id))
+    return [*map(TaskRecord.FromString, bodies)]
+
+
+def entries(
+    connection: Connection, task_id: str, after: int, last: int, kinds: Collection[int] | None
+) -> list[JournalEntry]:
+    """The next page, which is empty only if there is none."""
+    query = _SIZES.where(journal.c.kind.in_(kinds)) if kinds else _SIZES
+    bounds, room = {"id": task_id, "after": after, "last": last}, PAGE_BYTES
+    for position, (sequence, size) in enumerate(connection.execute(query, bounds).all()):
+        if (room := room - size) < 0 and position:
+            break
+        bounds["last"] = sequence
+    bodies = connection.scalars(query.with_only_columns(journal.c.body), bounds)
+    return [*map(JournalEntry.FromString, bodies)]
+
+
+def page(
+    connection: Connection,
+    space: str,
+    agents: Sequence[str],
+    request: ListTasksRequest,
+    before: tuple[int, str] | None,
+    size: int,
+) -> list[Task]:
+    order = (tasks.c.update_micros, tasks.c.id)
+    query = select(*order).where(tasks.c.space == space)
+    if before:
+        query = query.where(tuple_(*order) < before)
+    if request.HasField("since_time"):
+        query = query.where(tasks.c.update_micros >= request.since_time.ToMicroseconds())
+    if request.HasField("before_time"):
+        query = query.where(tasks.c.update_micros < request.before_time.ToMicroseconds())
+    query = query.order_by(*(column.desc() for column in order)).limit(size)
+    states = [request.state] if request.state else TaskState.values()[1:]
+    if narrow := {
+        name: value
+        for name in ("conversation_id", "parent_id")
+        if (value := getattr(request, name))
+    }:
+        # The sum keeps SQLite on the narrow index.
+        others = (tasks.c.state + 0).in_(states), (tasks.c.agent + "").in_(agents)
+        queries = [query.filter_by(**narrow).where(*others)]
+    else:  # One index then serves every filter, and each range is read no further than a page.
+        queries = [
+            query.filter_by(agent=agent, state=state) for agent in agents for state in states
+        ]
+    found: list[Any] = []
+    for start in range(0, len(queries), MAX_SELECTS):
+        ranges = [select(each.subquery()) for each in queries[start : start + MAX_SELECTS]]
+        merged = union_all(*ranges).subquery()
+        newest = select(merged).order_by(merged.c.update_micros.desc(), merged.c.id.desc())
+        found += map(tuple, connection.execute(newest.limit(size)))
+    ids = [task_id for _, task_id in sorted(found, reverse=True)[:size]]
+    bodies = dict(
+        connection.execute(select(tasks.c.id, tasks.c.body).where(tasks.c.id.in_(ids))).all()
+    )
+    return [TaskRecord.FromString(bodies[each]).task for each in ids if each in bodies]
+
+
+def tree(connection: Connection, task_id: str) -> list[str]:
+    """The task, and all that it delegated to."""
+    task_ids = [task_id]
+    for each in task_ids:
+        task_ids += [child.task.id for child in children(connection, each) if child.parent_step]
+    return task_ids
+
+
+def remove(connection: Connection, task_ids: list[str]) -> None:
+    for task_id in task_ids:
+        connection.execute(delete(journal).filter_by(task_id=task_id))
+        connection.execute(delete(tasks).filter_by(id=task_id))
+
+
+def erase(connection: Connection, task_id: str, source_ids: set[str]) -> int:
+    count, after = 0, 0
+    while found := entries(connection, task_id, after, 2**62, None):
+        after = found[-1].sequence
+        for entry in found:
+            if entry.HasField("payload") and not (
+                source_ids and source_ids.isdisjoint(entry.source_ids)
+            ):
+                entry.ClearField("payload")
+                entry.is_erased = True
+                row = update(journal).filter_by(task_id=task_id, sequence=entry.sequence)
+                connection.execute(row.values(body=entry.SerializeToString()))
+                count += 1
+    return count

@@ -1,0 +1,134 @@
+"""A person's replies to prompts."""
+
+from hailwire.rpc.call import Call
+from hailwire.rpc.content import QUESTIONS, agent_says, state_name
+from hailwire.rpc.errors import Aborted, FailedPrecondition, InvalidArgument, PermissionDenied
+from hailwire.rpc.json_text import load_json
+from hailwire.rpc.limits import check_content_size
+from hailwire.services.tasks.checks import check_message
+from hailwire.services.tasks.claims import taint
+from hailwire.services.tasks.engine import Engine
+from hailwire.services.tasks.live import LiveTask
+from hailwire.services.tasks.prompts import STALLS, close_prompt
+from hailwire.v1 import journal_pb2 as kinds
+from hailwire.v1 import task_pb2 as pb
+from hailwire.v1.journal_pb2 import JournalEntry, Payload, Prompt
+
+LATE_EFFECT = (
+    "If its worker was only frozen or cut off, the step may still have its effect, once. "
+    "Make sure that process has stopped."
+)
+_VERBS = {
+    **dict.fromkeys(QUESTIONS, "answer"),
+    kinds.PROMPT_KIND_APPROVAL: "approve",
+    **dict.fromkeys(STALLS, "resolve"),
+}
+
+
+async def answer(
+    engine: Engine, shown_on: LiveTask, request: pb.AnswerTaskRequest, call: Call
+) -> None:
+    check_content_size(request.ByteSize(), "the answer")
+    check_message(request.message)
+    task, prompt = await _open_prompt(engine, shown_on, request.prompt_id, "answer")
+    if call.identity.taint:  # From another task, which may have read anything.
+        taint(engine.ledger, task)
+    engine.lifecycle.settle(task, prompt.step, Payload(message=request.message), call.caller)
+
+
+async def approve(
+    engine: Engine, shown_on: LiveTask, request: pb.ApproveCallRequest, call: Call
+) -> None:
+    task, prompt = await _open_prompt(engine, shown_on, request.prompt_id, "approve")
+    _require_authority(task, prompt, call)
+    verdict = f"{'approved' if request.is_approved else 'denied'} by {call.caller}"
+    verdict += f": {request.reason}" if request.reason else ""
+    close_prompt(engine.ledger, task, prompt.id, call.caller, Payload(message=agent_says(verdict)))
+    if request.is_approved:
+        task.record.waits[prompt.step].is_approved = True
+        engine.calls.attempt(task, prompt.step)
+    else:
+        denial = PermissionDenied(f"the call to {prompt.subject} was {verdict}")
+        engine.lifecycle.settle(task, prompt.step, Payload(error=denial.status))
+
+
+async def resolve(
+    engine: Engine, shown_on: LiveTask, request: pb.ResolveStepRequest, call: Call
+) -> str:
+    """Gives the warning."""
+    resolution, result = request.resolution, request.result_json or "null"
+    if resolution not in kinds.Resolution.values():
+        raise InvalidArgument.for_fields("bad resolution", [("resolution", "is unknown")])
+    check_content_size(request.ByteSize(), "the result")
+    load_json(result, "result_json")
+    task, prompt = await _open_prompt(engine, shown_on, request.prompt_id, "resolve")
+    is_unknown = prompt.kind == kinds.PROMPT_KIND_UNKNOWN_OUTCOME
+    if is_unknown:
+        _require_authority(task, prompt, call)
+    elif resolution != kinds.RESOLUTION_RETRY:
+        raise FailedPrecondition(
+            f"task {task.id} waits for its code: put that back, retry, or cancel it"
+        )
+    close_prompt(engine.ledger, task, prompt.id, call.caller)
+    if is_unknown:
+        entry = JournalEntry(
+            kind=kinds.ENTRY_KIND_RESOLVED,
+            step=prompt.step,
+            resolution=resolution,
+            actor=call.caller,
+        )
+        engine.ledger.append(task, entry)
+        if resolution == kinds.RESOLUTION_DONE:
+            engine.lifecycle.record_outcome(task, prompt.step, Payload(json=result))
+        elif resolution == kinds.RESOLUTION_FAIL:
+            failure = Aborted(f"{call.caller} said that {prompt.step} of task {task.id} had failed")
+            engine.lifecycle.record_outcome(task, prompt.step, Payload(error=failure.status))
+    engine.lifecycle.wake(task)
+    return LATE_EFFECT if is_unknown and resolution != kinds.RESOLUTION_DONE else ""
+
+
+def require_unfinished(task: LiveTask, verb: str) -> None:
+    if task.is_finished:
+        raise FailedPrecondition(
+            f"cannot {verb} task {task.id}: it has finished as {state_name(task.task.state)}"
+        )
+
+
+async def _open_prompt(
+    engine: Engine, shown_on: LiveTask, prompt_id: str, verb: str
+) -> tuple[LiveTask, Prompt]:
+    prompt = _choose(shown_on, prompt_id, verb)
+    task = await engine.ledger.load(prompt.task_id)
+    assert task is not None
+    return task, _choose(task, prompt.id, verb)  # It may have closed meanwhile.
+
+
+def _choose(task: LiveTask, prompt_id: str, verb: str) -> Prompt:
+    require_unfinished(task, verb)
+    named = [prompt for prompt in task.task.prompts if prompt_id in ("", prompt.id)]
+    fitting = [prompt for prompt in named if _VERBS[prompt.kind] == verb]
+    if len(fitting) == 1:
+        prompt = Prompt()
+        prompt.CopyFrom(fitting[0])
+        return prompt
+    if fitting:
+        ids = ", ".join(prompt.id for prompt in fitting)
+        raise FailedPrecondition(
+            f"task {task.id} has {len(fitting)} open questions; name one of {ids}"
+        )
+    if named:
+        raise FailedPrecondition(
+            f"task {task.id} waits for someone to {_VERBS[named[0].kind]} it, not to {verb} it"
+        )
+    raise FailedPrecondition(
+        f"task {task.id} has no open prompt{f' {prompt_id}' if prompt_id else ''}"
+    )
+
+
+def _require_authority(task: LiveTask, prompt: Prompt, call: Call) -> None:
+    workers = {each.record.worker_key_id for each in task.lineage()}
+    if call.acting_for or call.identity.key_id in workers:
+        raise PermissionDenied(
+            f"a decision on task {task.id} cannot come from an agent that works on it"
+        )
+    call.identity.require(f"approve:{prompt.subject}")

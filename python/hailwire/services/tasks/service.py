@@ -1,0 +1,172 @@
+import asyncio
+import hashlib
+
+from hailwire.rpc.call import Call
+from hailwire.rpc.content import FINAL_STATES
+from hailwire.rpc.errors import (
+    Cancelled,
+    FailedPrecondition,
+    NotFound,
+    OutOfRange,
+    PermissionDenied,
+)
+from hailwire.rpc.ids import new_id
+from hailwire.rpc.paging import DEFAULT_PAGE_SIZE, fill_page, page_position, page_token
+from hailwire.services.registry.directory import Directory
+from hailwire.services.tasks import records, replies
+from hailwire.services.tasks.checks import check_start, check_time
+from hailwire.services.tasks.engine import Engine, EngineHolder
+from hailwire.services.tasks.live import LiveTask
+from hailwire.services.tasks.views import with_content
+from hailwire.store.store import Store
+from hailwire.v1 import task_pb2 as pb
+from hailwire.v1.journal_pb2 import TASK_STATE_CANCELED
+
+
+class TaskService:
+    def __init__(self, holder: EngineHolder, store: Store, directory: Directory) -> None:
+        self._holder = holder
+        self._store = store
+        self._directory = directory
+
+    async def start_task(self, request: pb.StartTaskRequest, call: Call) -> pb.StartTaskResponse:
+        if call.identity.taint:
+            raise PermissionDenied(
+                "a task starts others with delegate or spawn, which its allowance counts"
+            )
+        call.identity.require(f"task:{request.agent}")
+        check_start(request)
+        engine, task = self._holder.engine, None
+        if request.request_id:
+            named = "\0".join([call.space, request.agent, request.request_id])
+            task_id = hashlib.blake2b(named.encode(), digest_size=15).hexdigest()
+            task = await engine.ledger.load(task_id)
+        else:
+            task_id = new_id()
+        task = task or engine.lifecycle.create(task_id, request, call.identity, call.space)
+        return pb.StartTaskResponse(task=await _once_saved(engine, task))
+
+    async def get_task(self, request: pb.GetTaskRequest, call: Call) -> pb.GetTaskResponse:
+        engine, task = await self._find(request.id, call)
+        return pb.GetTaskResponse(task=await self._read(engine, task, call))
+
+    async def await_task(self, request: pb.AwaitTaskRequest, call: Call) -> None:
+        engine, task = await self._find(request.id, call)
+        while True:
+            if task.is_finished or (request.or_prompt and task.task.prompts):
+                saved = task.saved_task()
+                if saved.state in FINAL_STATES or (request.or_prompt and saved.prompts):
+                    break
+            await engine.ledger.grown(task)
+        await call.send(pb.AwaitTaskResponse(task=await self._read(engine, task, call)))
+
+    async def watch_task(self, request: pb.WatchTaskRequest, call: Call) -> None:
+        (engine, task), after = await self._find(request.id, call), request.after_sequence
+        if after > task.saved_sequence:
+            raise OutOfRange(f"task {task.id} has only {task.saved_sequence} entries")
+        while True:
+            saved = task.saved_task()
+            if after < saved.last_sequence:
+                entries = await engine.ledger.entries(task, after, saved.last_sequence)
+                if not entries:
+                    raise NotFound(f"task {task.id} has been deleted")
+                _pass_on_mark(task, call)
+                after, open_ids = entries[-1].sequence, [prompt.id for prompt in saved.prompts]
+                await call.send(pb.WatchTaskResponse(entries=entries, open_prompt_ids=open_ids))
+            elif saved.state in FINAL_STATES:
+                return
+            else:
+                await engine.ledger.grown(task)
+
+    async def list_tasks(self, request: pb.ListTasksRequest, call: Call) -> pb.ListTasksResponse:
+        for name in ("since_time", "before_time"):
+            check_time(getattr(request, name), name)
+        named = [request.agent] if request.agent else self._directory.entries
+        agents = [name for name in named if f"task:{name}" in call.identity.grants]
+        micros, _, task_id = page_position(request.page_token, "").partition(" ")
+        before = (page_position(page_token(micros), 0), task_id) if micros else None
+        size = request.page_size or DEFAULT_PAGE_SIZE
+        found = await self._store.read(records.page, call.space, agents, request, before, size + 1)
+        tasks, more = fill_page(found, size)
+        token = (
+            page_token(f"{tasks[-1].update_time.ToMicroseconds()} {tasks[-1].id}") if more else ""
+        )
+        return pb.ListTasksResponse(tasks=tasks, next_page_token=token)
+
+    async def answer_task(self, request: pb.AnswerTaskRequest, call: Call) -> pb.AnswerTaskResponse:
+        engine, task = await self._find(request.id, call)
+        await replies.answer(engine, task, request, call)
+        return pb.AnswerTaskResponse(task=await _once_saved(engine, task))
+
+    async def approve_call(
+        self, request: pb.ApproveCallRequest, call: Call
+    ) -> pb.ApproveCallResponse:
+        engine, task = await self._find(request.id, call)
+        await replies.approve(engine, task, request, call)
+        return pb.ApproveCallResponse(task=await _once_saved(engine, task))
+
+    async def resolve_step(
+        self, request: pb.ResolveStepRequest, call: Call
+    ) -> pb.ResolveStepResponse:
+        engine, task = await self._find(request.id, call)
+        warning = await replies.resolve(engine, task, request, call)
+        return pb.ResolveStepResponse(task=await _once_saved(engine, task), warning=warning)
+
+    async def cancel_task(self, request: pb.CancelTaskRequest, call: Call) -> pb.CancelTaskResponse:
+        engine, task = await self._find(request.id, call)
+        if task.is_finished:
+            await engine.ledger.committed()  # The refusal shows the ending.
+        replies.require_unfinished(task, "cancel")
+        reason = f"cancelled by {call.caller}" + (f": {request.reason}" if request.reason else "")
+        engine.lifecycle.stop(task, TASK_STATE_CANCELED, Cancelled(reason), call.caller)
+        if closing := engine.lifecycle.close(task):
+            await asyncio.wait([closing])
+        return pb.CancelTaskResponse(task=await _once_saved(engine, task))
+
+    async def delete_task(self, request: pb.DeleteTaskRequest, call: Call) -> pb.DeleteTaskResponse:
+        engine, task = await self._find(request.id, call)
+        if not task.is_finished:
+            raise FailedPrecondition(f"task {task.id} has not finished; cancel it first")
+        if task.record.parent_step:
+            raise FailedPrecondition(
+                f"task {task.id} goes with task {task.task.root_id}; delete that"
+            )
+        await asyncio.shield(engine.ledger.chores.start(engine.remove(task)))
+        return pb.DeleteTaskResponse()
+
+    async def erase_payloads(
+        self, request: pb.ErasePayloadsRequest, call: Call
+    ) -> pb.ErasePayloadsResponse:
+        engine, task = await self._find(request.id, call)
+        await engine.ledger.committed()
+        erasing = self._store.write(records.erase, task.id, set(request.source_ids))
+        erasing.add_done_callback(lambda _: task.forget_recent())
+        return pb.ErasePayloadsResponse(erased_count=await asyncio.shield(erasing))
+
+    async def _find(self, task_id: str, call: Call) -> tuple[Engine, LiveTask]:
+        engine = self._holder.engine
+        task = await engine.ledger.load(task_id)
+        if (
+            not task
+            or task.task.space != call.space
+            or f"task:{task.task.agent}" not in call.identity.grants
+        ):
+            raise NotFound(f"this space has no task {task_id!r}")
+        if not task.saved:
+            await engine.ledger.committed()
+        return engine, task
+
+    async def _read(self, engine: Engine, task: LiveTask, call: Call) -> pb.Task:
+        shown = await with_content(engine.ledger, task)
+        _pass_on_mark(task, call)
+        return shown
+
+
+async def _once_saved(engine: Engine, task: LiveTask) -> pb.Task:
+    await engine.ledger.committed()
+    return task.saved_task()
+
+
+def _pass_on_mark(task: LiveTask, call: Call) -> None:
+    if task.task.is_untrusted and call.identity.taint:
+        call.identity.taint()

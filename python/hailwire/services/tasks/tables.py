@@ -1,0 +1,39 @@
+from sqlalchemy import BigInteger, Column, Index, Integer, LargeBinary, Table, Text, text
+
+from hailwire.store.schema import metadata
+
+
+def _where_set(first: str, *rest: str) -> Index:
+    is_set = text(f"{first} IS NOT NULL")
+    return Index(f"tasks_by_{first}", first, *rest, sqlite_where=is_set, postgresql_where=is_set)
+
+
+tasks = Table(
+    "tasks",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("space", Text, nullable=False),
+    Column("agent", Text, nullable=False),
+    Column("conversation_id", Text),
+    Column("parent_id", Text),
+    Column("state", Integer, nullable=False),
+    Column("update_micros", BigInteger, nullable=False),
+    Column("duty", Text),  # What a server that starts must do about it.
+    Column("due_micros", BigInteger),
+    Column("body", LargeBinary, nullable=False),  # A TaskRecord.
+    Index("tasks_by_state", "space", "agent", "state", "update_micros", "id"),
+    _where_set("conversation_id", "space", "update_micros", "id"),
+    _where_set("parent_id", "update_micros", "id"),
+    _where_set("duty", "agent"),
+    _where_set("due_micros"),
+)
+
+# Its primary key is the last fence: two writers cannot both add a task's next entry.
+journal = Table(
+    "journal",
+    metadata,
+    Column("task_id", Text, primary_key=True),
+    Column("sequence", BigInteger, primary_key=True),
+    Column("kind", Integer, nullable=False),
+    Column("body", LargeBinary, nullable=False),
+)

@@ -1,0 +1,70 @@
+from hailwire.rpc.call import Call
+from hailwire.rpc.errors import Unavailable
+from hailwire.services.registry.service import RegistryService
+from hailwire.services.tasks.claims import Worker
+from hailwire.services.tasks.engine import EngineHolder
+from hailwire.v1 import worker_pb2 as pb
+
+NOTICE_BYTES = 256 * 1024
+NOTICE_COUNT = 32
+
+
+class WorkerService:
+    def __init__(self, holder: EngineHolder, registry: RegistryService) -> None:
+        self._holder = holder
+        self._registry = registry
+
+    async def claim_tasks(self, request: pb.ClaimTasksRequest, call: Call) -> None:
+        engine, worker = self._holder.engine, Worker(self._registry.held(request.lease_id, call))
+        endings = (engine.ledger.broken, worker.instance.peer.closed)
+
+        def wake(_: object) -> None:
+            worker.has_news.set()
+
+        for ending in endings:
+            ending.add_done_callback(wake)
+        engine.claims.join(worker)
+        try:
+            await engine.try_new_code(worker.instance.card.name)
+            while not any(ending.done() for ending in endings):
+                if worker.notices:
+                    await call.send(_next_news(worker))
+                else:
+                    worker.has_news.clear()
+                    await worker.has_news.wait()
+            raise Unavailable("this worker's claims have ended; claim again")
+        finally:
+            engine.claims.leave(worker)
+            for ending in endings:
+                ending.remove_done_callback(wake)
+
+    async def read_journal(
+        self, request: pb.ReadJournalRequest, call: Call
+    ) -> pb.ReadJournalResponse:
+        engine = self._holder.engine
+        task = engine.claims.held(request.claim_id, call.peer).task
+        after = min(request.after_sequence, task.saved_sequence)
+        return pb.ReadJournalResponse(
+            entries=await engine.ledger.entries(task, after, task.saved_sequence)
+        )
+
+    async def append_journal(
+        self, request: pb.AppendJournalRequest, call: Call
+    ) -> pb.AppendJournalResponse:
+        engine = self._holder.engine
+        claim = engine.claims.held(request.claim_id, call.peer)
+        is_whole = engine.appending.append(claim, request)
+        await engine.ledger.committed()
+        if not is_whole:
+            engine.claims.held(request.claim_id, call.peer)
+        return pb.AppendJournalResponse()
+
+
+def _next_news(worker: Worker) -> pb.ClaimTasksResponse:
+    news, room = pb.ClaimTasksResponse(), NOTICE_BYTES
+    while worker.notices and len(news.notices) < NOTICE_COUNT:
+        room -= worker.notices[0].ByteSize()
+        if room < 0 and news.notices:
+            break
+        news.notices.append(worker.notices.popleft())
+    return news

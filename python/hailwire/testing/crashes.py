@@ -1,0 +1,117 @@
+"""Checks that handlers are safe to replay, by losing their worker at every journal position."""
+
+import asyncio
+import itertools
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
+
+from hailwire.rpc.call import Call, Handler
+from hailwire.rpc.content import text_of
+from hailwire.rpc.errors import Aborted
+from hailwire.sdk.agent import Agent
+from hailwire.sdk.mesh import Mesh
+from hailwire.server.server import Server
+from hailwire.services.tasks import replies
+from hailwire.testing.meshes import local_server
+from hailwire.v1 import journal_pb2 as kinds
+from hailwire.v1.journal_pb2 import JournalEntry
+from hailwire.v1.task_pb2 import ResolveStepRequest
+from hailwire.v1.tool_pb2 import EFFECT_UNSAFE
+from hailwire.v1.worker_pb2 import AppendJournalRequest, AppendJournalResponse
+
+Outcome = TypeVar("Outcome")
+
+
+async def crash_everywhere(
+    scenario: Callable[[Mesh], Awaitable[Outcome]], *agents: Agent
+) -> list[Outcome]:
+    """Runs `scenario(mesh)` again and again on a new server, which each time drops the claim one
+    journal entry later. Gives what each run returned; the last had no crash.
+
+    If that loses an unsafe step's result, the step is resolved with its true result.
+    Raises AssertionError if a replay takes other steps than the journal recorded.
+    """
+    outcomes = []
+    for position in itertools.count():
+        crash = _Crash(position)
+        async with local_server(agents, [crash.intercept]) as crash.server:
+            running = asyncio.ensure_future(scenario(crash.server.mesh))
+            try:
+                await asyncio.wait([running, crash.divergence], return_when=asyncio.FIRST_COMPLETED)
+                if crash.divergence.done():
+                    raise AssertionError(crash.divergence.result())
+                outcomes.append(running.result())
+            except BaseException as failure:
+                running.cancel()
+                failure.add_note(crash.story or "No worker had been lost.")
+                raise
+        if not crash.story:
+            break
+    return outcomes
+
+
+class _Crash:
+    server: Server
+
+    def __init__(self, position: int) -> None:
+        self._entries_left = position
+        self.story = ""
+        self.divergence: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
+        self._unsafe_results: dict[tuple[str, str], JournalEntry | None] = {}
+
+    async def intercept(self, request: Any, call: Call, proceed: Handler) -> Any:
+        if not isinstance(request, AppendJournalRequest):
+            return await proceed(request, call)
+        task_id = self.server.services.tasks.engine.claims.held(request.claim_id, call.peer).task.id
+        last = request.entries[-1]
+        if last.prompt.kind == kinds.PROMPT_KIND_CHANGED_CODE and not self.divergence.done():
+            self.divergence.set_result(text_of(last.payload.message.parts))
+        if self.story:
+            truth = self._unsafe_results.get((task_id, last.step))
+            if last.kind == kinds.ENTRY_KIND_STALLED and truth:
+                return await self._stall_and_resolve(request, call, truth)
+        elif (position := self._position_in(request, task_id)) is not None:
+            lost = request.entries[position]
+            kind = kinds.EntryKind.Name(lost.kind).removeprefix("ENTRY_KIND_")
+            self.story = f"The worker was lost just before it wrote {kind} {lost.step}".strip()
+            kept = [*request.entries[:position], JournalEntry(kind=kinds.ENTRY_KIND_YIELDED)]
+            await proceed(AppendJournalRequest(claim_id=request.claim_id, entries=kept), call)
+            raise Aborted(self.story)
+        return await proceed(request, call)
+
+    def _position_in(self, request: AppendJournalRequest, task_id: str) -> int | None:
+        """The crash waits while an unsafe step is running, whose true result could not be known."""
+        results = self._unsafe_results
+        for entry in request.entries:
+            if entry.kind == kinds.ENTRY_KIND_RESULT and (task_id, entry.step) in results:
+                results[task_id, entry.step] = entry
+        for position, entry in enumerate(request.entries):
+            is_running = any(
+                owner == task_id and not result for (owner, _), result in results.items()
+            )
+            if self._entries_left <= 0 and not is_running:
+                return position
+            self._entries_left -= 1
+            if entry.kind == kinds.ENTRY_KIND_INTENT and entry.effect == EFFECT_UNSAFE:
+                results[task_id, entry.step] = None
+        return None
+
+    async def _stall_and_resolve(
+        self, request: AppendJournalRequest, call: Call, truth: JournalEntry
+    ) -> Any:
+        """In one commit, so that the scenario never sees the prompt."""
+        engine = self.server.services.tasks.engine
+        owner = await engine.ledger.keyring.identify(self.server.owner_key)
+        claim = engine.claims.held(request.claim_id, call.peer)
+        engine.appending.append(claim, request)
+        has_failed = truth.payload.HasField("error")
+        decision = ResolveStepRequest(
+            prompt_id=claim.task.task.prompts[-1].id,
+            resolution=kinds.RESOLUTION_FAIL if has_failed else kinds.RESOLUTION_DONE,
+            result_json=truth.payload.json,
+        )
+        await replies.resolve(
+            engine, claim.task, decision, Call(call.method, caller="owner", identity=owner)
+        )
+        await engine.ledger.committed()
+        return AppendJournalResponse()
