@@ -6,7 +6,7 @@ To add a comparison, write Hailwire's side (see calls.py), a peer (see peers/), 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
-from tools.bench import calls, events, sizes, startup
+from tools.bench import calls, events, sizes, startup, task_scale, tasks
 from tools.bench.load import Sample
 from tools.bench.peer import Peer
 from tools.bench.processes import cache_folder
@@ -76,6 +76,13 @@ FASTSTREAM_CALLS = Peer(
 FASTSTREAM_EVENTS = replace(
     FASTSTREAM_CALLS, name="FastStream on JetStream", module="faststream_events"
 )
+LANGGRAPH = Peer(
+    "LangGraph with its SQLite checkpointer",
+    module="langgraph_steps",
+    servers=(),
+    packages=("langgraph", "langgraph-checkpoint-sqlite"),
+    pins="langgraph.txt",
+)
 
 SCENARIOS = [
     comparison("routed-call", calls.routed, AUTOGEN, {64: 4, 1: 1}),
@@ -83,6 +90,8 @@ SCENARIOS = [
     broker_comparison("nats-call", "nats", calls.routed, FASTSTREAM_CALLS, {64: 2, 1: 1}),
     broker_comparison("rabbitmq-call", "amqp", calls.routed, FASTSTREAM_CALLS, {64: 8, 1: 1}),
     broker_comparison("nats-event", "nats", events.measure, FASTSTREAM_EVENTS, {64: 2, 1: 1}),
+    comparison("task", tasks.three_steps, LANGGRAPH, {64: 5, 1: 2}),
+    Scenario("task-scale", task_scale.measure),
     Scenario("startup", startup.measure),
     Scenario("sizes", sizes.measure),
 ]

@@ -23,14 +23,14 @@ def measure(seconds: float) -> Iterator[Reading]:
             yield Reading(FIRST_START, Sample(time.perf_counter() - start))
             # Measured on the first start, which has also loaded the migrations.
             time.sleep(SETTLE_SECONDS)
-            yield Reading(IDLE_MEMORY, Sample(_resident_megabytes(server.pid)))
+            yield Reading(IDLE_MEMORY, Sample(resident_megabytes(server.pid)))
         start = time.perf_counter()
         with serving(folder, ECHO_AGENT) as server:
             yield Reading(LATER_START, Sample(time.perf_counter() - start))
             yield Reading(CALL_COMMAND, _time_call_command(server))
 
 
-def _resident_megabytes(pid: int) -> float:
+def resident_megabytes(pid: int) -> float:
     kibibytes = int(subprocess.check_output(["ps", "-o", "rss=", "-p", str(pid)]))
     return kibibytes * 1024 / 1e6
 

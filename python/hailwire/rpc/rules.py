@@ -11,8 +11,9 @@ from google.protobuf.message import Message
 from hailwire.rpc.errors import InvalidArgument
 from hailwire.v1 import options_pb2
 
-Violations = list[tuple[str, str]]
-Check = Callable[[Any, str, Violations], None]
+Faults = list[tuple[str, str]]
+"""Each is the rest of a field's path, and what is wrong there."""
+Check = Callable[[Any], Faults | None]
 
 
 def rule_of(field: FieldDescriptor) -> options_pb2.FieldRule:
@@ -20,16 +21,28 @@ def rule_of(field: FieldDescriptor) -> options_pb2.FieldRule:
 
 
 def check_rules(message: Message) -> None:
-    violations: Violations = []
-    for check in _checks(message.DESCRIPTOR):
-        check(message, "", violations)
-    if violations:
-        raise InvalidArgument.for_fields(message.DESCRIPTOR.name, violations)
+    if faults := _faults_in(message):
+        named = [(path.removeprefix("."), fault) for path, fault in faults]
+        raise InvalidArgument.for_fields(message.DESCRIPTOR.name, named)
+
+
+def _faults_in(message: Any) -> Faults:
+    checks, required = _rules(message.DESCRIPTOR)
+    faults: Faults = []
+    present = dict(message.ListFields()) if checks or required else {}
+    for field in required:
+        if field not in present:
+            faults.append((f".{field.name}", "is required"))
+    for field, value in present.items():
+        if (check := checks.get(field)) and (found := check(value)):
+            faults += [(f".{field.name}{path}", fault) for path, fault in found]
+    return faults
 
 
 @functools.cache
-def _checks(descriptor: Descriptor) -> list[Check]:
-    return [_field_check(field) for field in descriptor.fields if _has_rules(field, frozenset())]
+def _rules(descriptor: Descriptor) -> tuple[dict[FieldDescriptor, Check], list[FieldDescriptor]]:
+    ruled = [field for field in descriptor.fields if _has_rules(field, frozenset())]
+    return {f: _field_check(f) for f in ruled}, [f for f in ruled if rule_of(f).required]
 
 
 def _has_rules(field: FieldDescriptor, seen: frozenset[Descriptor]) -> bool:
@@ -42,46 +55,35 @@ def _has_rules(field: FieldDescriptor, seen: frozenset[Descriptor]) -> bool:
 
 
 def _field_check(field: FieldDescriptor) -> Check:
-    rule, name = rule_of(field), field.name
-    required, max_items, check_value = rule.required, rule.max_items, _value_check(field)
-    repeated = field.is_repeated
-    is_message = field.message_type is not None and not repeated
+    max_items, check_value = rule_of(field).max_items, _value_check(field)
 
-    def check(message: Any, prefix: str, violations: Violations) -> None:
-        value = getattr(message, name)
-        if not (message.HasField(name) if is_message else value):
-            if required:
-                violations.append((prefix + name, "is required"))
-        elif not repeated:
-            check_value(value, prefix + name, violations)
-        elif max_items and len(value) > max_items:
-            violations.append((prefix + name, f"has {len(value)} items, over {max_items}"))
-        else:
-            for position, item in enumerate(value):
-                check_value(item, f"{prefix}{name}[{position}]", violations)
+    def check_list(items: Any) -> Faults:
+        if max_items and len(items) > max_items:
+            return [("", f"has {len(items)} items, over {max_items}")]
+        faults: Faults = []
+        for position, found in enumerate(map(check_value, items)):
+            if found:
+                faults += [(f"[{position}]{path}", fault) for path, fault in found]
+        return faults
 
-    return check
+    return check_list if field.is_repeated else check_value
 
 
 def _value_check(field: FieldDescriptor) -> Check:
-    rule, inner = rule_of(field), field.message_type
+    rule = rule_of(field)
     limit, pattern = rule.max, re.compile(rule.pattern) if rule.pattern else None
     unit = "characters" if field.type == field.TYPE_STRING else "bytes"
 
-    def check_message(value: Message, path: str, violations: Violations) -> None:
-        for check in _checks(inner):
-            check(value, path + ".", violations)
-
-    def check_text(value: str, path: str, violations: Violations) -> None:
+    def check_text(value: str) -> Faults | None:
         if limit and len(value) > limit:
-            violations.append((path, f"has {len(value):,} {unit}, over {limit:,}"))
-        elif pattern and not pattern.fullmatch(value):
-            violations.append((path, f"must match {pattern.pattern}"))
+            return [("", f"has {len(value):,} {unit}, over {limit:,}")]
+        if pattern and not pattern.fullmatch(value):
+            return [("", f"must match {pattern.pattern}")]
+        return None
 
-    def check_number(value: float, path: str, violations: Violations) -> None:
-        if limit and value > limit:
-            violations.append((path, f"is {value}, over {limit}"))
+    def check_number(value: float) -> Faults | None:
+        return [("", f"is {value}, over {limit}")] if limit and value > limit else None
 
-    if inner is not None:
-        return check_message
+    if field.message_type is not None:
+        return _faults_in
     return check_text if field.cpp_type == field.CPPTYPE_STRING else check_number

@@ -8,6 +8,7 @@ from sqlalchemy import URL, Connection, Engine, create_engine, event, make_url
 from sqlalchemy.exc import ArgumentError
 
 from hailwire.settings import SetupError
+from hailwire.store.sql import execute_directly
 
 READER_COUNT = 4
 SQLITE_FILE = "hailwire.db"
@@ -29,8 +30,10 @@ def open_engine(database: str | None, data: Path) -> Engine:
 
 def begin_writing(connection: Connection) -> None:
     """Takes SQLite's write lock at once; its driver would leave savepoints and DDL outside."""
+    if not connection.in_transaction():
+        connection.begin()
     if connection.dialect.name == "sqlite":
-        connection.exec_driver_sql("BEGIN IMMEDIATE")
+        execute_directly(connection, "BEGIN IMMEDIATE")
 
 
 def _parse(database: str) -> URL:

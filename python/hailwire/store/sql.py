@@ -1,11 +1,13 @@
 """The little SQL that differs between SQLite and PostgreSQL."""
 
+import functools
 import itertools
 from collections.abc import Sequence
 from typing import Any
 
 from sqlalchemy import Connection, Table
 from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy.exc import DBAPIError
 
 ROWS_PER_STATEMENT = 500
 
@@ -27,12 +29,25 @@ def insert_rows(
     and a busy server is slow to give it back.
     """
     mark = "?" if connection.dialect.name == "sqlite" else "%s"
+    for start in range(0, len(rows), ROWS_PER_STATEMENT):
+        some = rows[start : start + ROWS_PER_STATEMENT]
+        statement = _insert_statement(table, len(some), mark, tuple(or_update))
+        execute_directly(connection, statement, tuple(itertools.chain.from_iterable(some)))
+
+
+def execute_directly(connection: Connection, statement: str, values: tuple[Any, ...] = ()) -> None:
+    """For the statements of every commit, where SQLAlchemy would cost as much as the disk."""
+    driver: Any = connection.connection.driver_connection
+    try:
+        driver.execute(statement, values)
+    except connection.dialect.loaded_dbapi.Error as error:
+        base = connection.dialect.loaded_dbapi.Error
+        raise DBAPIError.instance(None, None, error, base) from None
+
+
+@functools.lru_cache(maxsize=256)
+def _insert_statement(table: Table, row_count: int, mark: str, or_update: tuple[str, ...]) -> str:
     names, row = ", ".join(table.columns.keys()), f"({', '.join([mark] * len(table.columns))})"
     changes = ", ".join(f"{name} = excluded.{name}" for name in or_update)
     ending = f" ON CONFLICT (id) DO UPDATE SET {changes}" if or_update else ""
-    for start in range(0, len(rows), ROWS_PER_STATEMENT):
-        some = rows[start : start + ROWS_PER_STATEMENT]
-        statement = (
-            f"INSERT INTO {table.name} ({names}) VALUES {', '.join([row] * len(some))}{ending}"
-        )
-        connection.exec_driver_sql(statement, tuple(itertools.chain.from_iterable(some)))
+    return f"INSERT INTO {table.name} ({names}) VALUES {', '.join([row] * row_count)}{ending}"

@@ -1,9 +1,10 @@
 """Group commit: one thread commits whatever is waiting as one transaction."""
 
 import asyncio
+import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from queue import SimpleQueue
 from typing import Any
 
 from sqlalchemy import Connection, Engine
@@ -26,50 +27,68 @@ class Write:
 class Writer:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self._thread = ThreadPoolExecutor(1, "hailwire-writer")
+        self._loop = asyncio.get_running_loop()
         self._waiting: list[Write] = []
-        self._flushing: asyncio.Task[None] | None = None
+        self._is_busy = False
+        self._batches: SimpleQueue[list[Write]] = SimpleQueue()
+        self._connection: Connection | None = None
+        self._thread = threading.Thread(target=self._run, name="hailwire-writer", daemon=True)
+        self._thread.start()
 
     def submit(
         self, function: Callable[..., Any], arguments: tuple[Any, ...]
     ) -> asyncio.Future[Any]:
-        loop = asyncio.get_running_loop()
-        write = Write(function, arguments, loop.create_future())
+        write = Write(function, arguments, self._loop.create_future())
         self._waiting.append(write)
-        if self._flushing is None:
-            self._flushing = loop.create_task(self._flush())
+        if not self._is_busy:
+            self._is_busy = True
+            self._loop.call_soon(self._send_batch)
         return write.future
 
     async def close(self) -> None:
-        if self._flushing:
-            await self._flushing
-        self._thread.shutdown()
+        while self._is_busy:
+            await asyncio.gather(self.submit(lambda _: None, ()), return_exceptions=True)
+        self._batches.put([])
+        await asyncio.to_thread(self._thread.join)
 
-    async def _flush(self) -> None:
-        loop = asyncio.get_running_loop()
-        while self._waiting:
-            batch, self._waiting = self._waiting[:MAX_BATCH], self._waiting[MAX_BATCH:]
-            await loop.run_in_executor(self._thread, self._commit, batch)
-            for write in batch:
-                if write.future.cancelled():
-                    continue
-                if write.error:
-                    write.future.set_exception(translate(write.error))
-                else:
-                    write.future.set_result(write.result)
-        self._flushing = None
+    def _send_batch(self) -> None:
+        batch, self._waiting = self._waiting[:MAX_BATCH], self._waiting[MAX_BATCH:]
+        self._is_busy = bool(batch)
+        if batch:
+            self._batches.put(batch)
+
+    def _settle(self, batch: list[Write]) -> None:
+        for write in batch:
+            if write.future.cancelled():
+                continue
+            if write.error:
+                write.future.set_exception(translate(write.error))
+            else:
+                write.future.set_result(write.result)
+        self._send_batch()
+
+    def _run(self) -> None:
+        while batch := self._batches.get():
+            self._commit(batch)
+            self._loop.call_soon_threadsafe(self._settle, batch)
+        if self._connection:
+            self._connection.close()
 
     def _commit(self, batch: list[Write]) -> None:
         try:
-            with self._engine.connect() as connection:
-                # Savepoints cost two statements a write, so only a batch with a failure pays.
-                if not _run_together(connection, batch):
-                    connection.rollback()
-                    _run_apart(connection, batch)
-                connection.commit()
+            connection = self._connection = self._connection or self._engine.connect()
+            # Savepoints cost two statements a write, so only a batch with a failure pays.
+            if not _run_together(connection, batch):
+                connection.rollback()
+                _run_apart(connection, batch)
+            connection.commit()
         except Exception as error:
             for write in batch:
                 write.error = error
+            if self._connection:
+                self._connection.invalidate()
+                self._connection.close()
+                self._connection = None
 
 
 def _run_together(connection: Connection, batch: list[Write]) -> bool:

@@ -47,11 +47,8 @@ class History:
         count = self._occurrences[name] + 1
         while (step := f"{name}#{count}") in self._loose:
             count += 1
-        if (
-            self._loose
-            and step not in self.digests
-            and (alike := self._loose_by_likeness[name, digest])
-        ):
+        alike = self._loose_by_likeness.get((name, digest))
+        if alike and self.digests.get(step) != digest:
             return alike.popleft()
         self._occurrences[name] = count
         return step

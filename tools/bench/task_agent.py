@@ -1,0 +1,29 @@
+"""The agent whose tasks the benchmarks start."""
+
+from hailwire import Agent, Effect, Task
+
+agent = Agent("worker")
+
+
+async def echo(text: str) -> str:
+    return text
+
+
+@agent.task
+async def three_steps(task: Task) -> object:
+    text = await task.step("plan", echo, task.text, effect=Effect.READ_ONLY)
+    text = await task.step("act", echo, text, effect=Effect.UNSAFE)
+    return await task.step("answer", echo, text, effect=Effect.READ_ONLY)
+
+
+@agent.task
+async def many_steps(task: Task) -> None:
+    for number in range(task.data):
+        await task.step(
+            "work", echo, "x" * 64, effect=Effect.READ_ONLY if number % 3 else Effect.UNSAFE
+        )
+
+
+@agent.task
+async def park(task: Task) -> None:
+    await task.ask("Go on?")
