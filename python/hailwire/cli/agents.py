@@ -47,7 +47,7 @@ async def show(
     name: AgentName,
     as_json: AsJson = False,
 ) -> None:
-    """Show an agent, its processes and its tools."""
+    """Show an agent, its processes, its tools and its task handlers."""
     agents = {agent.card.name: agent for agent in await mesh.discover(include_down=True)}
     if name not in agents:
         raise NotFound(f"there is no agent {name!r}{suggest(name, agents)}")
@@ -67,6 +67,9 @@ async def show(
     )
     print()
     print_tools(agent.card.tools)
+    if rows := [(f"{name}.{h.name}", summary(h.description)) for h in agent.card.handlers]:
+        print()
+        print_table(("HANDLER", "DESCRIPTION"), rows, "")
 
 
 @app.command()

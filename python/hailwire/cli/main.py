@@ -8,7 +8,7 @@ import typer
 from typer.core import TyperGroup
 
 from hailwire import process
-from hailwire.cli import agents, call, control, events, init, keys, memory, run, serve, tools
+from hailwire.cli import agents, call, control, events, init, keys, memory, run, serve, tasks, tools
 from hailwire.cli.output import one_line
 from hailwire.rpc.errors import Error
 from hailwire.settings import SetupError
@@ -34,6 +34,7 @@ for command in control.COMMANDS:
 for group in (
     agents.app,
     tools.app,
+    tasks.app,
     memory.app,
     events.subscriptions,
     events.dead_letters,
@@ -47,7 +48,7 @@ def hailwire(
     context: typer.Context,
     version: Annotated[bool, typer.Option("--version", help="Show the version and exit.")] = False,
 ) -> None:
-    """Serve AI agents, call their tools and keep their memory.
+    """Serve AI agents, call their tools, run durable tasks and keep their memory.
 
     Start with `hailwire init`. Settings come from options, HAILWIRE_* variables, .env and
     hailwire.toml, in that order.

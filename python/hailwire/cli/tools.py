@@ -42,7 +42,15 @@ async def show(mesh: Mesh, name: ToolName, as_json: AsJson = False) -> None:
     if as_json:
         print_json(tool)
         return
-    print_fields({"tool": tool.name, "effect": _effect(tool), "description": tool.description})
+    marks = {"needs approval": tool.needs_approval, "untrusted": tool.is_untrusted}
+    print_fields(
+        {
+            "tool": tool.name,
+            "effect": _effect(tool),
+            "marks": ", ".join(mark for mark, is_set in marks.items() if is_set),
+            "description": tool.description,
+        }
+    )
     print()
     schema = Schema.of_arguments(tool)
     rows = [_argument_row(each, schema) for each in schema.names]

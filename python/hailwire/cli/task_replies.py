@@ -1,0 +1,213 @@
+"""The commands with which a person replies to a task."""
+
+import asyncio
+import sys
+from collections.abc import Collection
+from contextlib import suppress
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+from hailwire import FailedPrecondition, Mesh, NotFound
+from hailwire.cli.connection import connected
+from hailwire.cli.output import AsJson, one_line, print_fields, print_json
+from hailwire.cli.stdin import text_or_stdin
+from hailwire.cli.timeline import describe_parts, prompt_kind, read_journal, visible
+from hailwire.rpc.content import FINAL_STATES, QUESTIONS, state_name
+from hailwire.sdk.content import to_message
+from hailwire.v1 import journal_pb2 as kinds
+from hailwire.v1 import task_pb2 as pb
+from hailwire.v1.journal_pb2 import Prompt
+from hailwire.v1.message_pb2 import ROLE_USER
+
+RETRY_RISK = (
+    "If the step has had its effect, or its worker is only frozen or cut off, a retry makes it "
+    "happen twice. Check the outside system, and that the old process has stopped."
+)
+VERBS = {
+    **dict.fromkeys(QUESTIONS, "answer"),
+    kinds.PROMPT_KIND_APPROVAL: "approve",
+    kinds.PROMPT_KIND_UNKNOWN_OUTCOME: "resolve",
+    kinds.PROMPT_KIND_CHANGED_CODE: "resolve",
+}
+
+TaskId = Annotated[str, typer.Argument(metavar="TASK", help="Its id, from start or the list.")]
+PromptId = Annotated[
+    str, typer.Option("--prompt", metavar="ID", help="Which prompt. Default: the only one open.")
+]
+
+
+class Decision(StrEnum):
+    RETRY = "retry"
+    DONE = "done"
+    FAIL = "fail"
+
+
+@connected
+async def answer(
+    mesh: Mesh,
+    task_id: TaskId,
+    text: Annotated[str, typer.Argument(metavar="TEXT", help="Or - for standard input.")],
+    prompt_id: PromptId = "",
+    as_json: AsJson = False,
+) -> None:
+    """Answer a task's question. An answer never approves a call."""
+    message = to_message(text_or_stdin(text), ROLE_USER)
+    request = pb.AnswerTaskRequest(id=task_id, prompt_id=prompt_id, message=message)
+    response = await mesh.send("TaskService/AnswerTask", request)
+    if as_json:
+        print_json(response.task)
+    else:
+        print(f"Answered {task_id}.")
+
+
+@connected
+async def approve(
+    mesh: Mesh,
+    task_id: TaskId,
+    prompt_id: PromptId = "",
+    deny: Annotated[bool, typer.Option("--deny", help="Refuse the call instead.")] = False,
+    reason: Annotated[
+        str, typer.Option(metavar="TEXT", help="For the journal and, on a denial, the handler.")
+    ] = "",
+    as_json: AsJson = False,
+) -> None:
+    """Allow or deny one tool call.
+
+    `hailwire tasks show` has its arguments. Pass the --prompt shown there to be sure that you
+    decide on the call that you have read.
+    """
+    prompt = await _choose(mesh, task_id, prompt_id, "approve")
+    request = pb.ApproveCallRequest(
+        id=task_id, prompt_id=prompt.id, is_approved=not deny, reason=reason
+    )
+    await mesh.send("TaskService/ApproveCall", request)
+    if as_json:
+        print_json({"decision": "denied" if deny else "approved", "prompt": prompt})
+    else:
+        arguments = visible(prompt.arguments_json)
+        print(one_line(f"{'Denied' if deny else 'Approved'} {prompt.subject} {arguments}"))
+
+
+@connected
+async def resolve(
+    mesh: Mesh,
+    task_id: TaskId,
+    decision: Annotated[
+        Decision | None,
+        typer.Argument(metavar="DECISION", help="Leave it out to see what is in doubt."),
+    ] = None,
+    prompt_id: PromptId = "",
+    result: Annotated[
+        str, typer.Option(metavar="JSON", help="With done: the step's result. Default: null.")
+    ] = "",
+    yes: Annotated[bool, typer.Option("--yes", help="Accept the risk of a retry.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Settle a step that may or may not have had its effect.
+
+    \b
+      retry  It had no effect: run it again. If it had, it happens twice, so this asks first.
+      done   It had its effect: go on, with --result.
+      fail   Give the handler an error.
+
+    A task that waits because its code has changed takes only retry.
+    """
+    if result and decision is not Decision.DONE:
+        raise typer.BadParameter("--result goes only with done")
+    prompt = await _choose(mesh, task_id, prompt_id, "resolve")
+    if decision is None:
+        if as_json:
+            print_json({"prompt": prompt})
+        else:
+            print_prompt(task_id, prompt)
+        return
+    if decision is Decision.RETRY and prompt.kind == kinds.PROMPT_KIND_UNKNOWN_OUTCOME and not yes:
+        await _confirm_retry(prompt)
+    request = pb.ResolveStepRequest(id=task_id, prompt_id=prompt.id, result_json=result)
+    request.resolution = kinds.Resolution.Value(f"RESOLUTION_{decision.name}")
+    warning = (await mesh.send("TaskService/ResolveStep", request)).warning
+    if as_json:
+        print_json({"decision": decision, "prompt": prompt, "warning": warning})
+        return
+    print(f"Resolved {_in_doubt(prompt)} as {decision}.")
+    if warning:
+        print(f"Warning: {one_line(warning)}", file=sys.stderr)
+
+
+COMMANDS = (answer, approve, resolve)
+
+
+def print_prompt(task_id: str, prompt: Prompt) -> None:
+    is_unknown = prompt.kind == kinds.PROMPT_KIND_UNKNOWN_OUTCOME
+    print_fields(
+        {
+            "needs": prompt_kind(prompt),
+            "from task": "" if prompt.task_id == task_id else prompt.task_id,
+            "message": describe_parts(prompt.message.parts),
+            "arguments": visible(prompt.arguments_json),
+            "risk": RETRY_RISK if is_unknown else "",
+            "reply": reply_command(task_id, prompt),
+        }
+    )
+
+
+def reply_command(task_id: str, prompt: Prompt) -> str:
+    rest = {
+        kinds.PROMPT_KIND_APPROVAL: "[--deny]",
+        kinds.PROMPT_KIND_UNKNOWN_OUTCOME: "retry|done|fail",
+        kinds.PROMPT_KIND_CHANGED_CODE: "retry",
+    }.get(prompt.kind, "TEXT")
+    return f"hailwire tasks {VERBS[prompt.kind]} {task_id} --prompt {prompt.id} {rest}"
+
+
+async def fill_in(mesh: Mesh, task_id: str, prompt: Prompt) -> None:
+    """Adds what a Task lacks: content that did not fit, and the arguments of a call in doubt."""
+    if not prompt.HasField("message"):
+        [entry] = await read_journal(mesh, task_id, prompt.sequence, prompt.sequence - 1)
+        prompt.message.CopyFrom(entry.payload.message)
+        prompt.arguments_json = entry.payload.json
+    if prompt.kind == kinds.PROMPT_KIND_UNKNOWN_OUTCOME:
+        with suppress(NotFound):  # The key may have no grant for a child's agent.
+            waiting = await mesh.task(prompt.task_id).get()
+            for entry in await read_journal(mesh, waiting.id, waiting.last_sequence):
+                if entry.kind == kinds.ENTRY_KIND_CALL and entry.step == prompt.step:
+                    prompt.arguments_json = entry.payload.json
+
+
+async def _choose(mesh: Mesh, task_id: str, prompt_id: str, verb: str) -> Prompt:
+    task = await mesh.task(task_id).get()
+    named = [prompt for prompt in task.prompts if prompt_id in ("", prompt.id)]
+    fitting = [prompt for prompt in named if VERBS[prompt.kind] == verb]
+    if len(fitting) != 1:
+        cause = _why_not(task, prompt_id, named, fitting)
+        raise FailedPrecondition(f"cannot {verb} task {task_id}: {cause}")
+    await fill_in(mesh, task_id, fitting[0])
+    return fitting[0]
+
+
+def _why_not(
+    task: pb.Task, prompt_id: str, named: list[Prompt], fitting: Collection[Prompt]
+) -> str:
+    if task.state in FINAL_STATES:
+        return f"it has finished as {state_name(task.state)}"
+    if fitting:
+        ids = ", ".join(prompt.id for prompt in fitting)
+        return f"{len(fitting)} prompts are open; pass --prompt with one of {ids}"
+    if named:
+        return f"it waits for `{reply_command(task.id, named[0])}`"
+    return f"it has no open prompt {prompt_id}".strip()
+
+
+async def _confirm_retry(prompt: Prompt) -> None:
+    risk = f"{_in_doubt(prompt)} may already have run. {RETRY_RISK}"
+    if not sys.stdin.isatty():
+        raise FailedPrecondition(f"{risk} Then pass --yes.")
+    print(f"{risk}\nRun it again? [y/N] ", end="", file=sys.stderr, flush=True)
+    if (await asyncio.to_thread(sys.stdin.readline)).strip().lower() not in ("y", "yes"):
+        raise FailedPrecondition("nothing was retried")
+
+
+def _in_doubt(prompt: Prompt) -> str:
+    return one_line(f"{prompt.step or prompt_kind(prompt)} {visible(prompt.arguments_json)}")

@@ -1,0 +1,215 @@
+"""The commands that start tasks and look at them."""
+
+import sys
+from typing import Annotated, Literal
+
+import typer
+
+from hailwire import Allowance, Mesh, Run
+from hailwire.cli import task_removal, task_replies
+from hailwire.cli.connection import connected
+from hailwire.cli.durations import parse_seconds
+from hailwire.cli.output import AsJson, inert, local_time, print_fields, print_json, print_table
+from hailwire.cli.stdin import text_or_stdin
+from hailwire.cli.task_replies import TaskId, fill_in, print_prompt, reply_command
+from hailwire.cli.timeline import print_entry, prompt_kind, read_journal
+from hailwire.rpc.content import FINAL_STATES, state_name
+from hailwire.v1 import task_pb2 as pb
+from hailwire.v1.journal_pb2 import TaskState
+from hailwire.v1.message_pb2 import ROLE_USER, Message, Part
+
+app = typer.Typer(name="tasks", help="Start durable tasks, follow them and reply to them.")
+
+StateName = Literal[
+    "submitted",
+    "working",
+    "input-required",
+    "auth-required",
+    "completed",
+    "failed",
+    "canceled",
+    "rejected",
+]
+
+
+@app.command()
+@connected
+async def start(
+    mesh: Mesh,
+    agent: Annotated[
+        str, typer.Argument(metavar="AGENT", help="Such as orders, or orders.HANDLER.")
+    ],
+    text: Annotated[
+        str, typer.Argument(metavar="TEXT", help="What to do, or - for standard input.")
+    ] = "",
+    data_json: Annotated[
+        str, typer.Option("--input", metavar="JSON", help="The handler's task.data.")
+    ] = "",
+    conversation: Annotated[
+        str, typer.Option(metavar="ID", help="Tasks with the same one run in order.")
+    ] = "",
+    request_id: Annotated[
+        str, typer.Option(metavar="ID", help="A repeat gives the same task.")
+    ] = "",
+    tools: Annotated[
+        list[str] | None,
+        typer.Option("--tool", metavar="PATTERN", help="Allow only these tools. Can be repeated."),
+    ] = None,
+    tokens: Annotated[
+        int | None, typer.Option(metavar="N", min=0, max=2**63, help="Fail it past this many.")
+    ] = None,
+    within: Annotated[
+        str, typer.Option(metavar="TIME", help="Fail it if it takes longer, such as 90m.")
+    ] = "",
+    untrusted: Annotated[
+        bool, typer.Option("--untrusted", help="An outsider may have written the message.")
+    ] = False,
+    wait: Annotated[
+        bool, typer.Option("--wait", help="Wait for its end, and fail unless it completes.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Start a task and print its id.
+
+    With --wait, its prompts and its result go to standard error. --json prints the whole task in
+    place of the id. Ctrl-C leaves the task running.
+
+    \b
+      id=$(hailwire tasks start orders "green tea")
+    """
+    message = Message(role=ROLE_USER)
+    if text:
+        message.parts.append(Part(text=text_or_stdin(text)))
+    if data_json:
+        message.parts.append(Part(data_json=text_or_stdin(data_json)))
+    seconds = parse_seconds(within, "--within") if within else None
+    run = await mesh.start(
+        agent,
+        message,
+        conversation=conversation,
+        request_id=request_id,
+        allowance=Allowance(tools=tools or None, tokens=tokens, seconds=seconds),
+        untrusted=untrusted,
+    )
+    if not as_json:
+        print(run.id)
+    if wait:
+        await _report_prompts(run)
+    if as_json:
+        print_json(await run.get())
+    if wait and (said := (await run.result()).text) and not as_json:
+        print(inert(said), file=sys.stderr)
+
+
+@app.command("list")
+@connected
+async def list_tasks(
+    mesh: Mesh,
+    agent: Annotated[str, typer.Option(metavar="NAME", help="Only this agent's.")] = "",
+    state: Annotated[StateName | None, typer.Option(help="Only those in this state.")] = None,
+    conversation: Annotated[str, typer.Option(metavar="ID", help="Only this one's.")] = "",
+    parent: Annotated[str, typer.Option(metavar="TASK", help="Only this task's children.")] = "",
+    limit: Annotated[int, typer.Option(metavar="N", min=1, help="At most this many.")] = 50,
+    as_json: AsJson = False,
+) -> None:
+    """List this space's tasks, the latest change first."""
+    request = pb.ListTasksRequest(agent=agent, conversation_id=conversation, parent_id=parent)
+    if state:
+        request.state = TaskState.Value(f"TASK_STATE_{state.upper().replace('-', '_')}")
+    tasks: list[pb.Task] = []
+    while len(tasks) < limit:
+        request.page_size = min(limit - len(tasks), 1000)
+        page = await mesh.send("TaskService/ListTasks", request)
+        tasks += page.tasks
+        request.page_token = page.next_page_token
+        if not request.page_token:
+            break
+    if as_json:
+        print_json(tasks)
+    else:
+        print_table(("TASK", "HANDLER", "STATE", "CHANGED", "NEEDS"), map(_row, tasks), "No tasks.")
+    if request.page_token:
+        print("There are more; raise --limit.", file=sys.stderr)
+
+
+@app.command()
+@connected
+async def show(mesh: Mesh, task_id: TaskId, as_json: AsJson = False) -> None:
+    """Show a task, its journal and what it waits for.
+
+    Long content is cut short; --json has all of it.
+    """
+    task = await mesh.task(task_id).get()
+    entries = await read_journal(mesh, task.id, task.last_sequence)
+    for prompt in task.prompts:
+        await fill_in(mesh, task.id, prompt)
+    if as_json:
+        print_json({"task": task, "entries": entries})
+        return
+    print_fields(
+        {
+            "task": task.id,
+            "handler": f"{task.agent}.{task.handler}",
+            "state": state_name(task.state) + (", parked" if task.is_parked else ""),
+            "caller": task.caller,
+            "conversation": task.conversation_id,
+            "parent": task.parent_id,
+            "children": task.child_count or "",
+            "tokens": task.token_count or "",
+            "untrusted": "it has read what an outsider may have written" * task.is_untrusted,
+        }
+    )
+    print()
+    for entry in entries:
+        print_entry(entry)
+    for prompt in task.prompts:
+        print()
+        print_prompt(task.id, prompt)
+
+
+@app.command()
+@connected
+async def watch(
+    mesh: Mesh,
+    task_id: TaskId,
+    after: Annotated[
+        int, typer.Option(metavar="N", min=0, max=2**63, help="Skip the entries up to this one.")
+    ] = 0,
+    until_prompt: Annotated[
+        bool, typer.Option("--until-prompt", help="Also stop at a prompt that is open.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Print a task's journal as it grows, to its end.
+
+    It carries on through a restart of the server, and fails if the task ends without completing.
+    """
+    run = mesh.task(task_id)
+    async for update in run.watch(after):
+        if as_json:
+            print_json(update.entry, indent=None)
+        else:
+            print_entry(update.entry)
+        if update.needs_input and not as_json:
+            print(f"Reply with: {reply_command(task_id, update.prompt)}", file=sys.stderr)
+        if update.needs_input and until_prompt:
+            return
+    await run.result()
+
+
+for command in (*task_replies.COMMANDS, *task_removal.COMMANDS):
+    app.command()(command)
+
+
+async def _report_prompts(run: Run) -> None:
+    if (await run.wait()).state in FINAL_STATES:
+        return
+    async for update in run:
+        if update.needs_input:
+            print(f"It waits for a person: hailwire tasks show {run.id}", file=sys.stderr)
+
+
+def _row(task: pb.Task) -> tuple[str, ...]:
+    needs = ", ".join(dict.fromkeys(map(prompt_kind, task.prompts)))
+    handler = f"{task.agent}.{task.handler}"
+    return task.id, handler, state_name(task.state), local_time(task.update_time), needs
