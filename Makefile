@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python .venv -c constraints.txt
 
-.PHONY: run test test-all lint format generate bench constraints
+.PHONY: run test test-all lint format generate bench faults constraints
 
 run: .venv/runtime  ## Start the server with the example agents.
 	@$(BIN)/hailwire serve examples/agents
@@ -32,6 +32,11 @@ generate: .venv/dev  ## Rebuild python/hailwire/v1 from proto/.
 
 bench: .venv/dev  ## Measure Hailwire beside its peers. ONLY=name picks scenarios.
 	$(BIN)/python -m tools.bench $(ONLY)
+
+faults: .venv/dev  ## Kill servers and workers 200 times on each wire. SEED=n repeats a run.
+	for wire in grpc nats amqp; do \
+		$(BIN)/python -m tools.faults --wire $$wire --kills 200 $(if $(SEED),--seed $(SEED)) || exit; \
+	done
 
 constraints: .venv/uv  ## Pin every dependency after a change to pyproject.toml.
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \

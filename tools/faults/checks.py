@@ -1,0 +1,96 @@
+"""Holds what Hailwire says against the plans, the ledger and what watchers saw."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from hailwire import Result
+from hailwire.rpc.content import FINAL_STATES
+from hailwire.v1 import journal_pb2 as kinds
+from hailwire.v1.task_pb2 import Task
+from tools.faults.load import Watched
+from tools.faults.plans import NEVER_ANSWERED, flattened, lines_of, plan, value_of
+
+Effects = Mapping[str, Sequence[str]]
+Violation = tuple[str, str]
+"""The promise that was broken, and where."""
+
+# Bad luck can look like a task that kills its workers. Nothing else should fail a plan.
+_FAIR_FAILURE = re.compile(r"(lost|froze) its worker \d+ times with no progress")
+
+
+@dataclass(frozen=True)
+class Record:
+    watched: Watched
+    task: Task
+    """As it stood once the run had settled."""
+    journal: list[kinds.JournalEntry]
+    """As a new server read it from disk."""
+
+
+def is_unsafe(witnesses: Sequence[str]) -> bool:
+    return witnesses[0].startswith("pid=")
+
+
+def violations(records: Sequence[Record], effects: Effects) -> Iterator[Violation]:
+    for effect, witnesses in effects.items():
+        if is_unsafe(witnesses) and len(witnesses) > 1:
+            yield "repeated effect", f"{effect}, by {', '.join(witnesses)}"
+        elif len(set(witnesses)) > 1:
+            yield "changed idempotency key", f"{effect}: {', '.join(witnesses)}"
+    for record in records:
+        found = [*_of_ending(record.task), *_of_journal(record)]
+        if record.task.state == kinds.TASK_STATE_COMPLETED:
+            found += _of_work(record, effects)
+        for promise, detail in found:
+            yield promise, f"{record.watched.name} (task {record.task.id}): {detail}"
+    if not any(each.task.state == kinds.TASK_STATE_COMPLETED for each in records):
+        yield "nothing completed", "so the run shows nothing"
+
+
+def _of_ending(task: Task) -> Iterator[Violation]:
+    asked = [part.text for prompt in task.prompts for part in prompt.message.parts]
+    if task.state in FINAL_STATES:
+        if task.HasField("error") and not _FAIR_FAILURE.search(task.error.message):
+            yield "failed without cause", task.error.message
+    elif not (task.is_parked and task.prompts):
+        yield "stuck task", "it has neither ended nor parked with a prompt"
+    elif asked != [NEVER_ANSWERED]:
+        yield "reply had no effect", f"it still asks {asked}"
+
+
+def _of_journal(record: Record) -> Iterator[Violation]:
+    journal = record.journal
+    if [entry.sequence for entry in journal] != list(range(1, len(journal) + 1)):
+        yield "broken journal", "its sequence has a gap or a repeat"
+    if [e for e in journal if e.kind == kinds.ENTRY_KIND_FINISHED] != journal[-1:]:
+        yield "broken journal", "it does not have one ending, last"
+    for view in record.watched.views:
+        if view != journal:
+            seen = [entry.sequence for entry in view]
+            yield "watcher misled", f"it saw {seen}, which differ from the {len(journal)} on disk"
+    for entry in journal:
+        is_prompt = entry.kind == kinds.ENTRY_KIND_PROMPTED
+        if is_prompt and entry.prompt.kind == kinds.PROMPT_KIND_CHANGED_CODE:
+            yield "replay diverged", entry.payload.message.parts[0].text
+
+
+def _of_work(record: Record, effects: Effects) -> Iterator[Violation]:
+    moves, result = plan(record.watched.name), Result(record.task, record.task.artifacts)
+    for move in flattened(moves):
+        if move.kind in ("unsafe", "call", "idempotent") and move.name not in effects:
+            yield "lost effect", move.name
+    if result.value != [value_of(move) for move in moves]:
+        yield "wrong result", json.dumps(result.value)
+    lines = result.output.splitlines(keepends=True)
+    rest = lines
+    for move in moves:  # Only the lines of concurrent branches may come in any order.
+        due = [line for each in flattened([move]) for line in lines_of(each)]
+        came, rest = rest[: len(due)], rest[len(due) :]
+        if (sorted(came) != sorted(due)) if move.branches else (came != due):
+            break
+    else:
+        if not rest:
+            return
+    yield "wrong output", " ".join(line.strip() for line in lines)

@@ -1,0 +1,105 @@
+"""Starts tasks at a steady rate, and watches each one and its children."""
+
+import asyncio
+import itertools
+import random
+from collections.abc import Coroutine
+from contextlib import aclosing
+from dataclasses import dataclass, field
+from typing import Any, cast
+
+import hailwire as hw
+from hailwire.v1.journal_pb2 import JournalEntry
+from tools.faults.person import Person, persistently
+from tools.faults.plans import AGENT, NEVER_ANSWERED
+
+TASKS_PER_SECOND = 12
+MAX_UNSETTLED = 300
+
+
+@dataclass(eq=False)
+class Watched:
+    """A task that was accepted."""
+
+    name: str
+    id: str
+    is_root: bool
+    views: tuple[list[JournalEntry], list[JournalEntry]] = field(default_factory=lambda: ([], []))
+    """What each of its watchers saw."""
+
+
+class Load:
+    def __init__(self, mesh: hw.Mesh, person: Person) -> None:
+        self._mesh = mesh
+        self._person = person
+        self.tasks: list[Watched] = []
+        self.unsettled: set[str] = set()
+        """Plans that have neither ended nor reached the question that nobody answers."""
+        self.retried_count = 0
+        self.errors: list[str] = []
+        self.jobs: set[asyncio.Task[None]] = set()
+
+    async def keep_starting(self, seed: int) -> None:
+        for number in itertools.count():
+            if len(self.unsettled) < MAX_UNSETTLED:
+                self.unsettled.add(name := f"s{seed}t{number}")
+                self._spawn(name, self._start(name))
+            await asyncio.sleep(1 / TASKS_PER_SECOND)
+
+    async def close(self) -> None:
+        for job in self.jobs:
+            job.cancel()
+        await asyncio.gather(*self.jobs, return_exceptions=True)
+
+    async def _start(self, name: str) -> None:
+        try_count = 0
+
+        async def start() -> hw.Run:
+            nonlocal try_count
+            try_count += 1
+            return await self._mesh.start(AGENT, name, request_id=name)
+
+        run = await persistently(start)
+        self.retried_count += try_count > 1
+        self._watch(Watched(name, run.id, is_root=True))
+
+    def _watch(self, task: Watched) -> None:
+        self.tasks.append(task)
+        self._spawn(task.name, self._attend(task))
+        self._spawn(task.name, self._drop_in(task))
+
+    async def _attend(self, task: Watched) -> None:
+        """Leaves it to the SDK to carry on through restarts."""
+        async for update in (run := self._mesh.task(task.id)):
+            task.views[0].append(update.entry)
+            if update.kind == "delegate" and update.entry.child_id:
+                self._watch(Watched(update.text, update.entry.child_id, is_root=False))
+            elif update.needs_input and update.text == NEVER_ANSWERED:
+                self.unsettled.discard(task.name)
+            elif update.needs_input and task.is_root:
+                self._spawn(task.name, self._person.reply(run, update))
+        self.unsettled.discard(task.name)
+
+    async def _drop_in(self, task: Watched) -> None:
+        """Keeps hanging up, and coming back after the last entry that it has."""
+        dice, seen = random.Random(task.name), task.views[1]
+        while True:
+            await asyncio.sleep(dice.uniform(0, 0.5))
+            goal = len(seen) + dice.randint(1, 40)
+            watch = self._mesh.task(task.id).watch(seen[-1].sequence if seen else 0)
+            async with aclosing(cast(Any, watch)) as updates:
+                async for update in updates:
+                    seen.append(update.entry)
+                    if len(seen) == goal:
+                        break
+                else:
+                    return
+
+    def _spawn(self, name: str, work: Coroutine[Any, Any, None]) -> None:
+        def finish(job: asyncio.Task[None]) -> None:
+            self.jobs.discard(job)
+            if not job.cancelled() and (error := job.exception()):
+                self.errors.append(f"{name}: {type(error).__name__}: {error}")
+
+        self.jobs.add(job := asyncio.create_task(work))
+        job.add_done_callback(finish)

@@ -1,0 +1,65 @@
+"""Replies to prompts, as a careful person would."""
+
+import asyncio
+import json
+from collections import Counter
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Literal, TypeVar
+
+import hailwire as hw
+from hailwire.v1 import journal_pb2 as kinds
+from tools.faults.fleet import Fleet, Member
+from tools.faults.ledger import Ledger
+
+T = TypeVar("T")
+
+
+async def persistently(request: Callable[[], Awaitable[T]]) -> T:
+    while True:
+        with suppress(hw.Unavailable):
+            return await request()
+        await asyncio.sleep(0.2)
+
+
+class Person:
+    def __init__(self, mesh: hw.Mesh, fleet: Fleet, ledger: Ledger) -> None:
+        self._mesh = mesh
+        self._fleet = fleet
+        self._ledger = ledger
+        self.counts: Counter[str] = Counter()
+        self.awaited: set[Member] = set()
+        """Workers whose end a decision has waited for."""
+
+    async def reply(self, run: hw.Run, update: hw.Update) -> None:
+        prompt = update.prompt
+        # A reply that a kill cut off may have been committed. If not, the task never ends.
+        with suppress(hw.FailedPrecondition):
+            if prompt.kind == kinds.PROMPT_KIND_QUESTION:
+                self.counts["answered"] += 1
+                await persistently(lambda: run.answer(update.text, prompt.id))
+            elif prompt.kind == kinds.PROMPT_KIND_UNKNOWN_OUTCOME:
+                effect = await self._effect_of(prompt)
+                verdict = await self._look_into(effect)
+                self.counts[verdict] += 1
+                await persistently(lambda: run.resolve(prompt.id, verdict, effect))
+
+    async def _look_into(self, effect: str) -> Literal["done", "retry"]:
+        # The journal does not say which process held the intent, so any of these may yet act.
+        suspects = list(self._fleet.workers)
+        while True:
+            alive = [each for each in suspects if each.is_alive]  # Before the ledger is read.
+            if self._ledger.witnesses(effect):
+                return "done"
+            if not alive:
+                return "retry"
+            self.awaited.update(alive)
+            await asyncio.sleep(0.1)
+
+    async def _effect_of(self, prompt: kinds.Prompt) -> str:
+        if not prompt.step.startswith("call:"):
+            return prompt.step.rpartition("#")[0]
+        async for update in self._mesh.task(prompt.task_id):
+            if update.kind == "call" and update.entry.step == prompt.step:
+                return str(json.loads(update.entry.payload.json)["name"])
+        raise LookupError(f"the journal of task {prompt.task_id} has no {prompt.step}")

@@ -1,0 +1,88 @@
+"""The agent that `hailwire run` hosts: it carries out plans."""
+
+import asyncio
+import os
+import random
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from hailwire import Agent, Effect, Task
+from hailwire.sdk.tasks.writer import JournalWriter
+from hailwire.v1.journal_pb2 import ENTRY_KIND_INTENT, JournalEntry
+from tools.faults.ledger import record
+from tools.faults.plans import AGENT, NEVER_ANSWERED, Move, lines_of, plan
+
+agent = Agent(AGENT)
+
+
+@agent.tool
+def unsafe(name: str) -> str:
+    # It lingers on both sides, so that kills leave outcomes unknown both ways.
+    time.sleep(random.uniform(0, 0.05))
+    record(name, f"pid={os.getpid()}")
+    time.sleep(random.uniform(0, 0.2))
+    return name
+
+
+@agent.task
+async def follow(task: Task) -> list[object]:
+    return await _in_turn(task, plan(task.text))
+
+
+async def _in_turn(task: Task, moves: Sequence[Move]) -> list[object]:
+    return [await _make(task, move) for move in moves]
+
+
+async def _make(task: Task, move: Move) -> Any:
+    name = move.name
+    match move.kind:
+        case "read":
+            return await task.step(name, _read, task, move, effect=Effect.READ_ONLY)
+        case "idempotent":
+            return await task.step(name, _idempotent, task, name, effect=Effect.IDEMPOTENT)
+        case "unsafe":
+            return await task.step(name, unsafe, name)
+        case "call":
+            return await task.call(f"{AGENT}.unsafe", name=name)
+        case "emit":
+            await task.emit(lines_of(move)[0])
+        case "ask" | "park":
+            return (await task.ask(name if move.kind == "ask" else NEVER_ANSWERED)).text
+        case "sleep":  # Some are long enough to park.
+            await task.sleep(random.Random(name).uniform(0, 0.3))
+        case "together":
+            return await asyncio.gather(*(_in_turn(task, branch) for branch in move.branches))
+        case "delegate":
+            return await task.delegate(AGENT, name)
+    return None
+
+
+async def _read(task: Task, move: Move) -> str:
+    for line in lines_of(move):
+        await task.emit(line)
+        await asyncio.sleep(random.uniform(0, 0.05))
+    return move.name
+
+
+async def _idempotent(task: Task, name: str) -> str:
+    record(name, task.idempotency_key)
+    await asyncio.sleep(random.uniform(0, 0.1))
+    return name
+
+
+def _drop_intents() -> None:
+    """Breaks the SDK in this process, to show that the checker notices."""
+    add = JournalWriter.add
+
+    def add_unless_intent(
+        self: JournalWriter, entry: JournalEntry, is_urgent: bool = False
+    ) -> None:
+        if entry.kind != ENTRY_KIND_INTENT:
+            add(self, entry, is_urgent)
+
+    JournalWriter.add = add_unless_intent  # type: ignore[method-assign]
+
+
+if os.environ.get("FAULTS_WITHOUT_INTENTS"):
+    _drop_intents()
