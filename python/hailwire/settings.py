@@ -44,6 +44,17 @@ class Settings(BaseModel):
     drain_seconds: Annotated[float, Field(ge=0, le=86_400)] = 30
     pass_seconds: Annotated[float, Field(gt=0, le=3600)] = 60
     max_queued_events: Annotated[int, Field(gt=0)] = 1_000_000
+    public_url: Annotated[str, Field(pattern=r"^(https?://[^\s/@]+(/\S*)?)?$")] = ""
+    public_grpc: str = ""
+    default_agent: str = ""
+    public_grants: list[str] = []
+    a2a_rate_limit: Annotated[float, Field(gt=0)] = 5000
+    public_rate_limit: Annotated[float, Field(gt=0)] = 20
+    a2a_v0_3: bool = True
+    push_allowed_networks: list[str] = []
+    remote_agents: dict[str, str] = {}
+    agents_file: Path = Path("well-known-agents.json")
+    remote_silence_seconds: Annotated[float, Field(gt=0)] = 3600
     log_level: Literal["DEBUG", "INFO", "WARNING", "ERROR"] = "INFO"
     url: str | None = Field(default=None, repr=False)
     key: str | None = Field(default=None, repr=False)
@@ -69,7 +80,7 @@ class Settings(BaseModel):
 
     def trusted_certificates(self) -> str | None:
         """The authorities that a client trusts, as PEM. None means the system's."""
-        pem = _read(self.tls_ca) if self.tls_ca else None
+        pem = read_text(self.tls_ca) if self.tls_ca else None
         if pem is not None and "BEGIN CERTIFICATE" not in pem:
             raise SetupError(f"tls_ca: {self.tls_ca} is missing or holds no PEM certificate")
         return pem
@@ -80,7 +91,7 @@ class Settings(BaseModel):
         return is_loopback(_host_of(url)) or url == self._from_data_folder(URL_FILE)
 
     def _from_data_folder(self, name: str) -> str:
-        return _read(self.data / name).strip()
+        return read_text(self.data / name).strip()
 
     @field_validator("grpc", "http")
     @classmethod
@@ -127,7 +138,9 @@ class Settings(BaseModel):
     def _expand_home(cls, path: Path | None) -> Path | None:
         return path and Path(os.path.expanduser(path))  # noqa: PTH111 (Path's raises on ~nobody)
 
-    @field_validator("allowed_hosts", "allowed_origins", mode="before")
+    @field_validator(
+        "allowed_hosts", "allowed_origins", "public_grants", "push_allowed_networks", mode="before"
+    )
     @classmethod
     def _split_list(cls, value: object) -> object:
         if not isinstance(value, str):
@@ -135,6 +148,18 @@ class Settings(BaseModel):
         if re.search(r"[\"']", value):
             raise ValueError("must be names with commas between them, without quotes")
         return value.replace(",", " ").split()
+
+    @field_validator("push_allowed_networks")
+    @classmethod
+    def _check_networks(cls, networks: list[str]) -> list[str]:
+        return [str(ipaddress.ip_network(each, strict=False)) for each in networks]
+
+    @field_validator("remote_agents", mode="before")
+    @classmethod
+    def _split_pairs(cls, value: object) -> object:
+        if not isinstance(value, str):
+            return value
+        return dict(pair.partition("=")[::2] for pair in value.replace(",", " ").split())
 
     @field_validator("log_level", mode="before")
     @classmethod
@@ -216,14 +241,14 @@ def _unknown(
 
 def _read_toml() -> dict[str, Any]:
     try:
-        return tomllib.loads(_read(Path(SETTINGS_FILE)))
+        return tomllib.loads(read_text(Path(SETTINGS_FILE)))
     except tomllib.TOMLDecodeError as error:
         raise SetupError(f"{SETTINGS_FILE} is not valid TOML: {error}") from None
 
 
 def _read_dotenv() -> Mapping[str, str | None]:
     # A virtual environment is sometimes called .env.
-    text = "" if Path(DOTENV_FILE).is_dir() else _read(Path(DOTENV_FILE))
+    text = "" if Path(DOTENV_FILE).is_dir() else read_text(Path(DOTENV_FILE))
     if PREFIX not in text.upper():
         return {}
     from dotenv import dotenv_values
@@ -236,7 +261,7 @@ def _read_dotenv() -> Mapping[str, str | None]:
     return dotenv_values(stream=StringIO(text))
 
 
-def _read(path: Path) -> str:
+def read_text(path: Path) -> str:
     """The text of a file, or nothing if there is no such file."""
     try:
         return path.read_text(encoding="utf-8-sig")

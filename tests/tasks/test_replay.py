@@ -1,6 +1,7 @@
 """Steps, effects and replay, on an in-process mesh."""
 
 import asyncio
+import contextlib
 import datetime
 import itertools
 import random
@@ -14,6 +15,7 @@ from hailwire.sdk.tasks import steps
 from hailwire.testing import crash_everywhere, local_mesh
 from hailwire.v1 import journal_pb2 as kinds
 from tests.support.journals import journal, parked, prompt_of
+from tests.support.programs import until
 
 READ = {"effect": Effect.READ_ONLY}
 
@@ -326,3 +328,120 @@ async def test_storage_grows_with_the_history_and_not_its_square():
             sizes.append(sum(update.entry.ByteSize() for update in updates))
 
     assert sizes[1] / sizes[0] == pytest.approx(2, rel=0.05)
+
+
+async def test_steps_are_known_by_their_arguments_in_whatever_order_they_begin():
+    paid, runs = [], itertools.count()
+
+    async def work(task):
+        def pay(person):
+            return task.step("pay", lambda: paid.append(person) or person)
+
+        people = "ABC" if next(runs) % 2 else "CBA"  # As asyncio.as_completed may order them.
+        results = await asyncio.gather(*map(pay, people))
+        await task.ask("?")
+        return results == list(people)
+
+    async with local_mesh(agent_of(work)) as mesh:
+        await parked(run := await mesh.start("a"))
+        await run.answer("go")
+
+        assert ((await run.result()).value, sorted(paid)) == (True, ["A", "B", "C"])
+
+
+async def test_twin_steps_keep_their_own_results():
+    async def work(task):
+        async def branch(name):
+            value = await task.step("poll", slow, **READ)
+            return await task.step(name, str, value)
+
+        async def slow():
+            await asyncio.sleep(0.02 if task.idempotency_key.endswith("#1") else 0)
+            return task.idempotency_key[-1]
+
+        return await asyncio.gather(branch("x"), branch("y"))
+
+    outcomes = await crash_everywhere(finish, agent_of(work))
+
+    assert {tuple(each.value) for each in outcomes} == {("1", "2")}
+
+
+async def test_resolving_repeats_no_wait_output_or_charge_of_the_unwinding():
+    async def lost():
+        raise OSError from TimeoutError()
+
+    async def work(task):
+        try:
+            await task.step("pay", lost)
+        finally:
+            await task.sleep(0)
+            await task.emit("tidied")
+            await task.charge(60)
+        await task.sleep(0)
+        await task.ask("?")
+
+    async with local_mesh(agent_of(work)) as mesh:
+        run = await mesh.start("a")
+        await run.resolve((await prompt_of(run)).id, "done")
+        await prompt_of(run)
+        await parked(run)
+        await run.answer("go")
+        result = await run.result()
+
+    assert (result.output, result.task.token_count) == ("tidied", 60)
+
+
+async def test_a_task_does_not_end_in_the_middle_of_a_call():
+    story = []
+
+    async def work(task):
+        async def fail_once_begun():
+            await until(lambda: story)
+            raise ValueError
+
+        await asyncio.gather(task.call("a.transfer"), task.step("fail", fail_once_begun))
+
+    agent = agent_of(work)
+
+    @agent.tool
+    async def transfer() -> None:
+        story.append("debit")
+        await asyncio.sleep(0.2)
+        story.append("credit")
+
+    async with local_mesh(agent) as mesh:
+        updates = await journal(await mesh.start("a"))
+
+    assert story == ["debit", "credit"]
+    assert [(u.kind, u.state) for u in updates[-2:]] == [
+        ("outcome", "working"),
+        ("finished", "failed"),
+    ]
+
+
+@pytest.mark.parametrize("blocker", ["timeout", "lock"])
+async def test_a_task_that_also_waits_on_asyncio_does_not_park(blocker):
+    lock = asyncio.Semaphore(0)
+
+    async def work(task):
+        if blocker == "lock":
+            asyncio.get_running_loop().call_later(0.3, lock.release)
+            racing = [*map(asyncio.ensure_future, [lock.acquire(), task.ask("?")])]
+            await asyncio.wait(racing, return_when=asyncio.FIRST_COMPLETED)
+        else:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(0.3):
+                    await task.ask("?")
+        return "went on"
+
+    async with local_mesh(agent_of(work)) as mesh:
+        assert (await finish(mesh)).value == "went on"
+
+
+async def test_a_mistake_in_a_step_fails_the_task():
+    async def work(task):
+        await task.step("a", print, effect="read_only")
+
+    async with local_mesh(agent_of(work)) as mesh:
+        with pytest.raises(hw.TaskFailed, match="must be an Effect"):
+            await finish(mesh)

@@ -4,7 +4,7 @@ from hailwire.cli.welcome import own_command
 from hailwire.process import write_private
 from hailwire.settings import DOTENV_FILE, SETTINGS_FILE, SetupError
 
-IGNORED = (".hailwire/", DOTENV_FILE)
+IGNORED = (".hailwire/", DOTENV_FILE, "well-known-agents.json")
 STARTERS = {
     SETTINGS_FILE: """\
 # Options, HAILWIRE_* variables and .env all win over this file. These are the defaults.

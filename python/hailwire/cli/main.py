@@ -8,7 +8,20 @@ import typer
 from typer.core import TyperGroup
 
 from hailwire import process
-from hailwire.cli import agents, call, control, events, init, keys, memory, run, serve, tasks, tools
+from hailwire.cli import (
+    agents,
+    call,
+    control,
+    events,
+    init,
+    keys,
+    memory,
+    remotes,
+    run,
+    serve,
+    tasks,
+    tools,
+)
 from hailwire.cli.output import one_line
 from hailwire.rpc.errors import Error
 from hailwire.settings import SetupError
@@ -29,8 +42,8 @@ app = typer.Typer(
 )
 for command in (init.init, serve.serve, run.run, call.call, events.publish, keys.key):
     app.command()(command)
-for command in control.COMMANDS:
-    agents.app.command()(command)
+for steering in (*control.COMMANDS, *remotes.COMMANDS):
+    agents.app.command()(steering)
 for group in (
     agents.app,
     tools.app,

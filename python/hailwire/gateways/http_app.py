@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from typing import cast
+from urllib.parse import urlsplit
 
 from starlette.applications import Starlette
 from starlette.middleware.cors import CORSMiddleware
@@ -10,6 +11,7 @@ from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from hailwire.gateways.a2a.doors import A2aDoors
 from hailwire.gateways.connect_door import ConnectDoor
 from hailwire.gateways.origins import OriginCheck
 from hailwire.rpc.errors import suggest
@@ -19,7 +21,9 @@ from hailwire.settings import Settings, split_address
 GRPC_WEB_HEADERS = ("grpc-status", "grpc-message", "grpc-status-details-bin")
 
 
-def http_app(router: Router, settings: Settings, is_ready: Callable[[], bool]) -> ASGIApp:
+def http_app(
+    router: Router, settings: Settings, is_ready: Callable[[], bool], a2a: A2aDoors
+) -> ASGIApp:
     connect = cast(ASGIApp, ConnectDoor(router))
 
     async def health(_: Request) -> Response:
@@ -34,9 +38,13 @@ def http_app(router: Router, settings: Settings, is_ready: Callable[[], bool]) -
 
     async def route(scope: Scope, receive: Receive, send: Send) -> None:
         method = router.methods.get(scope["path"])
-        await (connect if method and not method.streams_requests else pages)(scope, receive, send)
+        other = a2a if a2a.serves(scope["path"]) else pages
+        await (connect if method and not method.streams_requests else other)(scope, receive, send)
 
     app: ASGIApp = route
     if origins := settings.allowed_origins:
-        app = CORSMiddleware(app, origins, ["POST"], ["*"], expose_headers=GRPC_WEB_HEADERS)
-    return OriginCheck(app, [split_address(settings.http)[0], *settings.allowed_hosts], origins)
+        app = CORSMiddleware(
+            app, origins, ["GET", "POST", "DELETE"], ["*"], expose_headers=GRPC_WEB_HEADERS
+        )
+    hosts = [split_address(settings.http)[0], urlsplit(settings.public_url).hostname or "localhost"]
+    return OriginCheck(app, [*hosts, *settings.allowed_hosts], origins)

@@ -8,6 +8,8 @@ import grpc
 from google.protobuf.descriptor import FileDescriptor
 from grpc_reflection.v1alpha.reflection_pb2 import ServerReflectionRequest, ServerReflectionResponse
 
+from hailwire.gateways.a2a.doors import SERVICE as A2A_SERVICE
+from hailwire.gateways.a2a.doors import A2aDoors
 from hailwire.rpc.contracts import commented_files
 from hailwire.rpc.router import Router
 
@@ -17,14 +19,16 @@ DESCRIBED = "grpc.reflection.v1alpha.ServerReflection"
 SERVICES = ("grpc.reflection.v1.ServerReflection", DESCRIBED)
 
 
-def add_reflection(server: grpc.aio.Server, router: Router) -> None:
+def add_reflection(server: grpc.aio.Server, router: Router, a2a: A2aDoors) -> None:
     async def reflect(
         requests: AsyncIterator[ServerReflectionRequest], _: Any
     ) -> AsyncIterator[ServerReflectionResponse]:
         async for request in requests:
             response = ServerReflectionResponse(original_request=request)
             served = {each.service: each.descriptor for each in router.methods.values()}
-            services = [*sorted(served), HEALTH, DESCRIBED]
+            services = [*sorted(served), A2A_SERVICE, HEALTH, DESCRIBED]
+            if "a2a" in request.file_containing_symbol:
+                await a2a.gateway()
             # Agents' own services come with pools of their own.
             for pool in dict.fromkeys(
                 each.containing_service.file.pool for each in served.values()

@@ -1,8 +1,9 @@
 """Who is calling, what they may do and where."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from typing import Protocol
 
 from hailwire.rpc.errors import InvalidArgument, PermissionDenied
 from hailwire.v1.key_pb2 import Key
@@ -44,6 +45,19 @@ class Patterns:
         return any(each in self for each in other.listed) or any(p in other for p in self.listed)
 
 
+class InTask(Protocol):
+    """The task that a call is made for."""
+
+    @property
+    def is_untrusted(self) -> bool: ...
+
+    def taint(self) -> None:
+        """It has read untrusted content."""
+
+    def may_reach(self, lineage: Iterable[str]) -> bool:
+        """Whether it may touch the task with these ids: its own, its parent's, and so on."""
+
+
 @dataclass(frozen=True, slots=True)
 class Identity:
     key_id: str
@@ -52,8 +66,7 @@ class Identity:
     spaces: Patterns
     usual_space: str = DEFAULT_SPACE
     public_key: bytes = b""
-    taint: Callable[[], None] | None = None
-    """Set inside a task: marks it as having read untrusted content."""
+    task: "InTask | None" = None
 
     @classmethod
     def of(cls, key: Key, ancestors: Iterable[Key] = ()) -> "Identity":

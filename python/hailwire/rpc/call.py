@@ -43,14 +43,18 @@ class Call:
 
     @classmethod
     def from_headers(cls, method: Method, headers: Mapping[str, Any]) -> "Call":
-        scheme, _, bearer = headers.get("authorization", "").partition(" ")
-        secret = bearer if scheme.lower() == "bearer" else headers.get("x-api-key", "")
         return cls(
             method,
             space=headers.get(SPACE_HEADER, ""),
             acting_for=headers.get(ACTING_FOR_HEADER, ""),
-            secret=secret.strip(),
+            secret=secret_in(headers),
         )
+
+
+def secret_in(headers: Mapping[str, Any]) -> str:
+    scheme, _, bearer = headers.get("authorization", "").partition(" ")
+    secret: str = bearer if scheme.lower() == "bearer" else headers.get("x-api-key", "")
+    return secret.strip()
 
 
 class Peer(Protocol):

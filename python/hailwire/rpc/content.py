@@ -6,6 +6,7 @@ from hailwire.v1 import journal_pb2
 from hailwire.v1.journal_pb2 import JournalEntry
 from hailwire.v1.message_pb2 import ROLE_AGENT, Artifact, Message, Part
 
+CLEAN_UP = "on.cancel"
 DEFAULT_ARTIFACT = "output"
 FINAL_STATES = frozenset(
     {

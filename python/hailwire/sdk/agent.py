@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager
 from typing import Any, TypeVar, overload
 
+from hailwire.rpc.content import CLEAN_UP
 from hailwire.rpc.errors import InvalidArgument
 from hailwire.rpc.rules import check_rules
 from hailwire.sdk.definition import Definition
@@ -27,10 +28,12 @@ class Agent:
         *,
         event_concurrency: int = 0,
         task_concurrency: int = 0,
+        public: bool = False,
     ) -> None:
         labels = [capabilities] if isinstance(capabilities, str) else capabilities
         card = AgentCard(name=name, description=description, capabilities=labels)
         card.event_concurrency, card.task_concurrency = event_concurrency, task_concurrency
+        card.is_public = public
         _check(card)
         self.name = name
         self._definition = Definition(card)
@@ -121,6 +124,15 @@ class Agent:
             return function
 
         return add(function) if function else add
+
+    def on_cancel(self, function: Function) -> Function:
+        """Runs as a task of its own after one that has run is cancelled or passes its allowance.
+
+        Its `task.text` is that task's id.
+        """
+        self._definition.task_handlers[CLEAN_UP] = function
+        self.card.cleans_up = True
+        return function
 
     def on(self, pattern: str) -> Callable[[Function], Function]:
         """Has a function handle each `Event` whose topic matches, at least once.

@@ -6,15 +6,19 @@ import dis
 import functools
 import inspect
 import logging
+import re
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from types import TracebackType
 from typing import Any
 
 from hailwire.rpc.connection import Connection
-from hailwire.rpc.errors import DeadlineExceeded, Error, Unavailable
+from hailwire.rpc.errors import DeadlineExceeded, Error, Unavailable, leaves_doubt
 
 THREADS_PER_FUNCTION = 32
+CUT_OFF = re.compile("Timeout|Connection|Transport|Disconnect|Cancelled|IncompleteRead")
+PACKAGE_FOLDER = str(Path(__file__).parents[1])
 RAISES = (dis.opmap["RAISE_VARARGS"], dis.opmap["RERAISE"])
 
 log = logging.getLogger(__name__)
@@ -43,6 +47,20 @@ def is_cancellation(fault: BaseException) -> bool:
     return isinstance(fault, asyncio.CancelledError) and task is not None and task.cancelling() > 0
 
 
+def is_cut_off(fault: BaseException, depth: int = 0) -> bool:
+    """Whether it timed out or lost its connection. Libraries have classes of their own for that."""
+    if isinstance(fault, Error):
+        return leaves_doubt(fault)
+    inner = [fault.__cause__, getattr(fault, "reason", None)]
+    inner += fault.exceptions if isinstance(fault, BaseExceptionGroup) else ()
+    if depth < 10 and any(
+        isinstance(each, BaseException) and is_cut_off(each, depth + 1) for each in inner
+    ):
+        return True
+    names = " ".join(kind.__name__ for kind in type(fault).__mro__)
+    return not isinstance(fault, ConnectionRefusedError) and bool(CUT_OFF.search(names))
+
+
 def error_for_caller(
     fault: BaseException, name: str, function: Callable[..., Any], wraps_inner: bool = True
 ) -> Error:
@@ -60,11 +78,14 @@ def error_for_caller(
         log.error("%s raised", name, exc_info=fault)
         return Error(f"{name} failed: {fault.code().name}: {fault}")
     log.error("%s raised", name, exc_info=fault)
+    kind = Unavailable if is_cut_off(fault) else Error
     own, last = getattr(inspect.unwrap(function), "__code__", None), steps[-1].tb_frame.f_code
     # A library written in C has no frame, so it shows as a call in the function's own file.
-    if own and last.co_filename == own.co_filename and last.co_code[steps[-1].tb_lasti] in RAISES:
-        return Error(f"{name} raised {type(fault).__name__}: {fault}")
-    return Error(f"{name} raised {type(fault).__name__}; the agent's log has the cause")
+    is_ours = last.co_filename.startswith(PACKAGE_FOLDER)
+    is_own = is_ours or (own and last.co_filename == own.co_filename)
+    if is_own and last.co_code[steps[-1].tb_lasti] in RAISES:
+        return kind(f"{name} raised {type(fault).__name__}: {fault}")
+    return kind(f"{name} raised {type(fault).__name__}; the agent's log has the cause")
 
 
 def _call(function: Callable[..., Any], positional: Any, named: Any) -> Any:

@@ -10,6 +10,7 @@ import uvicorn
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 
 from hailwire.gateways import reflection
+from hailwire.gateways.a2a.doors import A2aDoors
 from hailwire.gateways.grpc_door import SERVER_OPTIONS, GrpcDoor
 from hailwire.gateways.http_app import http_app
 from hailwire.rpc.router import Router
@@ -42,13 +43,13 @@ def check_exposure(settings: Settings) -> None:
 
 @asynccontextmanager
 async def listen_grpc(
-    settings: Settings, router: Router, on_drain: list[Callable[[], Awaitable[None]]]
+    settings: Settings, router: Router, a2a: A2aDoors, on_drain: list[Callable[[], Awaitable[None]]]
 ) -> AsyncIterator[str]:
     # gRPC does not say why it cannot bind, so ask the system first.
     _bind(settings.grpc, "--grpc").close()
     server = grpc.aio.server(options=SERVER_OPTIONS)
-    server.add_generic_rpc_handlers([GrpcDoor(router)])
-    reflection.add_reflection(server, router)
+    server.add_generic_rpc_handlers([GrpcDoor(router), a2a])
+    reflection.add_reflection(server, router, a2a)
     checks = health.aio.HealthServicer()
     health_pb2_grpc.add_HealthServicer_to_server(checks, server)
     for service in {method.service for method in router.methods.values()}:
@@ -59,19 +60,24 @@ async def listen_grpc(
         port = server.add_secure_port(settings.grpc, grpc.ssl_server_credentials([pair]))
     else:
         port = server.add_insecure_port(settings.grpc)
+    url = _url("grpc", settings, settings.grpc, port)
+    # Behind a proxy, our own address would be of no use to anyone.
+    a2a.grpc_address = settings.public_grpc or (
+        "" if settings.public_url else url.partition("://")[2]
+    )
     await server.start()
     try:
-        yield _url("grpc", settings, settings.grpc, port)
+        yield url
     finally:
         await server.stop(LAST_REPLY_SECONDS)
 
 
 @asynccontextmanager
 async def listen_http(
-    settings: Settings, router: Router, is_ready: Callable[[], bool]
+    settings: Settings, router: Router, a2a: A2aDoors, is_ready: Callable[[], bool]
 ) -> AsyncIterator[str]:
     config = uvicorn.Config(
-        http_app(router, settings, is_ready),
+        http_app(router, settings, is_ready, a2a),
         lifespan="off",
         ws="none",
         interface="asgi3",
@@ -89,6 +95,7 @@ async def listen_http(
     server.lifespan = config.lifespan_class(config)
     with _bind(settings.http, "--http") as listener:
         url = _url("http", settings, settings.http, listener.getsockname()[1])
+        a2a.callers.http_url = settings.public_url.rstrip("/") or url
         await server.startup([listener.dup()])
     try:
         yield url

@@ -7,6 +7,8 @@ from contextlib import AsyncExitStack
 from typing import Self
 
 from hailwire.bus.brokers.broker import Broker, BrokerSite
+from hailwire.gateways.a2a.callers import Callers
+from hailwire.gateways.a2a.doors import A2aDoors
 from hailwire.gateways.broker_door import BrokerDoor
 from hailwire.process import lock_folder, write_private
 from hailwire.rpc.call import Middleware
@@ -20,6 +22,7 @@ from hailwire.server.services import build_services
 from hailwire.services.keys.keyring import Keyring
 from hailwire.settings import URL_FILE, Settings
 from hailwire.store.store import open_store
+from hailwire.toolkits.a2a.hosting import remote_agents
 
 
 class Server:
@@ -75,9 +78,17 @@ class Server:
         for agent in self._agents:
             await enter(agent.serve(self.mesh, drain_seconds=0))
         if self._listens:
-            self.grpc_url = await enter(listen_grpc(settings, router, self._on_drain))
+            await enter(remote_agents(settings, self.mesh))
+            a2a = A2aDoors(
+                settings,
+                store,
+                keyring,
+                Callers(settings, keyring, self.services.directory, router),
+            )
+            self.grpc_url = await enter(listen_grpc(settings, router, a2a, self._on_drain))
             write_private(settings.data / URL_FILE, self.grpc_url + "\n")
-            self.http_url = await enter(listen_http(settings, router, self._is_ready))
+            self.http_url = await enter(listen_http(settings, router, a2a, self._is_ready))
+            await enter(a2a.running())
         stack.push_async_callback(self._drain)
 
     def _use_broker(self, broker: Broker | None) -> None:

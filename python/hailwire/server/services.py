@@ -38,6 +38,7 @@ class Services:
     events: EventStorage
     pusher: Pusher
     tasks: EngineHolder
+    directory: Directory
 
 
 async def build_services(
@@ -78,4 +79,4 @@ async def build_services(
         WorkerService(tasks, registry),
     ):
         router.add(type(service).__name__, service)
-    return Services(router, open_calls, events, Pusher(store, directory, events), tasks)
+    return Services(router, open_calls, events, Pusher(store, directory, events), tasks, directory)

@@ -1,5 +1,6 @@
 """Brings a database to this version's schema, in one transaction."""
 
+import threading
 from pathlib import Path
 
 from alembic import command
@@ -16,6 +17,8 @@ from hailwire.store.engine import begin_writing
 VERSION_TABLE = "hailwire_version"
 ADVISORY_LOCK = 0x4841494C
 
+_alembic_in_use = threading.Lock()  # Its context is one for the whole process.
+
 
 def migrate(engine: Engine) -> None:
     config = Config()
@@ -24,7 +27,7 @@ def migrate(engine: Engine) -> None:
     known = {each.revision for each in ScriptDirectory.from_config(config).walk_revisions()}
     where = engine.url.set(query={}).render_as_string(hide_password=True)
     try:
-        with engine.begin() as connection:
+        with _alembic_in_use, engine.begin() as connection:
             begin_writing(connection)
             if engine.dialect.name == "postgresql":  # Servers may start together.
                 connection.execute(select(func.pg_advisory_xact_lock(ADVISORY_LOCK)))

@@ -104,14 +104,15 @@ class _Crash:
         owner = await engine.ledger.keyring.identify(self.server.owner_key)
         claim = engine.claims.held(request.claim_id, call.peer)
         engine.appending.append(claim, request)
-        has_failed = truth.payload.HasField("error")
         decision = ResolveStepRequest(
-            prompt_id=claim.task.task.prompts[-1].id,
-            resolution=kinds.RESOLUTION_FAIL if has_failed else kinds.RESOLUTION_DONE,
-            result_json=truth.payload.json,
+            prompt_id=claim.task.task.prompts[-1].id, resolution=kinds.RESOLUTION_DONE
         )
         await replies.resolve(
-            engine, claim.task, decision, Call(call.method, caller="owner", identity=owner)
+            engine,
+            claim.task,
+            decision,
+            Call(call.method, caller="owner", identity=owner),
+            truth.payload,
         )
         await engine.ledger.committed()
         return AppendJournalResponse()

@@ -31,6 +31,7 @@ class File(_message.Message):
     SIZE_BYTES_FIELD_NUMBER: _builtins.int
     IS_COMPLETE_FIELD_NUMBER: _builtins.int
     CREATE_TIME_FIELD_NUMBER: _builtins.int
+    IS_UNTRUSTED_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Opaque."""
     name: _builtins.str
@@ -41,6 +42,8 @@ class File(_message.Message):
     """So far."""
     is_complete: _builtins.bool
     """Its last part has come."""
+    is_untrusted: _builtins.bool
+    """An untrusted task wrote it, which marks any task that reads it."""
     @_builtins.property
     def create_time(self) -> _timestamp_pb2.Timestamp:
         """When its first part came."""
@@ -54,10 +57,11 @@ class File(_message.Message):
         size_bytes: _builtins.int = ...,
         is_complete: _builtins.bool = ...,
         create_time: _timestamp_pb2.Timestamp | None = ...,
+        is_untrusted: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "id", b"id", "is_complete", b"is_complete", "media_type", b"media_type", "name", b"name", "size_bytes", b"size_bytes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "id", b"id", "is_complete", b"is_complete", "is_untrusted", b"is_untrusted", "media_type", b"media_type", "name", b"name", "size_bytes", b"size_bytes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

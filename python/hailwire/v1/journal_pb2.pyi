@@ -50,7 +50,7 @@ class _EntryKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_EntryKind.V
     ENTRY_KIND_LOST: _EntryKind.ValueType  # 7
     """The worker was lost: payload.error."""
     ENTRY_KIND_INTENT: _EntryKind.ValueType  # 10
-    """A step that is not read-only is about to run: step, digest, effect. Wait for the commit."""
+    """A step is about to run: step, digest, effect. Wait for the commit. Optional if read-only."""
     ENTRY_KIND_RESULT: _EntryKind.ValueType  # 11
     """The handler is given the result of a step that the worker ran: step, digest, begun_count, and
     payload.json or payload.error.
@@ -120,7 +120,7 @@ OUTCOME follows. The entries between the unknown result and this no longer bind 
 ENTRY_KIND_LOST: EntryKind.ValueType  # 7
 """The worker was lost: payload.error."""
 ENTRY_KIND_INTENT: EntryKind.ValueType  # 10
-"""A step that is not read-only is about to run: step, digest, effect. Wait for the commit."""
+"""A step is about to run: step, digest, effect. Wait for the commit. Optional if read-only."""
 ENTRY_KIND_RESULT: EntryKind.ValueType  # 11
 """The handler is given the result of a step that the worker ran: step, digest, begun_count, and
 payload.json or payload.error.

@@ -36,6 +36,9 @@ class AgentCard(_message.Message):
     SERVICES_FIELD_NUMBER: _builtins.int
     HANDLERS_FIELD_NUMBER: _builtins.int
     TASK_CONCURRENCY_FIELD_NUMBER: _builtins.int
+    IS_PUBLIC_FIELD_NUMBER: _builtins.int
+    IS_UNTRUSTED_FIELD_NUMBER: _builtins.int
+    CLEANS_UP_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Letters, digits, "_" and "-"; at most 64."""
     description: _builtins.str
@@ -44,6 +47,14 @@ class AgentCard(_message.Message):
     """The most events that one process takes from a queue at once. 0 means 64; at most 1000."""
     task_concurrency: _builtins.int
     """The most tasks that run at once, in all its processes together. 0 means 256."""
+    is_public: _builtins.bool
+    """Anyone may start its tasks over A2A, with no key."""
+    is_untrusted: _builtins.bool
+    """An outsider writes its results, so each of its tasks is marked untrusted."""
+    cleans_up: _builtins.bool
+    """When one of its tasks that has run is cancelled or runs out of allowance, start another whose
+    handler is "on.cancel" and whose text is that task's id.
+    """
     @_builtins.property
     def capabilities(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Short labels to be discovered by, such as "greeting"."""
@@ -78,10 +89,13 @@ class AgentCard(_message.Message):
         services: _abc.Iterable[_builtins.str] | None = ...,
         handlers: _abc.Iterable[Global___TaskHandler] | None = ...,
         task_concurrency: _builtins.int = ...,
+        is_public: _builtins.bool = ...,
+        is_untrusted: _builtins.bool = ...,
+        cleans_up: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["capabilities", b"capabilities", "description", b"description", "event_concurrency", b"event_concurrency", "handlers", b"handlers", "name", b"name", "services", b"services", "subscriptions", b"subscriptions", "task_concurrency", b"task_concurrency", "tools", b"tools"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["capabilities", b"capabilities", "cleans_up", b"cleans_up", "description", b"description", "event_concurrency", b"event_concurrency", "handlers", b"handlers", "is_public", b"is_public", "is_untrusted", b"is_untrusted", "name", b"name", "services", b"services", "subscriptions", b"subscriptions", "task_concurrency", b"task_concurrency", "tools", b"tools"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -53,6 +53,7 @@ class Task(_message.Message):
     HISTORY_FIELD_NUMBER: _builtins.int
     METADATA_JSON_FIELD_NUMBER: _builtins.int
     IS_TRUNCATED_FIELD_NUMBER: _builtins.int
+    CALLER_ID_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Opaque."""
     space: _builtins.str
@@ -87,6 +88,8 @@ class Task(_message.Message):
     """From its start."""
     is_truncated: _builtins.bool
     """Some content was left out to fit in one message. WatchTask has it all."""
+    caller_id: _builtins.str
+    """The id of the key that it acts for. This is no content."""
     @_builtins.property
     def create_time(self) -> _timestamp_pb2.Timestamp:
         """When it was accepted."""
@@ -147,10 +150,11 @@ class Task(_message.Message):
         history: _abc.Iterable[_message_pb2.Message] | None = ...,
         metadata_json: _builtins.str = ...,
         is_truncated: _builtins.bool = ...,
+        caller_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["allowance", b"allowance", "create_time", b"create_time", "error", b"error", "status_message", b"status_message", "update_time", b"update_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "allowance", b"allowance", "artifacts", b"artifacts", "caller", b"caller", "child_count", b"child_count", "conversation_id", b"conversation_id", "create_time", b"create_time", "error", b"error", "handler", b"handler", "history", b"history", "id", b"id", "is_parked", b"is_parked", "is_truncated", b"is_truncated", "is_untrusted", b"is_untrusted", "last_sequence", b"last_sequence", "metadata_json", b"metadata_json", "parent_id", b"parent_id", "prompts", b"prompts", "result_json", b"result_json", "root_id", b"root_id", "space", b"space", "state", b"state", "status_message", b"status_message", "token_count", b"token_count", "update_time", b"update_time"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "allowance", b"allowance", "artifacts", b"artifacts", "caller", b"caller", "caller_id", b"caller_id", "child_count", b"child_count", "conversation_id", b"conversation_id", "create_time", b"create_time", "error", b"error", "handler", b"handler", "history", b"history", "id", b"id", "is_parked", b"is_parked", "is_truncated", b"is_truncated", "is_untrusted", b"is_untrusted", "last_sequence", b"last_sequence", "metadata_json", b"metadata_json", "parent_id", b"parent_id", "prompts", b"prompts", "result_json", b"result_json", "root_id", b"root_id", "space", b"space", "state", b"state", "status_message", b"status_message", "token_count", b"token_count", "update_time", b"update_time"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -344,6 +348,8 @@ class ListTasksRequest(_message.Message):
     BEFORE_TIME_FIELD_NUMBER: _builtins.int
     PAGE_SIZE_FIELD_NUMBER: _builtins.int
     PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    ONLY_OWN_FIELD_NUMBER: _builtins.int
+    WANTS_TOTAL_FIELD_NUMBER: _builtins.int
     agent: _builtins.str
     """Only this agent's."""
     state: _journal_pb2.TaskState.ValueType
@@ -356,6 +362,10 @@ class ListTasksRequest(_message.Message):
     """0 means 100; at most 1000."""
     page_token: _builtins.str
     """From the previous response; empty for the first page."""
+    only_own: _builtins.bool
+    """Only those that act for the calling key."""
+    wants_total: _builtins.bool
+    """Also count them."""
     @_builtins.property
     def since_time(self) -> _timestamp_pb2.Timestamp:
         """Only those whose state changed at or after this time."""
@@ -375,10 +385,12 @@ class ListTasksRequest(_message.Message):
         before_time: _timestamp_pb2.Timestamp | None = ...,
         page_size: _builtins.int = ...,
         page_token: _builtins.str = ...,
+        only_own: _builtins.bool = ...,
+        wants_total: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["before_time", b"before_time", "since_time", b"since_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "before_time", b"before_time", "conversation_id", b"conversation_id", "page_size", b"page_size", "page_token", b"page_token", "parent_id", b"parent_id", "since_time", b"since_time", "state", b"state"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "before_time", b"before_time", "conversation_id", b"conversation_id", "only_own", b"only_own", "page_size", b"page_size", "page_token", b"page_token", "parent_id", b"parent_id", "since_time", b"since_time", "state", b"state", "wants_total", b"wants_total"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -392,8 +404,11 @@ class ListTasksResponse(_message.Message):
 
     TASKS_FIELD_NUMBER: _builtins.int
     NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    TOTAL_COUNT_FIELD_NUMBER: _builtins.int
     next_page_token: _builtins.str
     """Empty on the last page."""
+    total_count: _builtins.int
+    """If it was asked for: how many match on all pages, counting no further than 10,000."""
     @_builtins.property
     def tasks(self) -> _containers.RepeatedCompositeFieldContainer[Global___Task]:
         """Without their content."""
@@ -403,10 +418,11 @@ class ListTasksResponse(_message.Message):
         *,
         tasks: _abc.Iterable[Global___Task] | None = ...,
         next_page_token: _builtins.str = ...,
+        total_count: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["next_page_token", b"next_page_token", "tasks", b"tasks"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["next_page_token", b"next_page_token", "tasks", b"tasks", "total_count", b"total_count"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

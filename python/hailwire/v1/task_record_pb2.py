@@ -27,7 +27,7 @@ from hailwire.v1 import key_pb2 as hailwire_dot_v1_dot_key__pb2
 from hailwire.v1 import task_pb2 as hailwire_dot_v1_dot_task__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dhailwire/v1/task_record.proto\x12\x0bhailwire.v1\x1a\x19hailwire/v1/journal.proto\x1a\x15hailwire/v1/key.proto\x1a\x16hailwire/v1/task.proto\"\xf3\x03\n\nTaskRecord\x12%\n\x04task\x18\x01 \x01(\x0b\x32\x11.hailwire.v1.TaskR\x04task\x12\x15\n\x06key_id\x18\x02 \x01(\tR\x05keyId\x12(\n\x06\x62ounds\x18\x03 \x03(\x0b\x32\x10.hailwire.v1.KeyR\x06\x62ounds\x12\"\n\rworker_key_id\x18\x04 \x01(\tR\x0bworkerKeyId\x12\x38\n\x05waits\x18\x05 \x03(\x0b\x32\".hailwire.v1.TaskRecord.WaitsEntryR\x05waits\x12!\n\x0cready_micros\x18\x06 \x01(\x03R\x0breadyMicros\x12\x1b\n\ttry_count\x18\x07 \x01(\rR\x08tryCount\x12#\n\rsilence_count\x18\x08 \x01(\rR\x0csilenceCount\x12)\n\x10outcome_sequence\x18\t \x01(\x04R\x0foutcomeSequence\x12\x1f\n\x0bparent_step\x18\n \x01(\tR\nparentStep\x12\x1d\n\nis_closing\x18\x0b \x01(\x08R\tisClosing\x1aO\n\nWaitsEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12+\n\x05value\x18\x02 \x01(\x0b\x32\x15.hailwire.v1.TaskWaitR\x05value:\x02\x38\x01\"\x90\x02\n\x08TaskWait\x12*\n\x04kind\x18\x01 \x01(\x0e\x32\x16.hailwire.v1.EntryKindR\x04kind\x12\x1a\n\x08sequence\x18\x02 \x01(\x04R\x08sequence\x12\x1d\n\ndue_micros\x18\x03 \x01(\x03R\tdueMicros\x12\x19\n\x08\x63hild_id\x18\x04 \x01(\tR\x07\x63hildId\x12\x17\n\x07is_sent\x18\x05 \x01(\x08R\x06isSent\x12#\n\ris_repeatable\x18\x06 \x01(\x08R\x0cisRepeatable\x12\x1f\n\x0bis_approved\x18\x07 \x01(\x08R\nisApproved\x12#\n\rfailure_count\x18\x08 \x01(\rR\x0c\x66\x61ilureCountb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dhailwire/v1/task_record.proto\x12\x0bhailwire.v1\x1a\x19hailwire/v1/journal.proto\x1a\x15hailwire/v1/key.proto\x1a\x16hailwire/v1/task.proto\"\xdc\x03\n\nTaskRecord\x12%\n\x04task\x18\x01 \x01(\x0b\x32\x11.hailwire.v1.TaskR\x04task\x12(\n\x06\x62ounds\x18\x02 \x03(\x0b\x32\x10.hailwire.v1.KeyR\x06\x62ounds\x12\"\n\rworker_key_id\x18\x03 \x01(\tR\x0bworkerKeyId\x12\x38\n\x05waits\x18\x04 \x03(\x0b\x32\".hailwire.v1.TaskRecord.WaitsEntryR\x05waits\x12!\n\x0cready_micros\x18\x05 \x01(\x03R\x0breadyMicros\x12\x1b\n\ttry_count\x18\x06 \x01(\rR\x08tryCount\x12#\n\rsilence_count\x18\x07 \x01(\rR\x0csilenceCount\x12)\n\x10outcome_sequence\x18\x08 \x01(\x04R\x0foutcomeSequence\x12\x1f\n\x0bparent_step\x18\t \x01(\tR\nparentStep\x12\x1d\n\nis_closing\x18\n \x01(\x08R\tisClosing\x1aO\n\nWaitsEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12+\n\x05value\x18\x02 \x01(\x0b\x32\x15.hailwire.v1.TaskWaitR\x05value:\x02\x38\x01\"\xb3\x02\n\x08TaskWait\x12*\n\x04kind\x18\x01 \x01(\x0e\x32\x16.hailwire.v1.EntryKindR\x04kind\x12\x1a\n\x08sequence\x18\x02 \x01(\x04R\x08sequence\x12\x1d\n\ndue_micros\x18\x03 \x01(\x03R\tdueMicros\x12\x19\n\x08\x63hild_id\x18\x04 \x01(\tR\x07\x63hildId\x12\x17\n\x07is_sent\x18\x05 \x01(\x08R\x06isSent\x12#\n\ris_repeatable\x18\x06 \x01(\x08R\x0cisRepeatable\x12\x1f\n\x0bis_approved\x18\x07 \x01(\x08R\nisApproved\x12#\n\rfailure_count\x18\x08 \x01(\rR\x0c\x66\x61ilureCount\x12!\n\x0cis_withdrawn\x18\t \x01(\x08R\x0bisWithdrawnb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -37,9 +37,9 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_TASKRECORD_WAITSENTRY']._loaded_options = None
   _globals['_TASKRECORD_WAITSENTRY']._serialized_options = b'8\001'
   _globals['_TASKRECORD']._serialized_start=121
-  _globals['_TASKRECORD']._serialized_end=620
-  _globals['_TASKRECORD_WAITSENTRY']._serialized_start=541
-  _globals['_TASKRECORD_WAITSENTRY']._serialized_end=620
-  _globals['_TASKWAIT']._serialized_start=623
-  _globals['_TASKWAIT']._serialized_end=895
+  _globals['_TASKRECORD']._serialized_end=597
+  _globals['_TASKRECORD_WAITSENTRY']._serialized_start=518
+  _globals['_TASKRECORD_WAITSENTRY']._serialized_end=597
+  _globals['_TASKWAIT']._serialized_start=600
+  _globals['_TASKWAIT']._serialized_end=907
 # @@protoc_insertion_point(module_scope)

@@ -49,7 +49,6 @@ class TaskRecord(_message.Message):
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
     TASK_FIELD_NUMBER: _builtins.int
-    KEY_ID_FIELD_NUMBER: _builtins.int
     BOUNDS_FIELD_NUMBER: _builtins.int
     WORKER_KEY_ID_FIELD_NUMBER: _builtins.int
     WAITS_FIELD_NUMBER: _builtins.int
@@ -59,8 +58,6 @@ class TaskRecord(_message.Message):
     OUTCOME_SEQUENCE_FIELD_NUMBER: _builtins.int
     PARENT_STEP_FIELD_NUMBER: _builtins.int
     IS_CLOSING_FIELD_NUMBER: _builtins.int
-    key_id: _builtins.str
-    """The key that it acts for."""
     worker_key_id: _builtins.str
     """The key of its latest worker."""
     ready_micros: _builtins.int
@@ -81,7 +78,7 @@ class TaskRecord(_message.Message):
 
     @_builtins.property
     def bounds(self) -> _containers.RepeatedCompositeFieldContainer[_key_pb2.Key]:
-        """Further grants that bound that key here: those of the agents that it came through."""
+        """Further grants that bound its caller's key here: those of the agents that it came through."""
 
     @_builtins.property
     def waits(self) -> _containers.MessageMap[_builtins.str, Global___TaskWait]:
@@ -91,7 +88,6 @@ class TaskRecord(_message.Message):
         self,
         *,
         task: _task_pb2.Task | None = ...,
-        key_id: _builtins.str = ...,
         bounds: _abc.Iterable[_key_pb2.Key] | None = ...,
         worker_key_id: _builtins.str = ...,
         waits: _abc.Mapping[_builtins.str, Global___TaskWait] | None = ...,
@@ -104,7 +100,7 @@ class TaskRecord(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["task", b"task"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["bounds", b"bounds", "is_closing", b"is_closing", "key_id", b"key_id", "outcome_sequence", b"outcome_sequence", "parent_step", b"parent_step", "ready_micros", b"ready_micros", "silence_count", b"silence_count", "task", b"task", "try_count", b"try_count", "waits", b"waits", "worker_key_id", b"worker_key_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bounds", b"bounds", "is_closing", b"is_closing", "outcome_sequence", b"outcome_sequence", "parent_step", b"parent_step", "ready_micros", b"ready_micros", "silence_count", b"silence_count", "task", b"task", "try_count", b"try_count", "waits", b"waits", "worker_key_id", b"worker_key_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -124,6 +120,7 @@ class TaskWait(_message.Message):
     IS_REPEATABLE_FIELD_NUMBER: _builtins.int
     IS_APPROVED_FIELD_NUMBER: _builtins.int
     FAILURE_COUNT_FIELD_NUMBER: _builtins.int
+    IS_WITHDRAWN_FIELD_NUMBER: _builtins.int
     kind: _journal_pb2.EntryKind.ValueType
     """Of the entry that began it."""
     sequence: _builtins.int
@@ -140,6 +137,8 @@ class TaskWait(_message.Message):
     """A person has allowed the call."""
     failure_count: _builtins.int
     """Tries of the call that were delivered and failed."""
+    is_withdrawn: _builtins.bool
+    """The handler has given up on the call, so it gets no further try."""
     def __init__(
         self,
         *,
@@ -151,10 +150,11 @@ class TaskWait(_message.Message):
         is_repeatable: _builtins.bool = ...,
         is_approved: _builtins.bool = ...,
         failure_count: _builtins.int = ...,
+        is_withdrawn: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["child_id", b"child_id", "due_micros", b"due_micros", "failure_count", b"failure_count", "is_approved", b"is_approved", "is_repeatable", b"is_repeatable", "is_sent", b"is_sent", "kind", b"kind", "sequence", b"sequence"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["child_id", b"child_id", "due_micros", b"due_micros", "failure_count", b"failure_count", "is_approved", b"is_approved", "is_repeatable", b"is_repeatable", "is_sent", b"is_sent", "is_withdrawn", b"is_withdrawn", "kind", b"kind", "sequence", b"sequence"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -5,7 +5,9 @@ here counts as busy, which only keeps a task on its worker.
 """
 
 import asyncio
+import gc
 from collections.abc import Collection, Iterable
+from types import MethodType
 from typing import Any
 
 
@@ -35,14 +37,24 @@ def _awaited_by(future: Any) -> Iterable[asyncio.Future[Any]] | None:
     if waiter is None or waiter.done():
         return None
     innermost: Any = future.get_coro()
-    while hasattr(getattr(innermost, "cr_await", None), "cr_frame"):
+    while not _has_timeout(innermost) and hasattr(getattr(innermost, "cr_await", None), "cr_frame"):
         innermost = innermost.cr_await
+    if _has_timeout(innermost):
+        return None
     frame = getattr(innermost, "cr_frame", None)
     match (frame.f_globals.get("__name__"), frame.f_code.co_name) if frame else None:
-        case ("asyncio.locks" | "asyncio.queues", _):  # On another branch, which is checked itself.
-            return ()
         case ("asyncio.taskgroups", _) if frame:
             return list(frame.f_locals["self"]._tasks)
         case ("asyncio.tasks", "_wait") if frame:
-            return list(frame.f_locals["fs"])
+            return None if frame.f_locals["timeout"] is not None else list(frame.f_locals["fs"])
     return [waiter]
+
+
+def _has_timeout(coroutine: Any) -> bool:
+    """Inside `async with asyncio.timeout(...)`, a coroutine holds that timeout's `__aexit__`."""
+    held = gc.get_referents(coroutine)
+    return any(
+        isinstance(getattr(each, "__self__", each), asyncio.Timeout)
+        for each in held
+        if isinstance(each, MethodType | asyncio.Timeout)
+    )

@@ -16,7 +16,9 @@ from hailwire.rpc.errors import (
     Error,
     FailedPrecondition,
     Internal,
+    InvalidArgument,
     OutcomeUnknown,
+    ResourceExhausted,
 )
 from hailwire.rpc.json_text import dump_json
 from hailwire.rpc.method import method_at
@@ -65,11 +67,15 @@ class Claimed:
             await self._execute(handlers, await self._read_journal())
         except Error as error:
             self._refusal = error
-        if self._refusal and not isinstance(self._refusal, Aborted):
-            log.warning("task %s goes back to the queue: %s", self._claim.task.id, self._refusal)
-            request = AppendJournalRequest(
-                claim_id=self._id, entries=[JournalEntry(kind=kinds.ENTRY_KIND_YIELDED)]
-            )
+        if (refusal := self._refusal) and not isinstance(refusal, Aborted):
+            log.warning("task %s could not be journaled: %s", self._claim.task.id, refusal)
+            last = JournalEntry(kind=kinds.ENTRY_KIND_YIELDED)
+            if isinstance(
+                refusal, InvalidArgument | ResourceExhausted
+            ):  # It would only happen again.
+                last = JournalEntry(kind=kinds.ENTRY_KIND_FINISHED, state=kinds.TASK_STATE_FAILED)
+                last.payload.error.CopyFrom(refusal.status)
+            request = AppendJournalRequest(claim_id=self._id, entries=[last])
             with suppress(Error):
                 await asyncio.sleep(RETRY_SECONDS)
                 await self._peer.dispatch(request, Call(APPEND_JOURNAL))
@@ -118,6 +124,8 @@ class Claimed:
             execution.lose(stops_steps=True)
             raise
         execution.record_rest()
+        if last and last.kind == kinds.ENTRY_KIND_FINISHED:
+            await execution.settle_calls()
         if last and not execution.is_lost:
             self._writer.add(last)
             await self._writer.committed()
@@ -129,7 +137,9 @@ class Claimed:
             if first.is_erased:
                 raise DataLoss(f"the message of task {task.id} has been erased")
             last = self._completed(await handler(task))
-        except (Exception, SystemExit, asyncio.CancelledError) as fault:
+        except (KeyboardInterrupt, GeneratorExit):
+            raise
+        except BaseException as fault:
             if execution.ending.done():
                 return
             last = self._ended_by(fault, handler, execution)

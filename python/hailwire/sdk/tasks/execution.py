@@ -12,10 +12,11 @@ from typing import Any
 from hailwire.rpc.content import agent_says
 from hailwire.rpc.errors import OutcomeUnknown
 from hailwire.sdk.tasks.branches import all_waiting
-from hailwire.sdk.tasks.history import History
+from hailwire.sdk.tasks.history import History, name_of
 from hailwire.sdk.tasks.writer import JournalWriter
 from hailwire.v1 import journal_pb2 as kinds
 from hailwire.v1.journal_pb2 import JournalEntry
+from hailwire.v1.tool_pb2 import EFFECT_READ_ONLY
 
 # Loop turns that a branch gets to act on its result before another branch gets one.
 SETTLE_TURNS = 10
@@ -24,7 +25,9 @@ SETTLE_TURNS = 10
 PARK_SECONDS = {kinds.ENTRY_KIND_ASK: 0.005, kinds.ENTRY_KIND_CALL: 0.5}
 OTHER_PARK_SECONDS = 0.1
 PARK_SECONDS_PER_STEP = 0.001
-STUCK_REPLAY_SECONDS = 1
+STUCK_REPLAY_SECONDS = 0.2
+# If it cannot be told what a replay is waiting for.
+BUSY_REPLAY_SECONDS = 60
 
 Begin = Callable[[str], None]
 
@@ -48,7 +51,16 @@ class Execution:
         self._begun: set[str] = set()
         self._held: dict[str, Begin] = {}
         self._on_server: dict[str, kinds.EntryKind.ValueType] = {}
+        self._outstanding = {
+            step: begun.kind
+            for step, begun in history.beginnings.items()
+            if begun.kind != kinds.ENTRY_KIND_INTENT and step not in history.results
+        }
+        """The server's waits, whether or not the handler still wants them."""
+        self._has_news = asyncio.Event()
+        self._unrecorded: dict[tuple[str, bytes], list[str]] = {}
         self._abandoned: list[str] = []
+        self._idle_since = 0.0
         self._ready: deque[JournalEntry] = deque()
         self._activity_count = 0
         self._is_pumping = False
@@ -63,9 +75,6 @@ class Execution:
         """The entry with the step's result. `begin` is called if the journal has none."""
         self.check_alive()
         step = self.history.identify(name, digest)
-        if self.history.digests.get(step, digest) != digest:
-            self.diverge(f"{step} has other arguments than the journal recorded")
-            raise asyncio.CancelledError
         if (branch := asyncio.current_task(self._loop)) and branch not in self.branches:
             self.add_branch(branch)
         self._begun.add(step)
@@ -90,6 +99,7 @@ class Execution:
     def lose(self, stops_steps: bool) -> None:
         """Unless the task was cancelled, a step that is running is better finished than cut off."""
         self.is_lost = True
+        self._has_news.set()
         self.end(None)
         for running in self.running.values() if stops_steps else ():
             running.cancel()
@@ -98,19 +108,41 @@ class Execution:
         if self.ending.done():  # Such as in a `finally` block, as the handler is parked.
             raise asyncio.CancelledError
 
-    def run_here(self, step: str, work: Coroutine[Any, Any, JournalEntry | None]) -> None:
+    def run_here(
+        self,
+        step: str,
+        work: Coroutine[Any, Any, JournalEntry | None],
+        unrecorded_digest: bytes = b"",
+    ) -> None:
+        """A read-only step writes no intent, and gives its digest here instead."""
+        likeness = name_of(step), unrecorded_digest
+
         def finish(running: asyncio.Task[JournalEntry | None]) -> None:
             del self.running[step]
             self.stoppable.discard(step)
+            twins = self._unrecorded.pop(likeness, ())
+            # Replay could not tell this step from one just like it that has left no trace yet.
+            for twin in twins if len(twins) > 1 else ():
+                self.writer.add(
+                    JournalEntry(
+                        kind=kinds.ENTRY_KIND_INTENT,
+                        step=twin,
+                        digest=unrecorded_digest,
+                        effect=EFFECT_READ_ONLY,
+                    )
+                )
             if not running.cancelled() and (result := running.result()):
                 self._ready.append(result)
             self._pump_soon()
 
+        if unrecorded_digest:
+            self.stoppable.add(step)
+            self._unrecorded.setdefault(likeness, []).append(step)
         self.running[step] = running = self._loop.create_task(work)
         running.add_done_callback(finish)
 
     def leave_to_server(self, step: str, entry: JournalEntry) -> None:
-        self._on_server[step] = entry.kind
+        self._on_server[step] = self._outstanding[step] = entry.kind
         if step not in self.history.beginnings:
             entry.step = step
             self.writer.add(entry, is_urgent=True)
@@ -118,6 +150,8 @@ class Execution:
 
     def receive(self, outcome: JournalEntry) -> None:
         self._seen_sequence = max(self._seen_sequence, outcome.sequence)
+        self._outstanding.pop(outcome.step, None)
+        self._has_news.set()
         if self._on_server.pop(outcome.step, None):
             self._ready.append(outcome)
             self._pump_soon()
@@ -150,6 +184,17 @@ class Execution:
         """A recorded step that the handler has not begun in this run, if there is one."""
         return next((cue.step for cue in self.history.script if cue.step not in self._begun), "")
 
+    async def settle_calls(self) -> None:
+        """Before the task ends: a call that has left must finish, and one that has not must not."""
+        calls = {step for step, kind in self._outstanding.items() if kind == kinds.ENTRY_KIND_CALL}
+        for step in calls:
+            self.writer.add(
+                JournalEntry(kind=kinds.ENTRY_KIND_WITHDRAWN, step=step), is_urgent=True
+            )
+        while not (self.is_lost or calls.isdisjoint(self._outstanding)):
+            self._has_news.clear()
+            await self._has_news.wait()
+
     def record_rest(self) -> None:
         """Keeps the results that came too late for the handler."""
         while self._ready:
@@ -159,7 +204,8 @@ class Execution:
                 self._record_delivery(result)
 
     def _launch(self, step: str, begin: Begin) -> None:
-        self._withdraw_abandoned()
+        if self._abandoned:
+            self._withdraw_abandoned()
         if result := self.history.results.get(step):
             self._ready.append(result)
             self._pump_soon()
@@ -174,16 +220,21 @@ class Execution:
         elif step not in self.running:
             self._abandoned.append(step)
 
-    def _withdraw_abandoned(self) -> None:
-        # An unknown outcome may be unwinding the handler, which will want them once it is resolved.
-        while self._abandoned and not self._has_doubt:
-            step = self._abandoned.pop()
-            begun = self.history.beginnings.get(step)
-            was_left = (
-                begun and begun.kind != kinds.ENTRY_KIND_INTENT and step not in self.history.results
-            )
-            if was_left or step in self._on_server:
-                self.writer.add(JournalEntry(kind=kinds.ENTRY_KIND_WITHDRAWN, step=step))
+    def _withdraw_abandoned(self, is_parking: bool = False) -> None:
+        kept = []
+        for step in self._abandoned:
+            # An unknown outcome may be unwinding the handler, and a child cannot be started again.
+            if (
+                self._has_doubt
+                and not is_parking
+                and self._outstanding.get(step) == kinds.ENTRY_KIND_DELEGATE
+            ):
+                kept.append(step)
+            elif step in self._outstanding:
+                self.writer.add(
+                    JournalEntry(kind=kinds.ENTRY_KIND_WITHDRAWN, step=step), is_urgent=True
+                )
+        self._abandoned = kept
 
     def _pump_soon(self, turns: int = 0) -> None:
         if not self._is_pumping:
@@ -262,16 +313,24 @@ class Execution:
         self._idle_timer = None
         if self.running or not (self.history.script or self._on_server):
             return
+        script = self.history.script
+        if activity_then != self._activity_count or self._is_pumping or not self._idle_since:
+            self._idle_since = self._loop.time()
+        is_hopeless = script and self._loop.time() - self._idle_since > BUSY_REPLAY_SECONDS
         if activity_then != self._activity_count or self._is_pumping:
             self._watch_for_idleness()
-        elif not all_waiting(self.branches, set(self._open.values())):
+        elif not (is_hopeless or all_waiting(self.branches, set(self._open.values()))):
             self._watch_for_idleness(at_least=OTHER_PARK_SECONDS)
-        elif self.history.script:
-            extra = ", ".join(step for step in self._held if step not in self.history.digests)
-            expected = self.missing_step() or "another step"
-            self.diverge(
-                f"the journal has {expected} next, but the handler waits for {extra or 'others'}"
-            )
+        elif script:
+            self.diverge(self._mismatch())
         else:
-            self._withdraw_abandoned()
+            self._withdraw_abandoned(is_parking=True)
             self.end(JournalEntry(kind=kinds.ENTRY_KIND_PARKED, sequence=self._seen_sequence))
+
+    def _mismatch(self) -> str:
+        missing = self.missing_step()
+        new = [name_of(step) for step in self._held if step not in self.history.digests]
+        if name_of(missing) in new:
+            return f"{missing} has other arguments than the journal recorded"
+        instead = f" for {', '.join(new)}" if new else ""
+        return f"the journal has {missing or 'another step'} next, but the handler waits{instead}"

@@ -4,6 +4,8 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from hailwire.rpc.errors import Cancelled
+from hailwire.sdk.tasks.values import digest_of
 from hailwire.v1 import journal_pb2 as kinds
 from hailwire.v1.journal_pb2 import JournalEntry
 
@@ -24,6 +26,10 @@ class Cue(NamedTuple):
     note_count: int
 
 
+def name_of(step: str) -> str:
+    return step.rpartition("#")[0]
+
+
 class History:
     def __init__(self, entries: Iterable[JournalEntry]) -> None:
         self.script: deque[Cue] = deque()
@@ -32,60 +38,81 @@ class History:
         self.digests: dict[str, bytes] = {}
         self.with_output: set[str] = set()
         self.patches: set[str] = set()
-        self.note_count = 0
+        self._withdrawn: set[str] = set()
+        self._notes: list[JournalEntry] = []
         """Outputs, progress notes and charges outside any step."""
-        self._loose: set[str] = set()
+        self._loose_notes: Counter[bytes] = Counter()
         for entry in entries:
             self._add(entry)
         self._occurrences: Counter[str] = Counter()
-        self._loose_by_likeness: defaultdict[tuple[str, bytes], deque[str]] = defaultdict(deque)
-        for step in sorted(self._loose, key=lambda step: int(step.rpartition("#")[2])):
-            self._loose_by_likeness[step.rpartition("#")[0], self.digests[step]].append(step)
+        self._unclaimed: defaultdict[tuple[str, bytes], deque[str]] = defaultdict(deque)
+        for step in sorted(self.digests, key=lambda step: (len(step), step)):
+            self._unclaimed[name_of(step), self.digests[step]].append(step)
 
     def identify(self, name: str, digest: bytes) -> str:
-        """The step that this is: its name and occurrence, or a loose step just like it."""
-        count = self._occurrences[name] + 1
-        while (step := f"{name}#{count}") in self._loose:
-            count += 1
-        alike = self._loose_by_likeness.get((name, digest))
-        if alike and self.digests.get(step) != digest:
+        """The first recorded step with this name and these arguments, or else a new one.
+
+        So it does not matter in which order branches begin their steps.
+        """
+        if alike := self._unclaimed.get((name, digest)):
             return alike.popleft()
-        self._occurrences[name] = count
-        return step
+        while True:
+            self._occurrences[name] += 1
+            if (step := f"{name}#{self._occurrences[name]}") not in self.digests:
+                return step
+
+    def has_noted(self, note: JournalEntry) -> bool:
+        """Whether an earlier run has written this note. Each counts once."""
+        if self._loose_notes and self._loose_notes[likeness := _likeness(note)]:
+            self._loose_notes[likeness] -= 1
+            return True
+        return bool(self._notes and self._notes.pop())
 
     def _add(self, entry: JournalEntry) -> None:
         kind, step = entry.kind, entry.step
         if kind in _BEGINNINGS:
             self.beginnings[step], self.digests[step] = entry, entry.digest
-            self.script.append(Cue(step, False, 0, self.note_count))
+            self.script.append(Cue(step, False, 0, len(self._notes)))
         elif kind in _DELIVERIES:
             if kind == kinds.ENTRY_KIND_RESULT:
                 self.results[step], self.digests[step] = entry, entry.digest
-            self.script.append(Cue(step, True, entry.begun_count, self.note_count))
+            self.script.append(Cue(step, True, entry.begun_count, len(self._notes)))
         elif kind == kinds.ENTRY_KIND_OUTCOME:
             self.results[step] = entry
         elif kind in _NOTES and not step:
-            self.note_count += 1
+            self._notes.append(entry)
         elif kind == kinds.ENTRY_KIND_OUTPUT:
             self.with_output.add(step)
         elif kind == kinds.ENTRY_KIND_RETRACTED:
             self.with_output.discard(step)
         elif kind == kinds.ENTRY_KIND_PATCHED:
             self.patches.add(entry.target)
+        elif kind == kinds.ENTRY_KIND_WITHDRAWN:
+            self._withdrawn.add(step)
         elif kind == kinds.ENTRY_KIND_RESOLVED:
             self._resolve(entry)
 
     def _resolve(self, entry: JournalEntry) -> None:
         """The handler will now get another result, so what it did after the old one binds no more.
 
-        Those steps become loose: one that comes again keeps its result, wherever it comes.
+        A step or a note from then that comes again is still not repeated, wherever it comes.
         """
         while self.script:
             cue = self.script.pop()
             if cue.step == entry.step and cue.is_delivery:
-                self.note_count = cue.note_count
+                self._loose_notes.update(map(_likeness, self._notes[cue.note_count :]))
+                del self._notes[cue.note_count :]
                 break
-            self._loose.add(cue.step)
         self.results.pop(entry.step, None)
         if entry.resolution == kinds.RESOLUTION_RETRY:
             self.beginnings.pop(entry.step, None)
+        while self._withdrawn:  # Perhaps only because the handler was unwinding.
+            step = self._withdrawn.pop()
+            begun, outcome = self.beginnings.get(step), self.results.get(step)
+            had_no_effect = outcome and outcome.payload.error.code == Cancelled.CODE.value[0]
+            if begun and had_no_effect and begun.kind != kinds.ENTRY_KIND_DELEGATE:
+                del self.beginnings[step], self.results[step]
+
+
+def _likeness(note: JournalEntry) -> bytes:
+    return digest_of([note.kind, note.token_count, note.payload])

@@ -12,11 +12,10 @@ from hailwire.rpc.errors import (
     OutcomeUnknown,
     StepFailed,
     is_transient,
-    leaves_doubt,
 )
 from hailwire.rpc.json_text import dump_json
 from hailwire.sdk.effect import Effect
-from hailwire.sdk.functions import as_async, error_for_caller, is_cancellation
+from hailwire.sdk.functions import as_async, error_for_caller, is_cancellation, is_cut_off
 from hailwire.sdk.tasks.execution import Execution
 from hailwire.v1 import journal_pb2 as kinds
 from hailwire.v1.journal_pb2 import JournalEntry
@@ -41,9 +40,8 @@ class Step:
 
     def begin(self, key: str) -> None:
         self.key = key
-        self.execution.run_here(key, self._run())
-        if self.effect is Effect.READ_ONLY:
-            self.execution.stoppable.add(key)
+        is_read_only = self.effect is Effect.READ_ONLY
+        self.execution.run_here(key, self._run(), self.digest if is_read_only else b"")
 
     async def _run(self) -> JournalEntry | None:
         execution, key = self.execution, self.key
@@ -76,8 +74,8 @@ class Step:
                 )
             try:
                 return await as_async(self.function, _threads)(*self.positional, **self.named)
-            except (Exception, SystemExit, asyncio.CancelledError) as fault:
-                if is_cancellation(fault):
+            except BaseException as fault:
+                if is_cancellation(fault) or isinstance(fault, KeyboardInterrupt | GeneratorExit):
                     raise
                 error = self._error_of(fault)
             if self.effect is Effect.UNSAFE or attempt == MAX_TRIES or not is_transient(error):
@@ -89,7 +87,7 @@ class Step:
         error = error_for_caller(
             fault, f"step {self.key} of task {task_id}", self.function, wraps_inner=False
         )
-        if self.effect is Effect.UNSAFE and _is_cut_off(fault):
+        if self.effect is Effect.UNSAFE and is_cut_off(fault):
             return OutcomeUnknown.of(task_id, self.key, f"it ended with {type(fault).__name__}")
         return (
             error if isinstance(fault, Error) else StepFailed.of(str(error), type(fault).__name__)
@@ -101,7 +99,7 @@ class Step:
             result.source_ids.extend(self.source_ids)
             if len(result.payload.json) > 2**19 or self.source_ids:
                 self.execution.writer.check(result, "it")
-        except (ValueError, Error) as error:
+        except (TypeError, ValueError, Error) as error:
             result.ClearField("source_ids")
             what = f"step {self.key} of task {self.execution.task_id}"
             raise StepFailed.of(
@@ -110,15 +108,3 @@ class Step:
 
 
 current_step: ContextVar[Step | None] = ContextVar("current_step", default=None)
-
-
-def _is_cut_off(fault: BaseException) -> bool:
-    """Whether it timed out or lost its connection. Libraries have classes of their own for that."""
-    if isinstance(fault, Error):
-        return leaves_doubt(fault)
-    if isinstance(fault, ConnectionRefusedError):
-        return False
-    names = " ".join(kind.__name__ for kind in type(fault).__mro__)
-    return any(
-        word in names for word in ("Timeout", "Connection", "Transport", "Disconnect", "Cancelled")
-    )

@@ -17,7 +17,7 @@ from hailwire.sdk.effect import Effect
 from hailwire.sdk.mesh import Mesh
 from hailwire.sdk.tasks.execution import Execution
 from hailwire.sdk.tasks.steps import Step, current_step
-from hailwire.sdk.tasks.values import digest_of, raise_recorded, value_of
+from hailwire.sdk.tasks.values import bound_arguments, digest_of, raise_recorded, value_of
 from hailwire.v1 import journal_pb2 as kinds
 from hailwire.v1 import task_pb2
 from hailwire.v1.journal_pb2 import JournalEntry
@@ -42,7 +42,7 @@ class Task:
         self.message = first.payload.message
         self.mesh = mesh
         """Acts for the task's caller, within its allowance. Not journaled: use it inside steps."""
-        self._first = first
+        self.metadata_json = first.payload.json
         self._execution = execution
         self._patches: dict[str, bool] = {}
 
@@ -56,7 +56,7 @@ class Task:
 
     @property
     def metadata(self) -> Any:
-        return from_json(self._first.payload.json or "{}")
+        return from_json(self.metadata_json or "{}")
 
     @property
     def channel(self) -> grpc.aio.Channel:
@@ -77,13 +77,21 @@ class Task:
         **named: Any,
     ) -> Any:
         """Runs a sync or async function, and records its result or its error."""
-        if not (isinstance(name, str) and 0 < len(name) <= 200 and callable(function)):
+        if not (
+            isinstance(name, str)
+            and name.isprintable()
+            and 0 < len(name) <= 200
+            and callable(function)
+        ):
             raise TypeError(
                 'a step takes a name and a function, as in task.step("pay", pay, order)'
             )
-        step = Step(
-            self._execution, function, positional, named, effect, digest_of([positional, named])
-        )
+        if not isinstance(effect, Effect):
+            raise TypeError(
+                f"the effect of step {name} must be an Effect, such as Effect.READ_ONLY"
+            )
+        digest = digest_of([positional, named, bound_arguments(function, effect is Effect.UNSAFE)])
+        step = Step(self._execution, function, positional, named, effect, digest)
         return value_of(await self._perform(name, step.digest, step.begin), function)
 
     async def call(
@@ -242,8 +250,7 @@ class Task:
                 history.with_output.add(step.key)
         else:
             execution.check_alive()
-            if history.note_count:
-                history.note_count -= 1
+            if history.has_noted(entry):
                 return
         execution.writer.add(entry)
         if execution.writer.is_full:

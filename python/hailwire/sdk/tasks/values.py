@@ -6,6 +6,8 @@ import hashlib
 import json
 import typing
 from collections.abc import Callable, Set
+from contextlib import suppress
+from decimal import Decimal
 from typing import Any
 
 import pydantic
@@ -40,6 +42,23 @@ def digest_of(arguments: Any) -> bytes:
     except TypeError:  # Keys that cannot be sorted, or are no text.
         text = json.dumps(arguments, default=_plain, skipkeys=True)
     return hashlib.blake2b(text.encode(), digest_size=16).digest()
+
+
+def bound_arguments(function: Any, with_closure: bool) -> list[Any]:
+    """What a partial would pass unseen, and the text and numbers in defaults and closures."""
+    bound: list[Any] = []
+    while isinstance(function, functools.partial):
+        bound += function.args, function.keywords
+        function = function.func
+    if getattr(function, "__name__", "") == "<lambda>" or "<locals>" in getattr(
+        function, "__qualname__", ""
+    ):
+        held = list(getattr(function, "__defaults__", None) or ())
+        for cell in getattr(function, "__closure__", None) or () if with_closure else ():
+            with suppress(ValueError):  # Not assigned yet.
+                held.append(cell.cell_contents)
+        bound += [each for each in held if isinstance(each, str | int | float | bytes | Decimal)]
+    return bound
 
 
 def value_of(entry: JournalEntry, made_by: Callable[..., Any] | None = None) -> Any:

@@ -39,7 +39,13 @@ def create(connection: Connection, space: str, file: File, first: UploadFileRequ
     return write(connection, space, file.id, first)
 
 
-def write(connection: Connection, space: str, file_id: str, part: UploadFileRequest) -> File:
+def write(
+    connection: Connection,
+    space: str,
+    file_id: str,
+    part: UploadFileRequest,
+    is_untrusted: bool = False,
+) -> File:
     file, data = get(connection, space, file_id), part.data
     end = part.offset_bytes + len(data)
     if end > MAX_FILE_BYTES:
@@ -54,6 +60,7 @@ def write(connection: Connection, space: str, file_id: str, part: UploadFileRequ
     if data:
         connection.execute(sa.insert(parts).values(file_id=file_id, end_bytes=end, data=data))
     file.size_bytes, file.is_complete = end, not part.has_more
+    file.is_untrusted |= is_untrusted
     expiry = None if file.is_complete else file.create_time.seconds + UPLOAD_SECONDS
     changes = {"body": file.SerializeToString(), "expire_seconds": expiry}
     connection.execute(sa.update(files).filter_by(space=space, id=file_id).values(changes))

@@ -14,10 +14,14 @@ class FileService:
         self._store = store
 
     async def upload_file(self, request: pb.UploadFileRequest, call: Call) -> pb.UploadFileResponse:
+        is_untrusted = bool(call.identity.task and call.identity.task.is_untrusted)
         if request.id:
-            written = self._store.write(records.write, call.space, request.id, request)
+            written = self._store.write(
+                records.write, call.space, request.id, request, is_untrusted
+            )
         else:
             file = pb.File(id=new_id(), name=request.name, media_type=request.media_type)
+            file.is_untrusted = is_untrusted
             file.create_time.GetCurrentTime()
             written = self._store.write(records.create, call.space, file, request)
         return pb.UploadFileResponse(file=await written)
@@ -33,6 +37,8 @@ class FileService:
             raise FailedPrecondition(f"file {file.id} is still being uploaded")
         if offset > file.size_bytes:
             raise OutOfRange(f"file {file.id} has only {file.size_bytes} bytes")
+        if file.is_untrusted and call.identity.task:
+            call.identity.task.taint()
         while offset < file.size_bytes:
             data = await self._store.read(records.read, file.id, offset)
             offset += len(data)

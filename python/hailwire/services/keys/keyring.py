@@ -7,7 +7,7 @@ from nacl.signing import SigningKey
 from sqlalchemy import ColumnElement
 
 from hailwire.rpc.authority import Identity
-from hailwire.rpc.errors import Unauthenticated
+from hailwire.rpc.errors import AlreadyExists, Unauthenticated
 from hailwire.rpc.secrets import format_secret, parse_secret
 from hailwire.services.keys import records
 from hailwire.store.store import Store
@@ -45,6 +45,24 @@ class Keyring:
         owner.create_time.GetCurrentTime()
         public_key = self.public_key(secret)
         await self._store.write(records.find_or_add, owner, owner.name, lambda _: public_key)
+
+    async def install_public(self, grants: list[str]) -> Identity:
+        """The key that callers with no key act under. Nobody has its secret."""
+        key = Key(
+            id=records.PUBLIC_ID,
+            name="anyone/public",
+            grants=grants,
+            spaces=["public"],
+            parent_id=records.OWNER_ID,
+        )
+        key.create_time.GetCurrentTime()
+        try:
+            await self._store.write(
+                records.find_or_add, key, key.name, lambda _: secrets.token_bytes(32)
+            )
+        except AlreadyExists:
+            raise Unauthenticated("public access has been revoked") from None
+        return await self._look_up(records.keys.c.id == key.id)
 
     async def identify(self, secret: str | bytes) -> Identity:
         public_key = secret if isinstance(secret, bytes) else self.public_key(secret)

@@ -1,16 +1,20 @@
 """Caps that a task's children can only narrow."""
 
+import time
 from collections.abc import Mapping
 
 from hailwire.rpc.authority import Patterns
-from hailwire.rpc.errors import ResourceExhausted
+from hailwire.rpc.errors import DeadlineExceeded, Error, ResourceExhausted
 from hailwire.services.tasks.live import LiveTask
 from hailwire.v1.journal_pb2 import Allowance
 
 DEFAULT_DEPTH = 8
 DEFAULT_CHILDREN = 1000
 # What a task keeps however few its tools. Its children are bound like itself.
-ALWAYS_GRANTED = ("task:*", "method:FileService/*")
+ALWAYS_GRANTED = (
+    "task:*",
+    *(f"method:FileService/{verb}File" for verb in ("Upload", "Download", "Get")),
+)
 
 
 def narrow(asked: Allowance, parent: LiveTask | None) -> Allowance:
@@ -37,7 +41,7 @@ def narrow(asked: Allowance, parent: LiveTask | None) -> Allowance:
     if deadlines := [
         each.deadline_time for each in (asked, held) if each.HasField("deadline_time")
     ]:
-        caps.deadline_time.CopyFrom(min(deadlines, key=lambda time: time.ToNanoseconds()))
+        caps.deadline_time.CopyFrom(min(deadlines, key=lambda each: each.ToNanoseconds()))
     if asked.HasField("tools"):
         wanted, had = asked.tools.patterns, held.tools.patterns if held.HasField("tools") else ["*"]
         shared = [p for p in wanted if p in Patterns(had)] + [
@@ -46,6 +50,16 @@ def narrow(asked: Allowance, parent: LiveTask | None) -> Allowance:
         caps.tools.SetInParent()
         caps.tools.patterns[:] = dict.fromkeys(shared)
     return caps
+
+
+def overdue(task: LiveTask) -> Error | None:
+    allowance = task.task.allowance
+    if (
+        allowance.HasField("deadline_time")
+        and allowance.deadline_time.ToNanoseconds() <= time.time_ns()
+    ):
+        return DeadlineExceeded(f"task {task.id} has passed its deadline")
+    return None
 
 
 def grants_for(allowance: Allowance, own_tools: Mapping[str, str]) -> list[str]:

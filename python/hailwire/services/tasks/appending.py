@@ -7,6 +7,7 @@ from hailwire.rpc.content import QUESTIONS
 from hailwire.rpc.errors import Cancelled, Error, InvalidArgument, ResourceExhausted
 from hailwire.rpc.ids import new_id
 from hailwire.rpc.limits import MAX_CONTENT_BYTES, check_content_size
+from hailwire.services.tasks.allowances import overdue
 from hailwire.services.tasks.calls import Calls
 from hailwire.services.tasks.checks import check_start
 from hailwire.services.tasks.claims import Claim, Claims
@@ -39,6 +40,8 @@ class Appending:
         """False if the task passed its allowance on the way, so that the rest was left out."""
         task = claim.task
         _check(task, request)
+        if error := overdue(task):
+            self._lifecycle.fail(task, error)
         for given in request.entries:
             if task.claim is not claim:
                 return False
@@ -108,7 +111,9 @@ class Appending:
         )
         if wait and wait.child_id:
             self._ledger.chores.start(self._cancel_child(wait.child_id, error))
-        elif wait and not wait.is_sent:
+        elif wait and wait.is_sent:
+            wait.is_withdrawn = True
+        elif wait:
             self._lifecycle.settle(task, step, Payload(error=error.status))
 
     async def _cancel_child(self, child_id: str, error: Error) -> None:

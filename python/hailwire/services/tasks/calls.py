@@ -1,6 +1,5 @@
 """Makes a task's tool calls. They belong to the server, so they outlive the worker that asked."""
 
-import functools
 import time
 from dataclasses import replace
 
@@ -22,7 +21,7 @@ from hailwire.rpc.errors import (
 from hailwire.rpc.limits import check_content_size
 from hailwire.rpc.method import method_at
 from hailwire.rpc.router import Router
-from hailwire.services.tasks.claims import taint
+from hailwire.services.tasks.inside import Inside
 from hailwire.services.tasks.ledger import Ledger
 from hailwire.services.tasks.lifecycle import Lifecycle
 from hailwire.services.tasks.live import LiveTask
@@ -94,15 +93,18 @@ class Calls:
         agent = await self._ledger.keyring.identify_id(task.record.worker_key_id)
         if task.identity is None:
             raise Unauthenticated(f"key {task.task.caller!r} has been revoked")
-        mark = functools.partial(taint, self._ledger, task)
         call = Call(
-            CALL_TOOL, space, identity=replace(task.identity.lent_to(agent, space), taint=mark)
+            CALL_TOOL,
+            space,
+            identity=replace(task.identity.lent_to(agent, space), task=Inside(self._ledger, task)),
         )
         key = f"{task.id}/{entry.sequence if len(step) > 150 else step}"
         request = CallToolRequest(
             tool=entry.target, arguments_json=entry.payload.json, idempotency_key=key
         )
         tool, wait = self._tools.vet(request, call), task.record.waits[step]
+        if wait.is_withdrawn and not wait.failure_count:
+            raise NotDelivered(f"task {task.id} stopped waiting for {step}")
         if tool.needs_approval and not wait.is_approved:
             wait.is_sent = False
             prompt = Prompt(kind=kinds.PROMPT_KIND_APPROVAL, step=step, subject=tool.name)
@@ -133,7 +135,7 @@ class Calls:
         elif wait.is_repeatable and is_transient(error) and wait.failure_count + 1 < MAX_TRIES:
             pause = FIRST_RETRY_SECONDS * 2**wait.failure_count
             wait.failure_count += 1
-        if pause is None:
+        if pause is None or wait.is_withdrawn:
             self._lifecycle.settle(task, step, Payload(error=error.status))
         else:
             wait.is_sent, wait.due_micros = False, round((time.time() + pause) * 1e6)

@@ -11,6 +11,8 @@ from hailwire.rpc.errors import Aborted, Error, Internal, Unauthenticated, Unava
 from hailwire.rpc.ids import new_id
 from hailwire.services.keys.guard import Guard
 from hailwire.services.registry.directory import Directory, Instance
+from hailwire.services.tasks.allowances import overdue
+from hailwire.services.tasks.inside import Inside
 from hailwire.services.tasks.ledger import Ledger
 from hailwire.services.tasks.live import LiveTask
 from hailwire.services.tasks.queue import TaskQueue, Ticket
@@ -204,7 +206,7 @@ class Claims:
         assert task.identity is not None
         record.try_count += 1
         record.worker_key_id = agent.key_id
-        inside = replace(task.identity, taint=functools.partial(taint, self._ledger, task))
+        inside = replace(task.identity, task=Inside(self._ledger, task))
         claim = Claim(
             new_id(), task, worker, self._guard.lend(inside, task.task.space, agent.key_id)
         )
@@ -223,7 +225,7 @@ class Claims:
 
     def _refusal(self, task: LiveTask) -> Error | None:
         record = task.record
-        if task.identity is None or record.key_id in self._ledger.keyring.revoked_ids:
+        if task.identity is None or task.task.caller_id in self._ledger.keyring.revoked_ids:
             return Unauthenticated(
                 f"task {task.id} acts for the key {task.task.caller!r}, which has been revoked"
             )
@@ -233,13 +235,7 @@ class Claims:
             return Internal(
                 f"task {task.id} froze its worker {MAX_SILENCES} times with no progress"
             )
-        return None
-
-
-def taint(ledger: Ledger, task: LiveTask) -> None:
-    if not task.task.is_untrusted:
-        task.task.is_untrusted = True
-        ledger.touch(task)
+        return overdue(task)
 
 
 def _load_of(worker: Worker) -> int:

@@ -70,6 +70,11 @@ class Ledger:
         self._flush_soon()
         return self._changed.setdefault(task, [])
 
+    def taint(self, live: LiveTask) -> None:
+        if not live.task.is_untrusted:
+            live.task.is_untrusted = True
+            self.touch(live)
+
     def append(self, live: LiveTask, entry: JournalEntry) -> JournalEntry:
         task = live.task
         entry.time.seconds, entry.time.nanos = divmod(time.time_ns() // 1000 * 1000, 10**9)
@@ -120,7 +125,7 @@ class Ledger:
 
     async def identity_of(self, record: TaskRecord) -> Identity | None:
         try:
-            identity = await self.keyring.identify_id(record.key_id)
+            identity = await self.keyring.identify_id(record.task.caller_id)
         except Unauthenticated:
             return None
         return identity.within(Patterns(bound.grants) for bound in record.bounds)

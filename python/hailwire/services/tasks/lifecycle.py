@@ -2,14 +2,16 @@
 
 import asyncio
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 
 from hailwire.rpc.authority import Identity, Patterns
-from hailwire.rpc.content import FINAL_STATES, state_name
+from hailwire.rpc.content import CLEAN_UP, FINAL_STATES, state_name
 from hailwire.rpc.errors import Cancelled, Error, NotFound, suggest
+from hailwire.rpc.ids import new_id
 from hailwire.rpc.limits import check_content_size
 from hailwire.services.registry.directory import Directory
 from hailwire.services.tasks import allowances, records
-from hailwire.services.tasks.claims import Claims, taint
+from hailwire.services.tasks.claims import Claims
 from hailwire.services.tasks.ledger import Ledger
 from hailwire.services.tasks.live import LiveTask
 from hailwire.services.tasks.prompts import STALLS, close_prompt, own_prompts
@@ -46,11 +48,13 @@ class Lifecycle:
     ) -> LiveTask:
         """Changes nothing if it raises."""
         caller.require(f"task:{request.agent}")
-        record = TaskRecord(key_id=caller.key_id, parent_step=parent_step)
+        record = TaskRecord(parent_step=parent_step)
         task = record.task
         task.id, task.root_id, task.space, task.caller = task_id, task_id, space, caller.name
         task.agent, task.handler = request.agent, self._handler(request, caller)
         task.conversation_id, task.is_untrusted = request.conversation_id, request.is_untrusted
+        task.caller_id = caller.key_id
+        task.is_untrusted |= self._directory.entries[task.agent].card.is_untrusted
         task.allowance.CopyFrom(allowances.narrow(request.allowance, parent))
         first = JournalEntry(kind=kinds.ENTRY_KIND_CREATED, actor=caller.name)
         first.payload.message.CopyFrom(request.message)
@@ -105,6 +109,20 @@ class Lifecycle:
             last = JournalEntry(kind=kinds.ENTRY_KIND_FINISHED, state=state, actor=actor)
             last.payload.error.CopyFrom(error.status)
             self.finish(task, last)
+            self._clean_up_after(task)
+
+    def _clean_up_after(self, task: LiveTask) -> None:
+        ended, card = task.task, self._directory.entry_or_blank(task.task.agent).card
+        if (
+            card.cleans_up
+            and task.identity
+            and task.record.worker_key_id
+            and ended.handler != CLEAN_UP
+        ):
+            request = StartTaskRequest(agent=ended.agent, is_untrusted=ended.is_untrusted)
+            request.message.parts.add(text=task.id)
+            with suppress(NotFound):
+                self.create(new_id(), request, task.identity, ended.space).task.handler = CLEAN_UP
 
     def finish(self, task: LiveTask, last: JournalEntry) -> None:
         record = task.record
@@ -122,7 +140,7 @@ class Lifecycle:
         self._claims.dequeue(task)
         if task.parent and record.parent_step in task.parent.record.waits:
             if task.task.is_untrusted:
-                taint(self._ledger, task.parent)
+                self._ledger.taint(task.parent)
             self.settle(task.parent, record.parent_step, _outcome_of(task, last))
         self.close(task)
 

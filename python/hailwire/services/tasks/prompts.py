@@ -12,6 +12,7 @@ STALLS = (kinds.PROMPT_KIND_UNKNOWN_OUTCOME, kinds.PROMPT_KIND_CHANGED_CODE)
 def open_prompt(ledger: Ledger, task: LiveTask, prompt: Prompt, payload: Payload) -> None:
     prompt.id, prompt.task_id = new_id(), task.id
     for shown_on in _showing(task):
+        shown_on.task.is_untrusted |= task.task.is_untrusted
         prompt.sequence = shown_on.task.last_sequence + 1
         shown_on.task.prompts.append(prompt)
         ledger.append(

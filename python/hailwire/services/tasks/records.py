@@ -3,19 +3,17 @@
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from sqlalchemy import Connection, bindparam, delete, func, select, tuple_, union_all, update
+from sqlalchemy import Connection, bindparam, delete, func, select, update
 
 from hailwire.rpc.content import FINAL_STATES
-from hailwire.services.tasks.tables import journal, tasks
+from hailwire.services.tasks.tables import journal, tasks, webhooks
 from hailwire.store.sql import insert_rows
-from hailwire.v1.journal_pb2 import PROMPT_KIND_CHANGED_CODE, JournalEntry, TaskState
-from hailwire.v1.task_pb2 import ListTasksRequest, Task
+from hailwire.v1.journal_pb2 import PROMPT_KIND_CHANGED_CODE, JournalEntry
 from hailwire.v1.task_record_pb2 import TaskRecord
 
 RUN, RESUME, AWAIT_CODE = "run", "resume", "await code"
 PAGE_ENTRIES = 1000
 PAGE_BYTES = 1024 * 1024
-MAX_SELECTS = 400
 
 _CHANGING = ("state", "update_micros", "duty", "due_micros", "body")
 _BY_ID = select(tasks.c.body).where(tasks.c.id == bindparam("id"))
@@ -32,7 +30,8 @@ def row_of(record: TaskRecord) -> tuple[Any, ...]:
     task = record.task
     update_micros = task.update_time.seconds * 10**6 + task.update_time.nanos // 1000
     return (
-        *(task.id, task.space, task.agent, task.conversation_id or None, task.parent_id or None),
+        *(task.id, task.space, task.agent, task.caller_id),
+        *(task.conversation_id or None, task.parent_id or None),
         *(task.state, update_micros, _duty(record), due_micros(record), record.SerializeToString()),
     )
 
@@ -93,49 +92,6 @@ def entries(
     return [*map(JournalEntry.FromString, bodies)]
 
 
-def page(
-    connection: Connection,
-    space: str,
-    agents: Sequence[str],
-    request: ListTasksRequest,
-    before: tuple[int, str] | None,
-    size: int,
-) -> list[Task]:
-    order = (tasks.c.update_micros, tasks.c.id)
-    query = select(*order).where(tasks.c.space == space)
-    if before:
-        query = query.where(tuple_(*order) < before)
-    if request.HasField("since_time"):
-        query = query.where(tasks.c.update_micros >= request.since_time.ToMicroseconds())
-    if request.HasField("before_time"):
-        query = query.where(tasks.c.update_micros < request.before_time.ToMicroseconds())
-    query = query.order_by(*(column.desc() for column in order)).limit(size)
-    states = [request.state] if request.state else TaskState.values()[1:]
-    if narrow := {
-        name: value
-        for name in ("conversation_id", "parent_id")
-        if (value := getattr(request, name))
-    }:
-        # The sum keeps SQLite on the narrow index.
-        others = (tasks.c.state + 0).in_(states), (tasks.c.agent + "").in_(agents)
-        queries = [query.filter_by(**narrow).where(*others)]
-    else:  # One index then serves every filter, and each range is read no further than a page.
-        queries = [
-            query.filter_by(agent=agent, state=state) for agent in agents for state in states
-        ]
-    found: list[Any] = []
-    for start in range(0, len(queries), MAX_SELECTS):
-        ranges = [select(each.subquery()) for each in queries[start : start + MAX_SELECTS]]
-        merged = union_all(*ranges).subquery()
-        newest = select(merged).order_by(merged.c.update_micros.desc(), merged.c.id.desc())
-        found += map(tuple, connection.execute(newest.limit(size)))
-    ids = [task_id for _, task_id in sorted(found, reverse=True)[:size]]
-    bodies = dict(
-        connection.execute(select(tasks.c.id, tasks.c.body).where(tasks.c.id.in_(ids))).all()
-    )
-    return [TaskRecord.FromString(bodies[each]).task for each in ids if each in bodies]
-
-
 def tree(connection: Connection, task_id: str) -> list[str]:
     """The task, and all that it delegated to."""
     task_ids = [task_id]
@@ -146,7 +102,8 @@ def tree(connection: Connection, task_id: str) -> list[str]:
 
 def remove(connection: Connection, task_ids: list[str]) -> None:
     for task_id in task_ids:
-        connection.execute(delete(journal).filter_by(task_id=task_id))
+        for table in (journal, webhooks):
+            connection.execute(delete(table).filter_by(task_id=task_id))
         connection.execute(delete(tasks).filter_by(id=task_id))
 
 

@@ -6,7 +6,6 @@ from hailwire.rpc.errors import Aborted, FailedPrecondition, InvalidArgument, Pe
 from hailwire.rpc.json_text import load_json
 from hailwire.rpc.limits import check_content_size
 from hailwire.services.tasks.checks import check_message
-from hailwire.services.tasks.claims import taint
 from hailwire.services.tasks.engine import Engine
 from hailwire.services.tasks.live import LiveTask
 from hailwire.services.tasks.prompts import STALLS, close_prompt
@@ -31,8 +30,9 @@ async def answer(
     check_content_size(request.ByteSize(), "the answer")
     check_message(request.message)
     task, prompt = await _open_prompt(engine, shown_on, request.prompt_id, "answer")
-    if call.identity.taint:  # From another task, which may have read anything.
-        taint(engine.ledger, task)
+    if call.identity.task and call.identity.task.is_untrusted:
+        engine.ledger.taint(task)
+        engine.ledger.taint(shown_on)
     engine.lifecycle.settle(task, prompt.step, Payload(message=request.message), call.caller)
 
 
@@ -53,7 +53,11 @@ async def approve(
 
 
 async def resolve(
-    engine: Engine, shown_on: LiveTask, request: pb.ResolveStepRequest, call: Call
+    engine: Engine,
+    shown_on: LiveTask,
+    request: pb.ResolveStepRequest,
+    call: Call,
+    outcome: Payload | None = None,
 ) -> str:
     """Gives the warning."""
     resolution, result = request.resolution, request.result_json or "null"
@@ -79,7 +83,7 @@ async def resolve(
         )
         engine.ledger.append(task, entry)
         if resolution == kinds.RESOLUTION_DONE:
-            engine.lifecycle.record_outcome(task, prompt.step, Payload(json=result))
+            engine.lifecycle.record_outcome(task, prompt.step, outcome or Payload(json=result))
         elif resolution == kinds.RESOLUTION_FAIL:
             failure = Aborted(f"{call.caller} said that {prompt.step} of task {task.id} had failed")
             engine.lifecycle.record_outcome(task, prompt.step, Payload(error=failure.status))

@@ -13,7 +13,7 @@ from hailwire.rpc.errors import (
 from hailwire.rpc.ids import new_id
 from hailwire.rpc.paging import DEFAULT_PAGE_SIZE, fill_page, page_position, page_token
 from hailwire.services.registry.directory import Directory
-from hailwire.services.tasks import records, replies
+from hailwire.services.tasks import listing, records, replies
 from hailwire.services.tasks.checks import check_start, check_time
 from hailwire.services.tasks.engine import Engine, EngineHolder
 from hailwire.services.tasks.live import LiveTask
@@ -30,7 +30,7 @@ class TaskService:
         self._directory = directory
 
     async def start_task(self, request: pb.StartTaskRequest, call: Call) -> pb.StartTaskResponse:
-        if call.identity.taint:
+        if call.identity.task:
             raise PermissionDenied(
                 "a task starts others with delegate or spawn, which its allowance counts"
             )
@@ -81,17 +81,23 @@ class TaskService:
     async def list_tasks(self, request: pb.ListTasksRequest, call: Call) -> pb.ListTasksResponse:
         for name in ("since_time", "before_time"):
             check_time(getattr(request, name), name)
+        if call.identity.task and not call.identity.task.may_reach([request.parent_id]):
+            raise PermissionDenied(
+                "a task whose allowance names its tools can list only its children"
+            )
         named = [request.agent] if request.agent else self._directory.entries
         agents = [name for name in named if f"task:{name}" in call.identity.grants]
         micros, _, task_id = page_position(request.page_token, "").partition(" ")
         before = (page_position(page_token(micros), 0), task_id) if micros else None
         size = request.page_size or DEFAULT_PAGE_SIZE
-        found = await self._store.read(records.page, call.space, agents, request, before, size + 1)
+        ranges = listing.ranges(call.space, agents, call.identity.key_id, request)
+        found = await self._store.read(listing.page, ranges, before, size + 1)
+        total = await self._store.read(listing.count, ranges) if request.wants_total else 0
         tasks, more = fill_page(found, size)
         token = (
             page_token(f"{tasks[-1].update_time.ToMicroseconds()} {tasks[-1].id}") if more else ""
         )
-        return pb.ListTasksResponse(tasks=tasks, next_page_token=token)
+        return pb.ListTasksResponse(tasks=tasks, next_page_token=token, total_count=total)
 
     async def answer_task(self, request: pb.AnswerTaskRequest, call: Call) -> pb.AnswerTaskResponse:
         engine, task = await self._find(request.id, call)
@@ -152,6 +158,12 @@ class TaskService:
             or f"task:{task.task.agent}" not in call.identity.grants
         ):
             raise NotFound(f"this space has no task {task_id!r}")
+        if call.identity.task and not call.identity.task.may_reach(
+            each.id for each in task.lineage()
+        ):
+            raise PermissionDenied(
+                "a task whose allowance names its tools can reach only its own tree"
+            )
         if not task.saved:
             await engine.ledger.committed()
         return engine, task
@@ -168,5 +180,5 @@ async def _once_saved(engine: Engine, task: LiveTask) -> pb.Task:
 
 
 def _pass_on_mark(task: LiveTask, call: Call) -> None:
-    if task.task.is_untrusted and call.identity.taint:
-        call.identity.taint()
+    if task.task.is_untrusted and call.identity.task:
+        call.identity.task.taint()

@@ -14,6 +14,7 @@ tasks = Table(
     Column("id", Text, primary_key=True),
     Column("space", Text, nullable=False),
     Column("agent", Text, nullable=False),
+    Column("caller_id", Text, nullable=False),
     Column("conversation_id", Text),
     Column("parent_id", Text),
     Column("state", Integer, nullable=False),
@@ -36,4 +37,16 @@ journal = Table(
     Column("sequence", BigInteger, primary_key=True),
     Column("kind", Integer, nullable=False),
     Column("body", LargeBinary, nullable=False),
+)
+
+webhooks = Table(
+    "webhooks",
+    metadata,
+    Column("task_id", Text, primary_key=True),
+    Column("id", Text, primary_key=True),
+    Column("key_id", Text, nullable=False),
+    Column("space", Text, nullable=False),
+    Column("agent", Text, nullable=False),
+    Column("after_sequence", BigInteger, index=True),
+    Column("sealed", LargeBinary, nullable=False),
 )

@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from hailwire.rpc.errors import DeadlineExceeded
 from hailwire.services.tasks import records
+from hailwire.services.tasks.allowances import overdue
 from hailwire.services.tasks.calls import Calls
 from hailwire.services.tasks.ledger import Ledger
 from hailwire.services.tasks.lifecycle import Lifecycle
@@ -51,9 +52,8 @@ class Timers:
                 self.note(rows[min(len(due), len(rows) - 1)].due_micros)
 
     def _fire(self, task: LiveTask, now: int) -> None:
-        allowance = task.task.allowance
-        if allowance.HasField("deadline_time") and allowance.deadline_time.ToMicroseconds() <= now:
-            self._lifecycle.fail(task, DeadlineExceeded(f"task {task.id} has passed its deadline"))
+        if error := overdue(task):
+            self._lifecycle.fail(task, error)
             return
         waits = task.record.waits.items()
         for _, step, kind in sorted(

@@ -42,8 +42,8 @@ class ToolService:
                 f"{request.tool} needs approval, so only `task.call` can call it"
             )
         request = schema.checked(request)
-        if schema.tool.is_untrusted and call.identity.taint:
-            call.identity.taint()
+        if schema.tool.is_untrusted and call.identity.task:
+            call.identity.task.taint()
         response: CallToolResponse = await self._forwarder.forward(instance, request, call)
         return response
 

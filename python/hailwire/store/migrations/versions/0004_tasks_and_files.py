@@ -13,6 +13,7 @@ def upgrade() -> None:
         sa.Column("id", sa.Text, primary_key=True),
         sa.Column("space", sa.Text, nullable=False),
         sa.Column("agent", sa.Text, nullable=False),
+        sa.Column("caller_id", sa.Text, nullable=False),
         sa.Column("conversation_id", sa.Text),
         sa.Column("parent_id", sa.Text),
         sa.Column("state", sa.Integer, nullable=False),
@@ -38,6 +39,16 @@ def upgrade() -> None:
         sa.Column("sequence", sa.BigInteger, primary_key=True),
         sa.Column("kind", sa.Integer, nullable=False),
         sa.Column("body", sa.LargeBinary, nullable=False),
+    )
+    op.create_table(
+        "webhooks",
+        sa.Column("task_id", sa.Text, primary_key=True),
+        sa.Column("id", sa.Text, primary_key=True),
+        sa.Column("key_id", sa.Text, nullable=False),
+        sa.Column("space", sa.Text, nullable=False),
+        sa.Column("agent", sa.Text, nullable=False),
+        sa.Column("after_sequence", sa.BigInteger, index=True),
+        sa.Column("sealed", sa.LargeBinary, nullable=False),
     )
     op.create_table(
         "files",

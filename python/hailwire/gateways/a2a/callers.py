@@ -1,0 +1,118 @@
+"""Who is calling which agent over A2A, and whether they may."""
+
+import time
+from collections import OrderedDict
+from collections.abc import Awaitable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from hailwire.rpc.authority import Identity, Patterns
+from hailwire.rpc.call import SPACE_HEADER, Call, Send, secret_in
+from hailwire.rpc.errors import NotFound, ResourceExhausted
+from hailwire.rpc.method import method_at
+from hailwire.rpc.router import Router
+from hailwire.services.keys.keyring import Keyring
+from hailwire.services.keys.records import OWNER_ID, PUBLIC_ID
+from hailwire.services.registry.directory import Directory
+from hailwire.settings import Settings
+from hailwire.v1.registry_pb2 import AgentCard
+from hailwire.v1.task_pb2 import Task
+
+BURST_SECONDS = 5
+MAX_BUCKETS = 100_000
+
+
+@dataclass(frozen=True, slots=True)
+class Caller:
+    identity: Identity
+    space: str
+    agent: str
+    files_url: str
+    router: Router
+
+    @property
+    def is_anonymous(self) -> bool:
+        return self.identity.key_id == PUBLIC_ID
+
+    @property
+    def is_owner(self) -> bool:
+        return self.identity.key_id == OWNER_ID
+
+    def ask(self, method: str, request: Any, receive: Send | None = None) -> Awaitable[Any]:
+        return self.router.dispatch(request, self.call(method, receive))
+
+    def call(self, method: str, receive: Send | None = None) -> Call:
+        call = Call(method_at(f"/hailwire.v1.{method}"), self.space, identity=self.identity)
+        call.send = receive or call.send
+        return call
+
+    def conversation_of(self, context_id: str) -> str:
+        """Callers choose their contexts, and must not land in one another's."""
+        return context_id if self.is_owner else f"{self.identity.key_id}:{context_id}"
+
+    def context_of(self, task: Task) -> str:
+        return task.conversation_id.removeprefix(f"{self.identity.key_id}:") or task.id
+
+
+class Callers:
+    def __init__(
+        self, settings: Settings, keyring: Keyring, directory: Directory, router: Router
+    ) -> None:
+        self._settings = settings
+        self._keyring = keyring
+        self._directory = directory
+        self._router = router
+        self._public: Identity | None = None
+        self._buckets: OrderedDict[str, tuple[float, float]] = OrderedDict()
+        self.http_url = ""
+
+    def card_of(self, name: str) -> AgentCard:
+        """The empty name is the default agent's."""
+        entries = self._directory.entries
+        if not (name := name or self._settings.default_agent):
+            able = [
+                name
+                for name, entry in entries.items()
+                if entry.card.handlers and not entry.card.is_untrusted
+            ]
+            if len(able) != 1 and "assistant" not in able:
+                raise NotFound("there is no default agent; use /agents/NAME, or set default_agent")
+            name = able[0] if len(able) == 1 else "assistant"
+        if name not in entries or not entries[name].card.handlers:
+            raise NotFound(f"there is no agent {name[:64]!r} that does tasks")
+        return entries[name].card
+
+    async def admit(self, agent: str, headers: Mapping[str, Any], address: str) -> Caller:
+        card, secret = self.card_of(agent), secret_in(headers)
+        if card.is_public and not secret:
+            self._spend(address, self._settings.public_rate_limit)
+            identity = await self._public_identity()
+            identity = identity.within(
+                [Patterns([f"task:{card.name}", *self._settings.public_grants])]
+            )
+            return self.caller(identity, identity.usual_space, card.name)
+        identity = self._keyring.known.get(secret) or await self._keyring.identify(secret)
+        self._spend(identity.key_id, self._settings.a2a_rate_limit)
+        identity.require(f"task:{card.name}")
+        return self.caller(
+            identity, identity.choose_space(headers.get(SPACE_HEADER, "")), card.name
+        )
+
+    def caller(self, identity: Identity, space: str, agent: str) -> Caller:
+        return Caller(identity, space, agent, f"{self.http_url}/agents/{agent}/files", self._router)
+
+    async def _public_identity(self) -> Identity:
+        self._public = self._public or await self._keyring.install_public(
+            ["task:*", *self._settings.public_grants]
+        )
+        return self._public
+
+    def _spend(self, who: str, per_second: float) -> None:
+        now, most = time.monotonic(), max(1, per_second * BURST_SECONDS)
+        left, then = self._buckets.pop(who, (most, now))
+        left = min(most, left + (now - then) * per_second)
+        self._buckets[who] = (left - 1 if left >= 1 else left), now
+        if len(self._buckets) > MAX_BUCKETS:
+            self._buckets.popitem(last=False)
+        if left < 1:
+            raise ResourceExhausted(f"over {per_second:g} requests a second; slow down")

@@ -1,0 +1,52 @@
+"""An agent's A2A card, made from its handlers."""
+
+import hashlib
+from collections.abc import Callable
+
+from a2a.types import a2a_pb2 as a2a
+
+from hailwire.gateways.a2a.callers import Callers
+
+MODES = ("text/plain", "application/json")
+
+
+class Cards:
+    def __init__(self, callers: Callers, grpc_address: Callable[[], str]) -> None:
+        self._callers = callers
+        self._grpc_address = grpc_address
+
+    def build(self, name: str, is_for_old_clients: bool = False) -> a2a.AgentCard:
+        ours = self._callers.card_of(name)
+        card = a2a.AgentCard(
+            name=ours.name,
+            description=ours.description or ours.name,
+            version=hashlib.sha256(ours.SerializeToString(deterministic=True)).hexdigest()[:12],
+            capabilities=a2a.AgentCapabilities(
+                streaming=True, push_notifications=True, extended_agent_card=not ours.is_public
+            ),
+            default_input_modes=MODES,
+            default_output_modes=MODES,
+        )
+        for handler in ours.handlers:
+            description, tags = (
+                handler.description or handler.name,
+                ours.capabilities or [handler.name],
+            )
+            card.skills.add(id=handler.name, name=handler.name, description=description, tags=tags)
+        url = f"{self._callers.http_url}/agents/{ours.name}"
+        for version in ("1.0", "0.3") if is_for_old_clients else ("1.0",):
+            for binding in ("JSONRPC", "HTTP+JSON"):
+                card.supported_interfaces.add(
+                    url=url, protocol_binding=binding, protocol_version=version
+                )
+        if address := self._grpc_address():
+            card.supported_interfaces.add(
+                url=address, protocol_binding="GRPC", protocol_version="1.0", tenant=ours.name
+            )
+        if not ours.is_public:
+            card.security_schemes["bearer"].http_auth_security_scheme.scheme = "Bearer"
+            key = card.security_schemes["apiKey"].api_key_security_scheme
+            key.location, key.name = "header", "X-Api-Key"
+            for scheme in ("bearer", "apiKey"):
+                card.security_requirements.add().schemes[scheme].SetInParent()
+        return card

@@ -1,0 +1,28 @@
+"""Puts the parts of the A2A gateway together."""
+
+import logging
+from typing import TYPE_CHECKING
+
+from hailwire.gateways.a2a.cards import Cards
+from hailwire.gateways.a2a.grpc_binding import GrpcBinding
+from hailwire.gateways.a2a.http_bindings import HttpBindings
+from hailwire.gateways.a2a.operations import Operations
+from hailwire.gateways.a2a.push import Push
+
+if TYPE_CHECKING:
+    from hailwire.gateways.a2a.doors import A2aDoors
+
+# It logs each caller's mistake, with a traceback. Faults of ours are logged where they are hidden.
+logging.getLogger("a2a.server").setLevel(logging.CRITICAL)
+logging.getLogger("a2a.compat").setLevel(logging.CRITICAL)
+logging.getLogger("a2a.utils.error_handlers").setLevel(logging.CRITICAL)
+
+
+class Gateway:
+    def __init__(self, doors: "A2aDoors") -> None:
+        settings, callers = doors.settings, doors.callers
+        self.push = Push(settings, doors.store, doors.keyring, callers)
+        cards = Cards(callers, lambda: doors.grpc_address)
+        operations = Operations(self.push, cards)
+        self.grpc = GrpcBinding(operations, callers)
+        self.http = HttpBindings(operations, callers, cards, settings.a2a_v0_3)

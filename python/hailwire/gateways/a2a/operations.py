@@ -1,0 +1,309 @@
+"""A2A's operations, on TaskService."""
+
+import secrets
+import uuid
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from typing import Any
+
+from a2a.server.context import ServerCallContext
+from a2a.server.request_handlers import RequestHandler
+from a2a.types import a2a_pb2 as a2a
+from a2a.utils import errors
+from a2a.utils.proto_utils import validate_proto_required_fields
+
+from hailwire.gateways.a2a.callers import Caller
+from hailwire.gateways.a2a.cards import Cards
+from hailwire.gateways.a2a.errors import translated
+from hailwire.gateways.a2a.push import Push
+from hailwire.gateways.a2a.tasks import STATES, task_out, updates
+from hailwire.rpc.content import FINAL_STATES, QUESTIONS, state_name
+from hailwire.rpc.errors import FailedPrecondition, NotFound
+from hailwire.toolkits.a2a.parts import json_in, message_in, message_out
+from hailwire.v1 import journal_pb2 as kinds
+from hailwire.v1 import task_pb2 as pb
+from hailwire.v1.message_pb2 import Message
+
+DEFAULT_PAGE_SIZE, MAX_PAGE_SIZE = 50, 100
+MAX_CONTEXT_LENGTH = 160
+OUR_STATES: dict[int, Any] = {theirs: ours for ours, theirs in STATES.items()}
+
+
+class Operations(RequestHandler):
+    def __init__(self, push: Push, cards: Cards) -> None:
+        self._push = push
+        self._cards = cards
+
+    async def on_message_send(
+        self, params: a2a.SendMessageRequest, context: ServerCallContext
+    ) -> a2a.Task | a2a.Message:
+        with translated():
+            caller, options = _caller(context), params.configuration
+            history_length = _history_length(options)
+            task = await self._send(caller, params)
+            if not options.return_immediately:
+                task = await _await(caller, task.id)
+                is_bare = task.state == kinds.TASK_STATE_COMPLETED and len(task.history) == 2
+                if (
+                    is_bare
+                    and task.HasField("status_message")
+                    and not (task.artifacts or task.result_json)
+                ):
+                    reply = a2a.Message(context_id=caller.context_of(task))
+                    message_out(
+                        task.status_message,
+                        reply,
+                        f"{task.id}-{task.last_sequence}",
+                        caller.files_url,
+                    )
+                    return reply
+            return await task_out(caller, task, history_length)
+
+    async def on_message_send_stream(
+        self, params: a2a.SendMessageRequest, context: ServerCallContext
+    ) -> AsyncGenerator[Any]:
+        with translated():
+            caller, history_length = _caller(context), _history_length(params.configuration)
+            async with aclosing(
+                _stream(caller, await self._send(caller, params), history_length, True)
+            ) as events:
+                async for event in events:
+                    yield event
+
+    async def on_subscribe_to_task(
+        self, params: a2a.SubscribeToTaskRequest, context: ServerCallContext
+    ) -> AsyncGenerator[Any]:
+        with translated():
+            caller = _caller(context)
+            task = await _get(caller, params.id)
+            _require_unfinished(task)
+            async with aclosing(_stream(caller, task, None, False)) as events:
+                async for event in events:
+                    yield event
+
+    async def on_get_task(self, params: a2a.GetTaskRequest, context: ServerCallContext) -> a2a.Task:
+        with translated():
+            caller, history_length = _caller(context), _history_length(params)
+            return await task_out(caller, await _get(caller, params.id), history_length)
+
+    async def on_list_tasks(
+        self, params: a2a.ListTasksRequest, context: ServerCallContext
+    ) -> a2a.ListTasksResponse:
+        with translated():
+            caller, history_length = _caller(context), _history_length(params)
+            size = params.page_size if params.HasField("page_size") else DEFAULT_PAGE_SIZE
+            if not 1 <= size <= MAX_PAGE_SIZE or params.status not in OUR_STATES:
+                raise errors.InvalidParamsError(
+                    f"pageSize must be from 1 to {MAX_PAGE_SIZE}, and status a known state"
+                )
+            request = pb.ListTasksRequest(
+                agent=caller.agent, only_own=True, wants_total=True, page_size=size
+            )
+            request.state, request.page_token = OUR_STATES[params.status], params.page_token
+            # Callers with no key cannot be told apart, so each sees only a context that it names.
+            if params.context_id or caller.is_anonymous:
+                request.conversation_id = caller.conversation_of(params.context_id)
+            if params.HasField("status_timestamp_after"):
+                request.since_time.CopyFrom(params.status_timestamp_after)
+            page = await caller.ask("TaskService/ListTasks", request)
+            listed = a2a.ListTasksResponse(
+                page_size=size, total_size=page.total_count, next_page_token=page.next_page_token
+            )
+            for task in page.tasks:
+                listed.tasks.append(
+                    await task_out(caller, await _get(caller, task.id), history_length)
+                )
+                if not params.include_artifacts:
+                    listed.tasks[-1].ClearField("artifacts")
+            return listed
+
+    async def on_cancel_task(
+        self, params: a2a.CancelTaskRequest, context: ServerCallContext
+    ) -> a2a.Task:
+        with translated():
+            caller = _caller(context)
+            await _get(caller, params.id)
+            try:
+                await caller.ask("TaskService/CancelTask", pb.CancelTaskRequest(id=params.id))
+            except FailedPrecondition as error:
+                raise errors.TaskNotCancelableError(str(error)) from None
+            return await task_out(caller, await _get(caller, params.id))
+
+    async def on_create_task_push_notification_config(
+        self, params: a2a.TaskPushNotificationConfig, context: ServerCallContext
+    ) -> a2a.TaskPushNotificationConfig:
+        with translated():
+            caller = _caller(context)
+            task = await _get(caller, params.task_id)
+            self._push.check(params)
+            return await self._push.add(caller, task, params)
+
+    async def on_get_task_push_notification_config(
+        self, params: a2a.GetTaskPushNotificationConfigRequest, context: ServerCallContext
+    ) -> a2a.TaskPushNotificationConfig:
+        with translated():
+            task = await _get(_caller(context), params.task_id)
+            for config in await self._push.configs_of(task.id):
+                if config.id == params.id:
+                    return config
+            raise NotFound(f"task {task.id} has no push notification setting {params.id[:100]!r}")
+
+    async def on_list_task_push_notification_configs(
+        self, params: a2a.ListTaskPushNotificationConfigsRequest, context: ServerCallContext
+    ) -> a2a.ListTaskPushNotificationConfigsResponse:
+        with translated():
+            task = await _get(_caller(context), params.task_id)
+            return a2a.ListTaskPushNotificationConfigsResponse(
+                configs=await self._push.configs_of(task.id)
+            )
+
+    async def on_delete_task_push_notification_config(
+        self, params: a2a.DeleteTaskPushNotificationConfigRequest, context: ServerCallContext
+    ) -> None:
+        with translated():
+            await self._push.remove((await _get(_caller(context), params.task_id)).id, params.id)
+
+    async def on_get_extended_agent_card(
+        self, params: a2a.GetExtendedAgentCardRequest, context: ServerCallContext
+    ) -> a2a.AgentCard:
+        with translated():
+            card = self._cards.build(_caller(context).agent, context.state["is_old"])
+            if not card.capabilities.extended_agent_card:
+                raise errors.UnsupportedOperationError("a public agent has no extended card")
+            return card
+
+    async def _send(self, caller: Caller, params: a2a.SendMessageRequest) -> pb.Task:
+        """The task as it stood just before it took the message up, with that message."""
+        message, options = params.message, params.configuration
+        if not (message.message_id and message.role and message.parts):  # The full check is slow.
+            validate_proto_required_fields(params)
+        if has_webhook := options.HasField("task_push_notification_config"):
+            self._push.check(options.task_push_notification_config)
+        ours = message_in(message)
+        if message.task_id:
+            task = await _answer(caller, message, ours)
+        else:
+            task = await _start(caller, params, ours)
+        if all(said.id != ours.id for said in task.history):
+            task.history.append(ours)
+        if has_webhook:
+            await self._push.add(caller, task, options.task_push_notification_config)
+        return task
+
+
+async def _start(caller: Caller, params: a2a.SendMessageRequest, ours: Message) -> pb.Task:
+    message, metadata = params.message, params.metadata
+    if len(message.context_id) > MAX_CONTEXT_LENGTH:
+        raise errors.InvalidParamsError(f"contextId is over {MAX_CONTEXT_LENGTH} characters")
+    request = pb.StartTaskRequest(
+        agent=caller.agent, message=ours, is_untrusted=not caller.is_owner
+    )
+    request.conversation_id = caller.conversation_of(message.context_id or str(uuid.uuid4()))
+    # A repeated message gives the same task. Without a key that would give it to anyone, and the
+    # task's id must be hard to guess.
+    request.request_id = (
+        secrets.token_hex(16)
+        if caller.is_anonymous
+        else f"{caller.identity.key_id} {message.message_id}"
+    )
+    if metadata:
+        request.metadata_json = json_in(metadata)
+    for source in (message.metadata, metadata):
+        if "skill" in source:
+            request.handler = str(source["skill"])
+    try:
+        task: pb.Task = (await caller.ask("TaskService/StartTask", request)).task
+    except NotFound as error:
+        raise errors.InvalidParamsError(str(error)) from None
+    if task.last_sequence > 2:  # A repeat, or it has been quick.
+        return await _get(caller, task.id)
+    return task
+
+
+async def _answer(caller: Caller, message: a2a.Message, ours: Message) -> pb.Task:
+    task = await _get(caller, message.task_id)
+    if message.context_id not in ("", caller.context_of(task)):
+        raise errors.InvalidParamsError(f"task {task.id} belongs to another context")
+    _require_unfinished(task)
+    if any(
+        said.id == ours.id for said in task.history[1:]
+    ):  # A retry must not answer the next question.
+        return task
+    questions = [prompt.id for prompt in task.prompts if prompt.kind in QUESTIONS]
+    if not questions:
+        raise errors.UnsupportedOperationError(f"task {task.id} is not waiting for a message")
+    await caller.ask(
+        "TaskService/AnswerTask",
+        pb.AnswerTaskRequest(id=task.id, prompt_id=questions[0], message=ours),
+    )
+    task.state = kinds.TASK_STATE_WORKING
+    task.ClearField("prompts")
+    task.ClearField("status_message")
+    return task
+
+
+async def _stream(
+    caller: Caller, ours: pb.Task, history_length: int | None, ends_at_prompt: bool
+) -> AsyncGenerator[Any]:
+    yield (task := await task_out(caller, ours, history_length))
+    if not (ends_at_prompt and ours.prompts):
+        async with aclosing(updates(caller, task, ours.last_sequence, ends_at_prompt)) as stream:
+            async for _, events in stream:
+                for event in events:
+                    yield event
+
+
+async def _get(caller: Caller, task_id: str) -> pb.Task:
+    if not task_id:
+        raise errors.InvalidParamsError("the task's id is required")
+    unknown = NotFound(f"you have no task {task_id[:64]!r} with agent {caller.agent!r}")
+    if not (
+        task_id.isascii()
+        and task_id.isalnum()
+        and task_id == task_id.lower()
+        and len(task_id) <= 64
+    ):
+        raise unknown
+    try:
+        task: pb.Task = (
+            await caller.ask("TaskService/GetTask", pb.GetTaskRequest(id=task_id))
+        ).task
+    except NotFound:
+        raise unknown from None
+    if (task.caller_id, task.agent) != (caller.identity.key_id, caller.agent):
+        raise unknown
+    return task
+
+
+async def _await(caller: Caller, task_id: str) -> pb.Task:
+    tasks: list[pb.Task] = []
+
+    async def receive(item: pb.AwaitTaskResponse) -> None:
+        tasks.append(item.task)
+
+    await caller.ask(
+        "TaskService/AwaitTask", pb.AwaitTaskRequest(id=task_id, or_prompt=True), receive
+    )
+    return tasks[0]
+
+
+def _caller(context: ServerCallContext) -> Caller:
+    caller: Caller = context.state["caller"]
+    if context.tenant not in ("", caller.agent):
+        raise errors.InvalidParamsError(
+            f"this is agent {caller.agent!r}, not {context.tenant[:64]!r}"
+        )
+    return caller
+
+
+def _history_length(request: Any) -> int | None:
+    if request.history_length < 0:
+        raise errors.InvalidParamsError("historyLength must not be negative")
+    return request.history_length if request.HasField("history_length") else None
+
+
+def _require_unfinished(task: pb.Task) -> None:
+    if task.state in FINAL_STATES:
+        raise errors.UnsupportedOperationError(
+            f"task {task.id} has finished as {state_name(task.state)}"
+        )

@@ -1,0 +1,172 @@
+"""Push notifications: each setting watches its task's journal, and keeps its place in SQL."""
+
+import asyncio
+import hashlib
+import itertools
+import logging
+import re
+import uuid
+from contextlib import aclosing
+
+from a2a.types import a2a_pb2 as a2a
+from a2a.utils.proto_utils import to_stream_response
+from google.protobuf.json_format import MessageToDict
+from nacl.secret import SecretBox
+from pydantic_core import to_json
+
+from hailwire.gateways.a2a.callers import Caller, Callers
+from hailwire.gateways.a2a.tasks import Event, snapshot_at, updates
+from hailwire.gateways.a2a.webhooks import Webhooks
+from hailwire.rpc.backoff import backoff_seconds
+from hailwire.rpc.chores import Chores
+from hailwire.rpc.content import FINAL_STATES
+from hailwire.rpc.errors import Error, InvalidArgument, Unauthenticated, Unavailable
+from hailwire.services.keys.keyring import Keyring
+from hailwire.services.tasks import webhooks
+from hailwire.services.tasks.webhooks import Webhook
+from hailwire.settings import Settings
+from hailwire.store.store import Store
+from hailwire.v1.task_pb2 import Task
+
+MAX_TRIES = 20
+FIRST_RETRY_SECONDS = 0.5
+LONGEST_RETRY_SECONDS = 600
+
+log = logging.getLogger(__name__)
+
+
+class Push:
+    def __init__(
+        self, settings: Settings, store: Store, keyring: Keyring, callers: Callers
+    ) -> None:
+        self._store = store
+        self._keyring = keyring
+        self._callers = callers
+        self._webhooks = Webhooks(settings.push_allowed_networks)
+        # A setting holds its receiver's credentials, which a copy of the database must not show.
+        self._box = SecretBox(
+            hashlib.blake2b(
+                digest_size=32, key=bytes(keyring.server_key), person=b"webhook"
+            ).digest()
+        )
+        self._chores = Chores()
+        self._senders: dict[tuple[str, str], asyncio.Task[None]] = {}
+
+    def check(self, config: a2a.TaskPushNotificationConfig) -> None:
+        self._webhooks.check(config.url)
+        texts = (
+            config.id,
+            config.token,
+            config.authentication.scheme,
+            config.authentication.credentials,
+        )
+        if (
+            len(config.id) > 200
+            or config.ByteSize() > 16_000
+            or not re.fullmatch(r"[ -~]*", "".join(texts))
+        ):
+            raise InvalidArgument(
+                "a push notification setting must be short, and its secrets printable ASCII"
+            )
+
+    async def add(
+        self, caller: Caller, task: Task, given: a2a.TaskPushNotificationConfig
+    ) -> a2a.TaskPushNotificationConfig:
+        config = a2a.TaskPushNotificationConfig()
+        config.CopyFrom(given)
+        config.id, config.task_id = config.id or str(uuid.uuid4()), task.id
+        after = None if task.state in FINAL_STATES else task.last_sequence
+        sealed = bytes(self._box.encrypt(config.SerializeToString()))
+        webhook = Webhook(
+            task.id, config.id, caller.identity.key_id, caller.space, caller.agent, after, sealed
+        )
+        await self._store.write(webhooks.save, webhook)
+        self._start(webhook)
+        return _without_credentials(config)
+
+    async def configs_of(self, task_id: str) -> list[a2a.TaskPushNotificationConfig]:
+        return [
+            _without_credentials(self._open(each))
+            for each in await self._store.read(webhooks.of_task, task_id)
+        ]
+
+    async def remove(self, task_id: str, config_id: str) -> None:
+        if sender := self._senders.get((task_id, config_id)):
+            sender.cancel()
+        if config_id.isprintable():
+            await self._store.write(webhooks.remove, task_id, config_id)
+
+    async def resume(self) -> None:
+        for webhook in await self._store.read(webhooks.unfinished):
+            self._start(webhook)
+
+    async def close(self) -> None:
+        await self._chores.cancel()
+        await self._webhooks.close()
+
+    def _open(self, webhook: Webhook) -> a2a.TaskPushNotificationConfig:
+        return a2a.TaskPushNotificationConfig.FromString(self._box.decrypt(webhook.sealed))
+
+    def _start(self, webhook: Webhook) -> None:
+        key = webhook.task_id, webhook.id
+        if earlier := self._senders.get(key):
+            earlier.cancel()
+        if webhook.after_sequence is not None:
+            sender = self._senders[key] = self._chores.start(self._keep_sending(webhook))
+            sender.add_done_callback(
+                lambda _: self._senders.get(key) is sender and self._senders.pop(key)
+            )
+
+    async def _keep_sending(self, webhook: Webhook) -> None:
+        for pause in backoff_seconds():
+            try:
+                await self._send_all(webhook)
+                break
+            except Unavailable:  # The server is stopping, or its database is away.
+                await asyncio.sleep(pause)
+            except Error as error:
+                log.warning("no more push notifications for task %s: %s", webhook.task_id, error)
+                break
+        await self._store.write(webhooks.advance, webhook.task_id, webhook.id, None)
+
+    async def _send_all(self, webhook: Webhook) -> None:
+        assert webhook.after_sequence is not None
+        identity, config = await self._keyring.identify_id(webhook.key_id), self._open(webhook)
+        caller = self._callers.caller(identity, webhook.space, webhook.agent)
+        task = await snapshot_at(caller, webhook.task_id, webhook.after_sequence)
+        async with aclosing(
+            updates(caller, task, webhook.after_sequence, ends_at_prompt=False)
+        ) as stream:
+            async for sequence, events in stream:
+                for event in events:
+                    await self._deliver(webhook, config, event)
+                if events:
+                    webhook.after_sequence = sequence
+                    await self._store.write(webhooks.advance, webhook.task_id, webhook.id, sequence)
+
+    async def _deliver(
+        self, webhook: Webhook, config: a2a.TaskPushNotificationConfig, event: Event
+    ) -> None:
+        headers = {"content-type": "application/a2a+json"}
+        if (auth := config.authentication).credentials:
+            headers["authorization"] = f"{auth.scheme} {auth.credentials}".strip()
+        if config.token:
+            headers["x-a2a-notification-token"] = config.token.strip()
+        body = to_json(MessageToDict(to_stream_response(event)))
+        for pause in itertools.islice(
+            backoff_seconds(FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS), MAX_TRIES
+        ):
+            if webhook.key_id in self._keyring.revoked_ids:
+                raise Unauthenticated("its caller's key has been revoked")
+            try:
+                return await self._webhooks.post(config.url, headers, body)
+            except Unavailable as error:
+                failure = str(error)
+                await asyncio.sleep(pause)
+        raise Error(f"{failure}, {MAX_TRIES} times")
+
+
+def _without_credentials(config: a2a.TaskPushNotificationConfig) -> a2a.TaskPushNotificationConfig:
+    if config.HasField("authentication"):
+        config.authentication.ClearField("credentials")
+    return config

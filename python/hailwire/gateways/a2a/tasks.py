@@ -1,0 +1,179 @@
+"""Our tasks and journals, as A2A's tasks and updates."""
+
+from collections.abc import AsyncGenerator, Iterator, Sequence
+from contextlib import aclosing
+from typing import Any
+
+from a2a.types import a2a_pb2 as a2a
+from google.protobuf.timestamp_pb2 import Timestamp
+from pydantic_core import from_json
+
+from hailwire.gateways.a2a.callers import Caller
+from hailwire.rpc.call import pull
+from hailwire.rpc.content import FINAL_STATES, QUESTIONS, agent_says, fold_artifacts
+from hailwire.toolkits.a2a.parts import artifact_out, message_out
+from hailwire.v1 import journal_pb2 as kinds
+from hailwire.v1.envelope_pb2 import Status
+from hailwire.v1.journal_pb2 import JournalEntry
+from hailwire.v1.message_pb2 import Artifact, Message, Part
+from hailwire.v1.task_pb2 import GetTaskRequest, Task, WatchTaskRequest, WatchTaskResponse
+
+STATES: dict[int, Any] = {
+    number: a2a.TaskState.Value(name) for name, number in kinds.TaskState.items()
+}
+RESULT_ARTIFACT = "result"
+# What waits for an approver or an operator is not the caller's to see or to answer.
+HELD_UP = agent_says("Waiting for a decision on the agent's side.")
+
+Event = a2a.TaskStatusUpdateEvent | a2a.TaskArtifactUpdateEvent
+
+
+async def task_out(caller: Caller, ours: Task, history_length: int | None = None) -> a2a.Task:
+    task = a2a.Task(id=ours.id, context_id=caller.context_of(ours))
+    state, said = STATES[ours.state], _last_words(ours.status_message, ours.error)
+    if ours.prompts and ours.prompts[0].kind not in QUESTIONS:
+        state, said = a2a.TASK_STATE_AUTH_REQUIRED, HELD_UP
+    _status_out(
+        caller, task, state, ours.update_time, said, f"{ours.id}-{ours.last_sequence}", task.status
+    )
+    artifacts: Sequence[Artifact] = ours.artifacts
+    if ours.is_truncated:
+        artifacts = fold_artifacts(await _journal(caller, ours.id, ours.last_sequence))
+    for artifact in (*artifacts, *_result(ours.result_json)):
+        artifact_out(artifact, task.artifacts.add(), caller.files_url)
+    first = 0 if history_length is None else max(0, len(ours.history) - history_length)
+    for position, message in enumerate(ours.history[first:], first):
+        turn = task.history.add(task_id=task.id, context_id=task.context_id)
+        message_out(message, turn, f"{ours.id}-h{position}", caller.files_url)
+    return task
+
+
+async def snapshot_at(caller: Caller, task_id: str, sequence: int) -> a2a.Task:
+    """As much of the task at this entry as `updates` needs in order to go on from there."""
+    ours = (await caller.ask("TaskService/GetTask", GetTaskRequest(id=task_id))).task
+    entries = await _journal(caller, task_id, sequence)
+    task = a2a.Task(id=task_id, context_id=caller.context_of(ours))
+    task.status.state = STATES[entries[-1].state]
+    task.artifacts.extend(a2a.Artifact(artifact_id=each.id) for each in fold_artifacts(entries))
+    return task
+
+
+async def updates(
+    caller: Caller, task: a2a.Task, after: int, ends_at_prompt: bool
+) -> AsyncGenerator[tuple[int, list[Event]]]:
+    """For each entry after the one that `task` shows: its sequence number, and what it changes."""
+    state, known = task.status.state, {artifact.artifact_id for artifact in task.artifacts}
+    async with aclosing(_watch(caller, task.id, after)) as stream:
+        async for news in stream:
+            for entry in news.entries:
+                events = [
+                    *_artifact_events(caller, task, await _artifacts_of(caller, task, entry), known)
+                ]
+                if update := _status_event(caller, task, entry, state):
+                    state = update.status.state
+                    events.append(update)
+                is_open = (
+                    entry.kind == kinds.ENTRY_KIND_PROMPTED
+                    and entry.prompt.id in news.open_prompt_ids
+                )
+                yield entry.sequence, events
+                if is_open and ends_at_prompt:
+                    return
+
+
+async def _artifacts_of(
+    caller: Caller, task: a2a.Task, entry: JournalEntry
+) -> list[tuple[Artifact, bool]]:
+    """Each with whether it replaces the artifact of its id."""
+    if entry.kind == kinds.ENTRY_KIND_OUTPUT and not entry.is_erased:
+        return [(entry.payload.artifact, entry.replaces)]
+    if entry.kind == kinds.ENTRY_KIND_FINISHED:
+        return [(artifact, True) for artifact in _result(entry.payload.json)]
+    if entry.kind != kinds.ENTRY_KIND_RETRACTED:
+        return []
+    # A2A cannot take parts back, so what they were in is sent again without them.
+    entries = await _journal(caller, task.id, entry.sequence)
+    touched = {
+        e.payload.artifact.id
+        for e in entries
+        if e.kind == kinds.ENTRY_KIND_OUTPUT and e.step == entry.step
+    }
+    left = {artifact.id: artifact for artifact in fold_artifacts(entries)}
+    return [(left.get(name, Artifact(id=name)), True) for name in sorted(touched)]
+
+
+def _artifact_events(
+    caller: Caller, task: a2a.Task, changes: list[tuple[Artifact, bool]], known: set[str]
+) -> Iterator[Event]:
+    for artifact, replaces in changes:
+        event = a2a.TaskArtifactUpdateEvent(task_id=task.id, context_id=task.context_id)
+        event.append, event.last_chunk = artifact.id in known and not replaces, artifact.is_closed
+        artifact_out(artifact, event.artifact, caller.files_url)
+        known.add(artifact.id)
+        yield event
+
+
+def _status_event(
+    caller: Caller, task: a2a.Task, entry: JournalEntry, before: int
+) -> a2a.TaskStatusUpdateEvent | None:
+    state, said, payload = STATES[entry.state], None, entry.payload
+    if entry.kind == kinds.ENTRY_KIND_PROMPTED:
+        is_question = entry.prompt.kind in QUESTIONS
+        state, said = (
+            (state, payload.message) if is_question else (a2a.TASK_STATE_AUTH_REQUIRED, HELD_UP)
+        )
+    elif entry.state in FINAL_STATES:
+        said = _last_words(payload.message, payload.error)
+    elif state not in (a2a.TASK_STATE_SUBMITTED, a2a.TASK_STATE_WORKING):
+        return None  # Another branch, while the prompt stays open.
+    elif entry.kind == kinds.ENTRY_KIND_PROGRESS:
+        said = payload.message
+    elif state == before:
+        return None
+    event = a2a.TaskStatusUpdateEvent(task_id=task.id, context_id=task.context_id)
+    _status_out(caller, task, state, entry.time, said, f"{task.id}-{entry.sequence}", event.status)
+    return event
+
+
+def _status_out(
+    caller: Caller,
+    task: a2a.Task,
+    state: a2a.TaskState,
+    time: Timestamp,
+    said: Message | None,
+    spare_id: str,
+    into: a2a.TaskStatus,
+) -> None:
+    into.state = state
+    into.timestamp.CopyFrom(time)
+    if said is not None:
+        message_out(said, into.message, spare_id, caller.files_url)
+        into.message.task_id, into.message.context_id = task.id, task.context_id
+
+
+def _last_words(message: Message, error: Status) -> Message | None:
+    return message if message.parts else agent_says(error.message) if error.message else None
+
+
+def _result(result_json: str) -> list[Artifact]:
+    if not result_json:
+        return []
+    part = (
+        Part(text=from_json(result_json)) if result_json[0] == '"' else Part(data_json=result_json)
+    )
+    return [Artifact(id=RESULT_ARTIFACT, parts=[part], is_closed=True)]
+
+
+def _watch(caller: Caller, task_id: str, after: int) -> AsyncGenerator[WatchTaskResponse]:
+    request = WatchTaskRequest(id=task_id, after_sequence=after)
+    return pull(caller.router.dispatch, request, caller.call("TaskService/WatchTask"))
+
+
+async def _journal(caller: Caller, task_id: str, last: int) -> list[JournalEntry]:
+    entries: list[JournalEntry] = []
+    async with aclosing(_watch(caller, task_id, 0)) as stream:
+        async for news in stream:
+            entries += news.entries
+            if len(entries) >= last:
+                break
+    return entries[:last]

@@ -1,0 +1,23 @@
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from hailwire.services.tasks.ledger import Ledger
+from hailwire.services.tasks.live import LiveTask
+
+
+@dataclass(frozen=True, slots=True)
+class Inside:
+    """A task, as the services that it calls see it."""
+
+    ledger: Ledger
+    live: LiveTask
+
+    @property
+    def is_untrusted(self) -> bool:
+        return self.live.task.is_untrusted
+
+    def taint(self) -> None:
+        self.ledger.taint(self.live)
+
+    def may_reach(self, lineage: Iterable[str]) -> bool:
+        return not self.live.task.allowance.HasField("tools") or self.live.id in lineage

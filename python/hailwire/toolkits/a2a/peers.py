@@ -1,0 +1,95 @@
+"""Which remote agents there are: from the settings, and from the well-known-agents file."""
+
+import base64
+import binascii
+import json
+import re
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+
+from hailwire.process import write_private
+from hailwire.settings import Settings, SetupError, read_text
+
+NAME_PATTERN = r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}"
+
+
+class Peer(BaseModel):
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", hide_input_in_errors=True, str_strip_whitespace=True
+    )
+
+    name: Annotated[str, Field(alias="agentName", pattern=f"^{NAME_PATTERN}$")]
+    url: Annotated[str, Field(pattern=r"^https?://[^\s/@]+(/\S*)?$")]
+    description: str = ""
+    header_name: Annotated[str, Field(alias="authHeaderName", pattern=r"^[A-Za-z0-9_-]+$")] = (
+        "Authorization"
+    )
+    header_value: Annotated[
+        str, Field(alias="authHeaderValue", pattern=r"^[ -~]*$", repr=False)
+    ] = ""
+
+    @field_validator("url")
+    @classmethod
+    def _drop_card_path(cls, url: str) -> str:
+        return re.sub(r"/\.well-known/agent(-card)?\.json$", "", url).rstrip("/")
+
+    @property
+    def headers(self) -> dict[str, str]:
+        return {self.header_name: self.header_value} if self.header_value else {}
+
+
+def load_peers(settings: Settings) -> dict[str, Peer]:
+    named = [{"agentName": name, "url": url} for name, url in settings.remote_agents.items()]
+    peers: dict[str, Peer] = {}
+    for source, entries in (
+        ("remote_agents", named),
+        (str(settings.agents_file), _read(settings.agents_file)),
+    ):
+        for position, entry in enumerate(entries, 1):
+            peer = parse_peer(entry, f"entry {position} of {source}")
+            if peers.setdefault(peer.name, peer) != peer:
+                raise SetupError(f"{source} names the remote agent {peer.name!r} a second time")
+    return peers
+
+
+def parse_peer(entry: Any, where: str) -> Peer:
+    if not isinstance(entry, dict):
+        raise SetupError(f'{where} must be an object with "agentName" and "url"')
+    # The remote agent's own card says these.
+    entry = {
+        name: value
+        for name, value in entry.items()
+        if name not in ("version", "skills") and value is not None
+    }
+    try:
+        if encoded := entry.pop("authHeaderValueBase64", None):
+            entry["authHeaderValue"] = base64.b64decode(encoded.strip(), validate=True).decode()
+        return Peer.model_validate(entry)
+    except ValidationError as error:
+        faults = "; ".join(f"{fault['loc'][0]}: {fault['msg']}" for fault in error.errors())
+        raise SetupError(f"{where}: {faults}") from None
+    except (AttributeError, binascii.Error, UnicodeDecodeError, ValueError):
+        raise SetupError(f"{where}: authHeaderValueBase64 is not base64 text") from None
+
+
+def replace_peer(file: Path, name: str, peer: Peer | None) -> bool:
+    """Adds, changes or removes one entry. Tells whether there was one."""
+    entries = _read(file)
+    others = [
+        each for each in entries if not (isinstance(each, dict) and each.get("agentName") == name)
+    ]
+    added = [peer.model_dump(by_alias=True, exclude_defaults=True)] if peer else []
+    write_private(file, json.dumps(others + added, indent=2, ensure_ascii=False) + "\n")
+    return len(others) < len(entries)
+
+
+def _read(file: Path) -> list[Any]:
+    try:
+        entries = json.loads(read_text(file).strip() or "[]")
+    except (ValueError, RecursionError) as error:
+        raise SetupError(f"{file} is not valid JSON: {error}") from None
+    if not isinstance(entries, list):
+        raise SetupError(f"{file} must hold a JSON list")
+    return entries

@@ -1,0 +1,22 @@
+import socket
+from contextlib import asynccontextmanager
+
+import uvicorn
+
+
+@asynccontextmanager
+async def web_server(app_at):
+    """Serves `app_at(url)` on a free loopback port, and gives the URL."""
+    listener = socket.create_server(("127.0.0.1", 0))
+    url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+    config = uvicorn.Config(
+        app_at(url), lifespan="off", log_config=None, timeout_graceful_shutdown=0.1
+    )
+    config.load()
+    server = uvicorn.Server(config)
+    server.lifespan = config.lifespan_class(config)
+    await server.startup([listener])
+    try:
+        yield url
+    finally:
+        await server.shutdown()
