@@ -30,7 +30,7 @@ async def order(task):
 @agent.task
 async def count(task):
     async def wait_for(gate):
-        while not await asyncio.to_thread(Path(gate).exists):
+        while not await asyncio.to_thread(Path(gate).exists):  # noqa: ASYNC110
             await asyncio.sleep(0.01)
 
     async def second_half():

@@ -29,6 +29,7 @@ class Peer:
     """Those whose versions the report gives."""
     pins: str | None = None
     """A file in peers/ that pins every package. None shares Hailwire's own pinned venv."""
+    load: str = "load"
 
     def python(self) -> str:
         return str(_pinned_python(PEERS / self.pins)) if self.pins else sys.executable
@@ -39,7 +40,7 @@ class Peer:
             job = Job(folder, address or free_addresses(1)[0], seconds, in_flight)
             for server in self.servers:
                 stack.enter_context(serving_role(python, f"peers.{self.module}:{server}", job))
-            sample: Sample = run_role(python, f"peers.{self.module}:load", job)
+            sample: Sample = run_role(python, f"peers.{self.module}:{self.load}", job)
         return sample
 
 

@@ -6,7 +6,7 @@ To add a comparison, write Hailwire's side (see calls.py), a peer (see peers/), 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
-from tools.bench import calls, events, sizes, startup, task_scale, tasks
+from tools.bench import a2a_tasks, calls, events, sizes, startup, task_scale, tasks
 from tools.bench.load import Sample
 from tools.bench.peer import Peer
 from tools.bench.processes import cache_folder
@@ -83,6 +83,14 @@ LANGGRAPH = Peer(
     packages=("langgraph", "langgraph-checkpoint-sqlite"),
     pins="langgraph.txt",
 )
+A2A_DURABLE = Peer(
+    "the official A2A SDK on SQLite",
+    module="a2a_sdk",
+    servers=("durable",),
+    packages=("a2a-sdk", "grpcio"),
+    pins="a2a.txt",
+)
+A2A_IN_MEMORY = replace(A2A_DURABLE, name="the official A2A SDK in memory", servers=("in_memory",))
 
 SCENARIOS = [
     comparison("routed-call", calls.routed, AUTOGEN, {64: 4, 1: 1}),
@@ -92,6 +100,9 @@ SCENARIOS = [
     broker_comparison("nats-event", "nats", events.measure, FASTSTREAM_EVENTS, {64: 2, 1: 1}),
     comparison("task", tasks.three_steps, LANGGRAPH, {64: 5, 1: 2}),
     Scenario("task-scale", task_scale.measure),
+    comparison("a2a-task", a2a_tasks.echo, A2A_DURABLE, {64: 8, 1: 2.5}),
+    comparison("a2a-task-vs-memory", a2a_tasks.echo, A2A_IN_MEMORY, {64: 1.25}),
+    comparison("a2a-chunks", a2a_tasks.chunks, replace(A2A_DURABLE, load="load_chunks"), {1: 10}),
     Scenario("startup", startup.measure),
     Scenario("sizes", sizes.measure),
 ]

@@ -5,6 +5,7 @@ import json
 import re
 import uuid
 from contextlib import aclosing, suppress
+from email.utils import formatdate
 from typing import Any
 
 from a2a.server.context import ServerCallContext
@@ -48,6 +49,7 @@ class HttpBindings:
     ) -> None:
         self._callers = callers
         self._cards = cards
+        self._first_served: dict[tuple[str, bool], tuple[str, str]] = {}
         self._serves_old = serves_old
         rest = [
             each
@@ -120,6 +122,9 @@ class HttpBindings:
         tag = f'"{hashlib.sha256(response.body).hexdigest()[:32]}"'
         if tag in request.headers.get("if-none-match", ""):
             return Response(status_code=304, headers={"etag": tag})
+        if self._first_served.get(key := (agent, is_old), ("", ""))[0] != tag:
+            self._first_served[key] = tag, formatdate(usegmt=True)
+        response.headers["last-modified"] = self._first_served[key][1]
         response.headers.update({"etag": tag, "cache-control": "max-age=60", "vary": "A2A-Version"})
         return response
 

@@ -184,7 +184,7 @@ class Operations(RequestHandler):
             task = await _answer(caller, message, ours)
         else:
             task = await _start(caller, params, ours)
-        if all(said.id != ours.id for said in task.history):
+        if ours not in task.history:
             task.history.append(ours)
         if has_webhook:
             await self._push.add(caller, task, options.task_push_notification_config)
@@ -225,9 +225,7 @@ async def _answer(caller: Caller, message: a2a.Message, ours: Message) -> pb.Tas
     if message.context_id not in ("", caller.context_of(task)):
         raise errors.InvalidParamsError(f"task {task.id} belongs to another context")
     _require_unfinished(task)
-    if any(
-        said.id == ours.id for said in task.history[1:]
-    ):  # A retry must not answer the next question.
+    if ours in task.history[1:]:  # A retry must not answer the next question.
         return task
     questions = [prompt.id for prompt in task.prompts if prompt.kind in QUESTIONS]
     if not questions:

@@ -1,0 +1,21 @@
+"""Hailwire's side of the A2A comparisons."""
+
+from pathlib import Path
+
+from tools.bench.load import Sample
+from tools.bench.processes import scratch_folder
+from tools.bench.product import serving
+
+
+def echo(in_flight: int, seconds: float, streams: bool = False) -> Sample:
+    with (
+        scratch_folder() as folder,
+        serving(folder, Path(__file__).with_name("a2a_agent.py")) as server,
+    ):
+        server.drive("a2a_load:load", 1, 0.01)  # The gateway loads at its first use.
+        sample: Sample = server.drive("a2a_load:load", in_flight, seconds, streams)
+    return sample
+
+
+def chunks(in_flight: int, seconds: float) -> Sample:
+    return echo(in_flight, seconds, streams=True)
