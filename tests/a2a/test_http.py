@@ -99,6 +99,51 @@ async def test_an_unknown_method_and_a_huge_body(http):
     assert (await http.post("/message:send", content=b" " * 9_000_000)).status_code == 413
 
 
+@pytest.mark.parametrize("fault", [{"parts": "x"}, {"role": 7}])
+async def test_a_bad_field_is_named_alike_on_both_bindings(http, fault):
+    params = {"message": STRICT["message"] | fault}
+
+    called = (await http.post("/", content=json_rpc("SendMessage", params))).json()["error"]
+    posted = (await http.post("/message:send", json=params)).json()["error"]
+
+    assert (called["code"], posted["details"][0]["reason"]) == (-32602, "INVALID_PARAMS")
+
+
+@pytest.mark.parametrize(("status", "is_known"), [("zz", False), ("TASK_STATE_WORKING", True)])
+async def test_tasks_are_listed_only_by_a_known_state(http, status, is_known):
+    called = await http.post("/", content=json_rpc("ListTasks", {"status": status}))
+    fetched = await http.get("/tasks", params={"status": status})
+
+    code = called.json().get("error", {}).get("code")
+    assert (code, fetched.status_code) == ((None, 200) if is_known else (-32602, 400))
+
+
+async def test_an_id_that_is_not_unicode_is_an_invalid_request(http):
+    call = {"jsonrpc": "2.0", "id": "\ud800", "method": "GetTask", "params": {"id": "a"}}
+
+    reply = (await http.post("/", content=json.dumps(call))).json()
+
+    assert (reply["id"], reply["error"]["code"]) == (None, -32600)
+
+
+@pytest.mark.parametrize("path", ["/message:nope", "/agents/desk/tasks/a:nope"])
+async def test_an_unknown_path_is_an_unknown_method(http, path):
+    reply = await http.post(path, json={})
+
+    reason = reply.json()["error"]["details"][0]["reason"]
+    assert (reply.status_code, reason) == (404, "METHOD_NOT_FOUND")
+
+
+async def test_data_that_is_too_deep_is_refused_and_not_stored(http):
+    for depth, status in [(30, 200), (31, 400), (40, 400)]:
+        message = {"messageId": str(depth), "parts": [{"data": a2a_agents.nested(depth)}]}
+        sent = await http.post("/message:send", json={"message": STRICT["message"] | message})
+        assert sent.status_code == status
+
+    assert sent.json()["error"]["details"][0]["reason"] == "INVALID_PARAMS"
+    assert (await http.get("/tasks?includeArtifacts=true")).json()["totalSize"] == 1
+
+
 async def test_keys_and_grants(hailwire, http):
     for key, status in [("", 401), ("wrong", 401), (await hailwire.new_key(["tool:*"]), 403)]:
         reply = await http.post(
@@ -147,18 +192,6 @@ async def test_an_approval_is_not_the_callers_to_see_or_give(hailwire, official)
     await run.approve((await run.get()).prompts[0].id)
     await run.result()
     assert texts(await client.get_task(a2a.GetTaskRequest(id=task.id))) == {"result": "paid"}
-
-
-async def test_a_stored_file_is_a_link_that_needs_the_key(official, http):
-    [part] = (await (await official()).send(skill="attach")).artifacts[0].parts
-
-    download = await http.get(part.url)
-
-    assert (download.content, download.headers["content-disposition"]) == (
-        b"<script>",
-        "attachment",
-    )
-    assert (await http.get(part.url, headers={"x-api-key": ""})).status_code == 401
 
 
 async def test_reflection_shows_the_service(shell):

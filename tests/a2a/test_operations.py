@@ -1,5 +1,7 @@
 """The official Python client, on each binding."""
 
+import json
+
 import pytest
 from a2a.types import a2a_pb2 as a2a
 from a2a.utils import errors
@@ -59,6 +61,39 @@ async def test_a_conversation_of_several_turns(official, binding):
 
 async def test_a_repeated_message_gives_the_same_task(client):
     assert (await client.send(message_id="m1")) == (await client.send(message_id="m1"))
+
+
+async def test_a_repeated_answer_gives_the_task_that_it_finished(official, client, binding):
+    answer = {"text": "2", "task_id": (await client.send(skill="order")).id, "message_id": "m2"}
+    streaming = await official(binding=binding, streaming=True)
+
+    finished = await client.send(**answer)
+
+    assert await client.send(**answer) == finished
+    assert [event.task for event in await streaming.stream(**answer)] == [finished]
+
+
+async def test_a_message_id_cannot_be_used_for_another_message(client):
+    first = {"text": "tea", "skill": "order", "message_id": "m1", "context_id": "c1"}
+    task = await client.send(**first)
+
+    for change in (
+        {"text": "coffee"},
+        {"context_id": "c2"},
+        {"skill": "echo"},
+        {"text": "2", "task_id": task.id},
+    ):
+        with pytest.raises(errors.InvalidParamsError, match="used for another message"):
+            await client.send(**first | change)
+
+
+async def test_a_result_that_is_too_deep_comes_as_text(client):
+    for depth in (30, 31, 40):
+        [part] = (await client.send(str(depth), "nest")).artifacts[0].parts
+        assert part.data.WhichOneof("kind") == ("struct_value" if depth == 30 else "string_value")
+
+    assert json.loads(part.data.string_value) == a2a_agents.nested(40)
+    assert len((await client.list_tasks(a2a.ListTasksRequest(include_artifacts=True))).tasks) == 3
 
 
 async def test_subscribers_see_a_cancel(official, client, binding):

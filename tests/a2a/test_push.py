@@ -65,6 +65,19 @@ async def test_notifications_are_retried_and_survive_a_restart(hailwire, officia
     assert not any(b"s3cret" in file.read_bytes() for file in hailwire.settings.data.iterdir())
 
 
+async def test_a_repeated_send_keeps_its_one_setting_and_its_place(official, receiver):
+    client, receiver.status = await official(), 503
+    configuration = {"task_push_notification_config": {"url": receiver.url}}
+    for _ in range(3):
+        task = await client.send(skill="order", message_id="m1", configuration=configuration)
+    receiver.status = 200
+
+    listing = a2a.ListTaskPushNotificationConfigsRequest(task_id=task.id)
+    assert len((await client.list_task_push_notification_configs(listing)).configs) == 1
+    await until(lambda: fold(receiver.events)[1] == a2a.TASK_STATE_INPUT_REQUIRED)
+    assert fold(receiver.events)[0] == {"output": "Found tea. "}
+
+
 @pytest.mark.parametrize("binding", ["JSONRPC", "HTTP+JSON", "GRPC"])
 async def test_settings_can_be_read_and_deleted(official, receiver, binding):
     client = await official(binding=binding)

@@ -54,6 +54,20 @@ async def pry(task):
     return await task.call("list_memories")
 
 
+def nested(depth):
+    return {"a": nested(depth - 1)} if depth else 1
+
+
+@agent.task
+async def nest(task):
+    return nested(int(task.text))
+
+
+@agent.task
+async def mirror(task):
+    await task.emit(list(task.message.parts))
+
+
 @agent.task
 async def attach(task):
     await task.emit(await task.mesh.upload(b"<script>", name="page.html"))

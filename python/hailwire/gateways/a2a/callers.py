@@ -27,7 +27,7 @@ class Caller:
     identity: Identity
     space: str
     agent: str
-    files_url: str
+    http_url: str
     router: Router
 
     @property
@@ -45,6 +45,9 @@ class Caller:
         call = Call(method_at(f"/hailwire.v1.{method}"), self.space, identity=self.identity)
         call.send = receive or call.send
         return call
+
+    def files_url(self, task_id: str) -> str:
+        return f"{self.http_url}/agents/{self.agent}/tasks/{task_id}/files"
 
     def conversation_of(self, context_id: str) -> str:
         """Callers choose their contexts, and must not land in one another's."""
@@ -99,7 +102,7 @@ class Callers:
         )
 
     def caller(self, identity: Identity, space: str, agent: str) -> Caller:
-        return Caller(identity, space, agent, f"{self.http_url}/agents/{agent}/files", self._router)
+        return Caller(identity, space, agent, self.http_url, self._router)
 
     async def _public_identity(self) -> Identity:
         self._public = self._public or await self._keyring.install_public(

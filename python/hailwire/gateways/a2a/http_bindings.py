@@ -4,30 +4,38 @@ import hashlib
 import json
 import re
 import uuid
-from contextlib import aclosing, suppress
+from collections.abc import Mapping
+from contextlib import suppress
 from email.utils import formatdate
 from typing import Any
 
 from a2a.server.context import ServerCallContext
 from a2a.server.request_handlers.response_helpers import agent_card_to_dict, build_error_response
 from a2a.server.routes import ServerCallContextBuilder, create_jsonrpc_routes, create_rest_routes
+from a2a.types.a2a_pb2 import TaskState
 from a2a.utils.error_handlers import build_rest_error_payload
-from a2a.utils.errors import A2AError, ContentTypeNotSupportedError
+from a2a.utils.errors import (
+    A2AError,
+    ContentTypeNotSupportedError,
+    InvalidParamsError,
+    InvalidRequestError,
+    MethodNotFoundError,
+)
 from starlette.requests import Request
-from starlette.responses import JSONResponse, Response, StreamingResponse
+from starlette.responses import JSONResponse, Response
 from starlette.routing import Route, Router
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from hailwire.gateways.a2a.callers import Caller, Callers
+from hailwire.gateways.a2a.callers import Callers
 from hailwire.gateways.a2a.cards import Cards
 from hailwire.gateways.a2a.errors import check_version
+from hailwire.gateways.a2a.files import download
 from hailwire.gateways.a2a.operations import Operations
-from hailwire.rpc.call import pull
-from hailwire.rpc.errors import Error, NotFound, ResourceExhausted
-from hailwire.v1.file_pb2 import DownloadFileRequest, GetFileRequest
+from hailwire.rpc.errors import Error, ResourceExhausted
 
 MAX_BODY_BYTES = 8 * 2**20
 CARD_PATHS = ("/.well-known/agent-card.json", "/.well-known/agent.json")
+FILE_PATH = re.compile(r"/tasks/([^/]+)/files/([^/]+)")
 JSON_TYPES = ("application/json", "application/a2a+json")
 STATUSES = {
     "UNAUTHENTICATED": 401,
@@ -56,8 +64,13 @@ class HttpBindings:
             for each in create_rest_routes(operations, _Contexts(), serves_old)
             if isinstance(each, Route)
         ]
+        unknown = _protocol_error(MethodNotFoundError("A2A has no such method and path"), {}, "")
         self._routes = Router(
-            [*create_jsonrpc_routes(operations, "/", _Contexts(), serves_old), *rest],
+            [
+                *create_jsonrpc_routes(operations, "/", _Contexts(), serves_old),
+                *rest,
+                Route("/{anything:path}", unknown),
+            ],
             redirect_slashes=False,
         )
 
@@ -84,12 +97,12 @@ class HttpBindings:
         caller = await self._callers.admit(
             agent, headers, request.client.host if request.client else ""
         )
-        if path.startswith("/files/"):
-            return await _download(caller, path.removeprefix("/files/"))
+        if request.method == "GET" and (link := FILE_PATH.fullmatch(path)):
+            return await download(caller, link[1], link[2])
         body = body or await _read(request)
         if len(body) > MAX_BODY_BYTES:
             return _refusal(ResourceExhausted("the request is over 8 MiB"), 413)
-        call = _json_rpc_call(body) if path == "/" else {}
+        call = _json_object(body) if path == "/" else {}
         # A 1.0 method or path with no version can only mean 1.0.
         is_new = (
             str(call.get("method", "A"))[:1].isupper()
@@ -101,12 +114,17 @@ class HttpBindings:
         is_old = self._serves_old and not is_new and not version.startswith("1")
         media_type = headers.get("content-type", JSON_TYPES[0]).partition(";")[0].strip().lower()
         try:
+            if re.search("[\ud800-\udfff]", str(call.get("id"))):
+                del call["id"]  # No answer could repeat it.
+                raise InvalidRequestError("the id is not valid Unicode")
             if body and media_type not in JSON_TYPES:
                 raise ContentTypeNotSupportedError(
                     "the body must be application/json or application/a2a+json"
                 )
             if call or path != "/":
                 check_version(version, is_old)
+            if path == "/tasks" or call.get("method") == "ListTasks":
+                _check_status(call.get("params") if call else request.query_params)
         except A2AError as error:
             return _protocol_error(error, call, path)
         request.scope["a2a"] = {
@@ -139,7 +157,7 @@ async def _read(request: Request) -> bytearray:
     return body
 
 
-def _json_rpc_call(body: bytearray) -> dict[str, Any]:
+def _json_object(body: bytes | bytearray) -> dict[str, Any]:
     with suppress(ValueError, RecursionError):
         if isinstance(call := json.loads(body), dict):
             return call
@@ -147,8 +165,15 @@ def _json_rpc_call(body: bytearray) -> dict[str, Any]:
 
 
 def _tenant_in(body: bytearray) -> str:
-    params = _json_rpc_call(body).get("params") if b'"tenant"' in body else None
+    params = _json_object(body).get("params") if b'"tenant"' in body else None
     return str(params.get("tenant") or "") if isinstance(params, dict) else ""
+
+
+def _check_status(params: Any) -> None:
+    """The library reads an unknown name as no filter at all."""
+    status = params.get("status") if isinstance(params, Mapping) else None
+    if status and not str(status).isdigit() and status not in TaskState.keys():  # noqa: SIM118
+        raise InvalidParamsError("status must be a known state, such as TASK_STATE_WORKING")
 
 
 def _tidied(call: dict[str, Any]) -> bytearray:
@@ -165,19 +190,28 @@ def _tidied(call: dict[str, Any]) -> bytearray:
 def _replaying(app: ASGIApp, body: bytes, wants_a2a_type: bool) -> ASGIApp:
     async def run(scope: Scope, receive: Receive, send: Send) -> None:
         unread: list[Message] = [{"type": "http.request", "body": body}]
+        status = 0
 
         async def replay() -> Message:
             return unread.pop() if unread else await receive()
 
-        async def mirror_type(message: Message) -> None:
-            if message["type"] == "http.response.start" and not wants_a2a_type:
-                message["headers"] = [
-                    (name, value.replace(b"a2a+json", b"json"))
-                    for name, value in message["headers"]
-                ]
+        async def amend(message: Message) -> None:
+            nonlocal status
+            if message["type"] == "http.response.start":
+                status = message["status"]
+                if not wants_a2a_type:
+                    message["headers"] = [
+                        (name, value.replace(b"a2a+json", b"json"))
+                        for name, value in message["headers"]
+                    ]
+            elif status == 400 and (not body or _json_object(body)):
+                # Sound JSON with a bad field, named as on JSON-RPC. The space keeps the length.
+                message["body"] = message["body"].replace(
+                    b'"reason":"INVALID_REQUEST"', b'"reason": "INVALID_PARAMS"'
+                )
             await send(message)
 
-        await app(scope, replay, mirror_type)
+        await app(scope, replay, amend)
 
     return run
 
@@ -201,25 +235,3 @@ def _protocol_error(error: A2AError, call: dict[str, Any], path: str) -> Respons
     if isinstance(error, ContentTypeNotSupportedError):
         payload["error"]["code"] = 415
     return JSONResponse(payload, payload["error"]["code"])
-
-
-async def _download(caller: Caller, file_id: str) -> Response:
-    if not file_id.isalnum():
-        raise NotFound("there is no such file")
-    file = (await caller.ask("FileService/GetFile", GetFileRequest(id=file_id))).file
-
-    async def content() -> Any:
-        call = caller.call("FileService/DownloadFile")
-        async with aclosing(
-            pull(caller.router.dispatch, DownloadFileRequest(id=file_id), call)
-        ) as parts:
-            async for part in parts:
-                yield part.data
-
-    # Never shown by a browser, since the content is a user's.
-    headers = {
-        "content-disposition": "attachment",
-        "x-content-type-options": "nosniff",
-        "content-length": str(file.size_bytes),
-    }
-    return StreamingResponse(content(), headers=headers, media_type="application/octet-stream")

@@ -1,6 +1,5 @@
 """A2A's operations, on TaskService."""
 
-import secrets
 import uuid
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
@@ -16,16 +15,14 @@ from hailwire.gateways.a2a.callers import Caller
 from hailwire.gateways.a2a.cards import Cards
 from hailwire.gateways.a2a.errors import translated
 from hailwire.gateways.a2a.push import Push
-from hailwire.gateways.a2a.tasks import STATES, task_out, updates
-from hailwire.rpc.content import FINAL_STATES, QUESTIONS, state_name
+from hailwire.gateways.a2a.sending import answer, start
+from hailwire.gateways.a2a.tasks import STATES, own_task, require_unfinished, task_out, updates
 from hailwire.rpc.errors import FailedPrecondition, NotFound
-from hailwire.toolkits.a2a.parts import json_in, message_in, message_out
+from hailwire.toolkits.a2a.parts import message_in, message_out
 from hailwire.v1 import journal_pb2 as kinds
 from hailwire.v1 import task_pb2 as pb
-from hailwire.v1.message_pb2 import Message
 
 DEFAULT_PAGE_SIZE, MAX_PAGE_SIZE = 50, 100
-MAX_CONTEXT_LENGTH = 160
 OUR_STATES: dict[int, Any] = {theirs: ours for ours, theirs in STATES.items()}
 
 
@@ -54,7 +51,7 @@ class Operations(RequestHandler):
                         task.status_message,
                         reply,
                         f"{task.id}-{task.last_sequence}",
-                        caller.files_url,
+                        caller.files_url(task.id),
                     )
                     return reply
             return await task_out(caller, task, history_length)
@@ -75,8 +72,8 @@ class Operations(RequestHandler):
     ) -> AsyncGenerator[Any]:
         with translated():
             caller = _caller(context)
-            task = await _get(caller, params.id)
-            _require_unfinished(task)
+            task = await own_task(caller, params.id)
+            require_unfinished(task)
             async with aclosing(_stream(caller, task, None, False)) as events:
                 async for event in events:
                     yield event
@@ -84,7 +81,7 @@ class Operations(RequestHandler):
     async def on_get_task(self, params: a2a.GetTaskRequest, context: ServerCallContext) -> a2a.Task:
         with translated():
             caller, history_length = _caller(context), _history_length(params)
-            return await task_out(caller, await _get(caller, params.id), history_length)
+            return await task_out(caller, await own_task(caller, params.id), history_length)
 
     async def on_list_tasks(
         self, params: a2a.ListTasksRequest, context: ServerCallContext
@@ -111,7 +108,7 @@ class Operations(RequestHandler):
             )
             for task in page.tasks:
                 listed.tasks.append(
-                    await task_out(caller, await _get(caller, task.id), history_length)
+                    await task_out(caller, await own_task(caller, task.id), history_length)
                 )
                 if not params.include_artifacts:
                     listed.tasks[-1].ClearField("artifacts")
@@ -122,19 +119,19 @@ class Operations(RequestHandler):
     ) -> a2a.Task:
         with translated():
             caller = _caller(context)
-            await _get(caller, params.id)
+            await own_task(caller, params.id)
             try:
                 await caller.ask("TaskService/CancelTask", pb.CancelTaskRequest(id=params.id))
             except FailedPrecondition as error:
                 raise errors.TaskNotCancelableError(str(error)) from None
-            return await task_out(caller, await _get(caller, params.id))
+            return await task_out(caller, await own_task(caller, params.id))
 
     async def on_create_task_push_notification_config(
         self, params: a2a.TaskPushNotificationConfig, context: ServerCallContext
     ) -> a2a.TaskPushNotificationConfig:
         with translated():
             caller = _caller(context)
-            task = await _get(caller, params.task_id)
+            task = await own_task(caller, params.task_id)
             self._push.check(params)
             return await self._push.add(caller, task, params)
 
@@ -142,7 +139,7 @@ class Operations(RequestHandler):
         self, params: a2a.GetTaskPushNotificationConfigRequest, context: ServerCallContext
     ) -> a2a.TaskPushNotificationConfig:
         with translated():
-            task = await _get(_caller(context), params.task_id)
+            task = await own_task(_caller(context), params.task_id)
             for config in await self._push.configs_of(task.id):
                 if config.id == params.id:
                     return config
@@ -152,7 +149,7 @@ class Operations(RequestHandler):
         self, params: a2a.ListTaskPushNotificationConfigsRequest, context: ServerCallContext
     ) -> a2a.ListTaskPushNotificationConfigsResponse:
         with translated():
-            task = await _get(_caller(context), params.task_id)
+            task = await own_task(_caller(context), params.task_id)
             return a2a.ListTaskPushNotificationConfigsResponse(
                 configs=await self._push.configs_of(task.id)
             )
@@ -161,7 +158,9 @@ class Operations(RequestHandler):
         self, params: a2a.DeleteTaskPushNotificationConfigRequest, context: ServerCallContext
     ) -> None:
         with translated():
-            await self._push.remove((await _get(_caller(context), params.task_id)).id, params.id)
+            await self._push.remove(
+                (await own_task(_caller(context), params.task_id)).id, params.id
+            )
 
     async def on_get_extended_agent_card(
         self, params: a2a.GetExtendedAgentCardRequest, context: ServerCallContext
@@ -177,67 +176,22 @@ class Operations(RequestHandler):
         message, options = params.message, params.configuration
         if not (message.message_id and message.role and message.parts):  # The full check is slow.
             validate_proto_required_fields(params)
+        if message.role not in (a2a.ROLE_USER, a2a.ROLE_AGENT):
+            raise errors.InvalidParamsError("role must be ROLE_USER or ROLE_AGENT")
+        webhook = options.task_push_notification_config
         if has_webhook := options.HasField("task_push_notification_config"):
-            self._push.check(options.task_push_notification_config)
+            self._push.check(webhook)
         ours = message_in(message)
-        if message.task_id:
-            task = await _answer(caller, message, ours)
-        else:
-            task = await _start(caller, params, ours)
+        task, is_repeat = await (answer if message.task_id else start)(caller, params, ours)
         if ours not in task.history:
             task.history.append(ours)
         if has_webhook:
-            await self._push.add(caller, task, options.task_push_notification_config)
+            webhook.id = webhook.id or str(uuid.uuid5(uuid.NAMESPACE_OID, message.message_id))
+            # Saving it again would skip the updates that are yet to be posted.
+            saved = await self._push.configs_of(task.id) if is_repeat else []
+            if all(each.id != webhook.id for each in saved):
+                await self._push.add(caller, task, webhook)
         return task
-
-
-async def _start(caller: Caller, params: a2a.SendMessageRequest, ours: Message) -> pb.Task:
-    message, metadata = params.message, params.metadata
-    if len(message.context_id) > MAX_CONTEXT_LENGTH:
-        raise errors.InvalidParamsError(f"contextId is over {MAX_CONTEXT_LENGTH} characters")
-    request = pb.StartTaskRequest(
-        agent=caller.agent, message=ours, is_untrusted=not caller.is_owner
-    )
-    request.conversation_id = caller.conversation_of(message.context_id or str(uuid.uuid4()))
-    # A repeated message gives the same task. Without a key that would give it to anyone, and the
-    # task's id must be hard to guess.
-    request.request_id = (
-        secrets.token_hex(16)
-        if caller.is_anonymous
-        else f"{caller.identity.key_id} {message.message_id}"
-    )
-    if metadata:
-        request.metadata_json = json_in(metadata)
-    for source in (message.metadata, metadata):
-        if "skill" in source:
-            request.handler = str(source["skill"])
-    try:
-        task: pb.Task = (await caller.ask("TaskService/StartTask", request)).task
-    except NotFound as error:
-        raise errors.InvalidParamsError(str(error)) from None
-    if task.last_sequence > 2:  # A repeat, or it has been quick.
-        return await _get(caller, task.id)
-    return task
-
-
-async def _answer(caller: Caller, message: a2a.Message, ours: Message) -> pb.Task:
-    task = await _get(caller, message.task_id)
-    if message.context_id not in ("", caller.context_of(task)):
-        raise errors.InvalidParamsError(f"task {task.id} belongs to another context")
-    _require_unfinished(task)
-    if ours in task.history[1:]:  # A retry must not answer the next question.
-        return task
-    questions = [prompt.id for prompt in task.prompts if prompt.kind in QUESTIONS]
-    if not questions:
-        raise errors.UnsupportedOperationError(f"task {task.id} is not waiting for a message")
-    await caller.ask(
-        "TaskService/AnswerTask",
-        pb.AnswerTaskRequest(id=task.id, prompt_id=questions[0], message=ours),
-    )
-    task.state = kinds.TASK_STATE_WORKING
-    task.ClearField("prompts")
-    task.ClearField("status_message")
-    return task
 
 
 async def _stream(
@@ -249,28 +203,6 @@ async def _stream(
             async for _, events in stream:
                 for event in events:
                     yield event
-
-
-async def _get(caller: Caller, task_id: str) -> pb.Task:
-    if not task_id:
-        raise errors.InvalidParamsError("the task's id is required")
-    unknown = NotFound(f"you have no task {task_id[:64]!r} with agent {caller.agent!r}")
-    if not (
-        task_id.isascii()
-        and task_id.isalnum()
-        and task_id == task_id.lower()
-        and len(task_id) <= 64
-    ):
-        raise unknown
-    try:
-        task: pb.Task = (
-            await caller.ask("TaskService/GetTask", pb.GetTaskRequest(id=task_id))
-        ).task
-    except NotFound:
-        raise unknown from None
-    if (task.caller_id, task.agent) != (caller.identity.key_id, caller.agent):
-        raise unknown
-    return task
 
 
 async def _await(caller: Caller, task_id: str) -> pb.Task:
@@ -298,10 +230,3 @@ def _history_length(request: Any) -> int | None:
     if request.history_length < 0:
         raise errors.InvalidParamsError("historyLength must not be negative")
     return request.history_length if request.HasField("history_length") else None
-
-
-def _require_unfinished(task: pb.Task) -> None:
-    if task.state in FINAL_STATES:
-        raise errors.UnsupportedOperationError(
-            f"task {task.id} has finished as {state_name(task.state)}"
-        )

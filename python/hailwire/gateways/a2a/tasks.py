@@ -5,12 +5,14 @@ from contextlib import aclosing
 from typing import Any
 
 from a2a.types import a2a_pb2 as a2a
+from a2a.utils.errors import InvalidParamsError, UnsupportedOperationError
 from google.protobuf.timestamp_pb2 import Timestamp
 from pydantic_core import from_json
 
 from hailwire.gateways.a2a.callers import Caller
 from hailwire.rpc.call import pull
-from hailwire.rpc.content import FINAL_STATES, QUESTIONS, agent_says, fold_artifacts
+from hailwire.rpc.content import FINAL_STATES, QUESTIONS, agent_says, fold_artifacts, state_name
+from hailwire.rpc.errors import NotFound
 from hailwire.toolkits.a2a.parts import artifact_out, message_out
 from hailwire.v1 import journal_pb2 as kinds
 from hailwire.v1.envelope_pb2 import Status
@@ -28,6 +30,31 @@ HELD_UP = agent_says("Waiting for a decision on the agent's side.")
 Event = a2a.TaskStatusUpdateEvent | a2a.TaskArtifactUpdateEvent
 
 
+async def own_task(caller: Caller, task_id: str) -> Task:
+    if not task_id:
+        raise InvalidParamsError("the task's id is required")
+    unknown = NotFound(f"you have no task {task_id[:64]!r} with agent {caller.agent!r}")
+    if not (
+        task_id.isascii()
+        and task_id.isalnum()
+        and task_id == task_id.lower()
+        and len(task_id) <= 64
+    ):
+        raise unknown
+    try:
+        task: Task = (await caller.ask("TaskService/GetTask", GetTaskRequest(id=task_id))).task
+    except NotFound:
+        raise unknown from None
+    if (task.caller_id, task.agent) != (caller.identity.key_id, caller.agent):
+        raise unknown
+    return task
+
+
+def require_unfinished(task: Task) -> None:
+    if task.state in FINAL_STATES:
+        raise UnsupportedOperationError(f"task {task.id} has finished as {state_name(task.state)}")
+
+
 async def task_out(caller: Caller, ours: Task, history_length: int | None = None) -> a2a.Task:
     task = a2a.Task(id=ours.id, context_id=caller.context_of(ours))
     state, said = STATES[ours.state], _last_words(ours.status_message, ours.error)
@@ -38,20 +65,20 @@ async def task_out(caller: Caller, ours: Task, history_length: int | None = None
     )
     artifacts: Sequence[Artifact] = ours.artifacts
     if ours.is_truncated:
-        artifacts = fold_artifacts(await _journal(caller, ours.id, ours.last_sequence))
+        artifacts = fold_artifacts(await journal_of(caller, ours.id, ours.last_sequence))
     for artifact in (*artifacts, *_result(ours.result_json)):
-        artifact_out(artifact, task.artifacts.add(), caller.files_url)
+        artifact_out(artifact, task.artifacts.add(), caller.files_url(task.id))
     first = 0 if history_length is None else max(0, len(ours.history) - history_length)
     for position, message in enumerate(ours.history[first:], first):
         turn = task.history.add(task_id=task.id, context_id=task.context_id)
-        message_out(message, turn, f"{ours.id}-h{position}", caller.files_url)
+        message_out(message, turn, f"{ours.id}-h{position}", caller.files_url(task.id))
     return task
 
 
 async def snapshot_at(caller: Caller, task_id: str, sequence: int) -> a2a.Task:
     """As much of the task at this entry as `updates` needs in order to go on from there."""
     ours = (await caller.ask("TaskService/GetTask", GetTaskRequest(id=task_id))).task
-    entries = await _journal(caller, task_id, sequence)
+    entries = await journal_of(caller, task_id, sequence)
     task = a2a.Task(id=task_id, context_id=caller.context_of(ours))
     task.status.state = STATES[entries[-1].state]
     task.artifacts.extend(a2a.Artifact(artifact_id=each.id) for each in fold_artifacts(entries))
@@ -92,7 +119,7 @@ async def _artifacts_of(
     if entry.kind != kinds.ENTRY_KIND_RETRACTED:
         return []
     # A2A cannot take parts back, so what they were in is sent again without them.
-    entries = await _journal(caller, task.id, entry.sequence)
+    entries = await journal_of(caller, task.id, entry.sequence)
     touched = {
         e.payload.artifact.id
         for e in entries
@@ -108,7 +135,7 @@ def _artifact_events(
     for artifact, replaces in changes:
         event = a2a.TaskArtifactUpdateEvent(task_id=task.id, context_id=task.context_id)
         event.append, event.last_chunk = artifact.id in known and not replaces, artifact.is_closed
-        artifact_out(artifact, event.artifact, caller.files_url)
+        artifact_out(artifact, event.artifact, caller.files_url(task.id))
         known.add(artifact.id)
         yield event
 
@@ -147,7 +174,7 @@ def _status_out(
     into.state = state
     into.timestamp.CopyFrom(time)
     if said is not None:
-        message_out(said, into.message, spare_id, caller.files_url)
+        message_out(said, into.message, spare_id, caller.files_url(task.id))
         into.message.task_id, into.message.context_id = task.id, task.context_id
 
 
@@ -169,7 +196,7 @@ def _watch(caller: Caller, task_id: str, after: int) -> AsyncGenerator[WatchTask
     return pull(caller.router.dispatch, request, caller.call("TaskService/WatchTask"))
 
 
-async def _journal(caller: Caller, task_id: str, last: int) -> list[JournalEntry]:
+async def journal_of(caller: Caller, task_id: str, last: int) -> list[JournalEntry]:
     entries: list[JournalEntry] = []
     async with aclosing(_watch(caller, task_id, 0)) as stream:
         async for news in stream:

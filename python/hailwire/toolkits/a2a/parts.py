@@ -11,6 +11,9 @@ from hailwire.rpc.errors import InvalidArgument
 from hailwire.rpc.json_text import LARGEST_EXACT_DOUBLE, dump_json
 from hailwire.v1.message_pb2 import ROLE_AGENT, ROLE_USER, Artifact, Message, Part
 
+# Protobuf reads 100 nested messages. Each level of JSON takes three, and the envelope some.
+MAX_DEPTH = 30
+
 
 def message_in(message: a2a.Message) -> Message:
     return Message(
@@ -53,7 +56,7 @@ def json_in(value: Struct | Value) -> str:
     try:
         return dump_json(_map_numbers(MessageToDict(value), _whole)).decode()
     except ValueError as error:
-        raise InvalidArgument(f"the data is not JSON: {error}") from None
+        raise InvalidArgument(f"the data cannot be taken: {error}") from None
 
 
 def message_out(ours: Message, into: a2a.Message, spare_id: str, files_url: str = "") -> None:
@@ -69,10 +72,10 @@ def artifact_out(ours: Artifact, into: a2a.Artifact, files_url: str) -> None:
 
 
 def json_out(text: str, into: Struct | Value) -> None:
-    """An integer that a double would round becomes text."""
+    """An integer that a double would round becomes text, and so does data that is too deep."""
     try:
         ParseDict(_map_numbers(from_json(text), _exact), into)
-    except (ValueError, ParseError):  # Too deep for protobuf, or metadata that is no object.
+    except (ValueError, ParseError):  # Metadata can only be an object, so it is left out.
         if isinstance(into, Value):
             into.string_value = text
 
@@ -94,11 +97,13 @@ def _fill(ours: Message | Artifact, into: a2a.Message | a2a.Artifact, files_url:
         json_out(ours.metadata_json, into.metadata)
 
 
-def _map_numbers(value: Any, change: Any) -> Any:
+def _map_numbers(value: Any, change: Any, depth: int = 0) -> Any:
+    if depth == MAX_DEPTH and isinstance(value, dict | list):
+        raise ValueError(f"it is nested more than {MAX_DEPTH} deep")
     if isinstance(value, dict):
-        return {name: _map_numbers(value[name], change) for name in sorted(value)}
+        return {name: _map_numbers(value[name], change, depth + 1) for name in sorted(value)}
     if isinstance(value, list):
-        return [_map_numbers(each, change) for each in value]
+        return [_map_numbers(each, change, depth + 1) for each in value]
     return change(value) if type(value) in (int, float) else value
 
 
