@@ -22,12 +22,14 @@ def add(
 
     It goes into the well-known-agents file, which a running server follows.
     """
-    from hailwire.toolkits.a2a.peers import parse_peer, replace_peer
+    from hailwire.toolkits.a2a.peers import load_peers, parse_peer, replace_peer
     from hailwire.toolkits.a2a.remote import Remote
 
     entry = {"agentName": name or "unnamed", "url": url}
     if header:
         entry["authHeaderName"], _, entry["authHeaderValue"] = text_or_stdin(header).partition(":")
+        if not entry["authHeaderValue"].strip():
+            raise SetupError("--header takes a name and a value, as in 'Authorization: Bearer KEY'")
     peer = parse_peer(entry, "the remote agent")
 
     async def name_on_card() -> str:
@@ -38,9 +40,12 @@ def add(
             await remote.close()
         return re.sub(r"[^a-z0-9]+", "-", remote.card.name.lower()).strip("-")[:64]
 
-    on_card, file = process.run(name_on_card()), load_settings().agents_file
-    if not (name := name or on_card):
+    on_card, settings = process.run(name_on_card()), load_settings()
+    if not (name or on_card):
         raise SetupError("its card has no name that can be used here; give one with --name")
+    if not name and (other := load_peers(settings).get(on_card, peer)).url != peer.url:
+        raise SetupError(f"{on_card!r} is the agent at {other.url}; give this one a --name")
+    name, file = name or on_card, settings.agents_file
     was_there = replace_peer(file, name, peer.model_copy(update={"name": name}))
     print(f"{'Replaced' if was_there else 'Added'} {name} in {file}.")
 

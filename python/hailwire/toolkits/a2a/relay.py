@@ -9,43 +9,39 @@ from contextlib import aclosing, suppress
 from typing import Any
 
 from a2a.types import a2a_pb2 as a2a
-from a2a.utils.errors import TaskNotCancelableError, UnsupportedOperationError
-from pydantic import BaseModel
-from pydantic_core import from_json
+from a2a.utils.errors import TaskNotCancelableError, TaskNotFoundError, UnsupportedOperationError
 
 from hailwire.rpc.content import text_of
-from hailwire.rpc.errors import DeadlineExceeded, Error, FailedPrecondition, Unavailable, clip
+from hailwire.rpc.errors import (
+    DataLoss,
+    DeadlineExceeded,
+    Error,
+    FailedPrecondition,
+    OutcomeUnknown,
+    Unavailable,
+    clip,
+)
 from hailwire.sdk.agent import Agent
 from hailwire.sdk.effect import Effect
 from hailwire.sdk.tasks.task import Task
-from hailwire.toolkits.a2a.parts import artifact_in, json_out, message_in, message_out
+from hailwire.toolkits.a2a.parts import artifact_in, json_out, message_out
 from hailwire.toolkits.a2a.remote import Remote
-from hailwire.v1.message_pb2 import Message, Part
+from hailwire.toolkits.a2a.standing import (
+    ASKING,
+    ENDED,
+    RUNNING,
+    Standing,
+    copy_snapshot,
+    copy_status,
+    hex_of,
+)
+from hailwire.v1.message_pb2 import Message
 
 # A step follows for no longer than this, so that a stopping server need not wait long for it.
 FOLLOW_SECONDS = 10
 LONGEST_POLL_SECONDS = 30
-RUNNING = (a2a.TASK_STATE_SUBMITTED, a2a.TASK_STATE_WORKING)
-ASKING = (a2a.TASK_STATE_INPUT_REQUIRED, a2a.TASK_STATE_AUTH_REQUIRED)
-
-
-class Standing(BaseModel):
-    """Where the remote task stood at the end of a step."""
-
-    task_id: str = ""
-    context_id: str = ""
-    state: int = a2a.TASK_STATE_SUBMITTED
-    said: str = ""
-    """Its status message, serialized, in hex."""
-    copied: dict[str, tuple[int, str]] = {}
-    """For each artifact, how many parts we have, and their digest."""
-    value: Any = None
-    changed_at: float = 0
-    looked_at: float = 0
-
-    @property
-    def message(self) -> Message:
-        return Message.FromString(bytes.fromhex(self.said))
+# How long a new remote task's id is kept in memory. By then the journal has it.
+KEEP_ID_SECONDS = 60
 
 
 def relay_agent(remote: Remote, silence_seconds: float) -> Agent:
@@ -69,41 +65,48 @@ class _Relay:
     def __init__(self, remote: Remote, silence_seconds: float) -> None:
         self._remote = remote
         self._silence_seconds = silence_seconds
+        self._new_ids: dict[str, asyncio.Future[str]] = {}
         self.skills: dict[str, str] = {}
 
     async def run(self, task: Task) -> Any:
         now: Standing = await task.step("send", self._send, task, task.message, Standing())
-        pause, is_copied = 0.05, not now.task_id
-        while now.state in (*RUNNING, *ASKING) or not is_copied:
-            if now.state in ASKING and is_copied:
-                answer = await task.ask(
-                    now.message, sign_in=now.state == a2a.TASK_STATE_AUTH_REQUIRED
-                )
-                now, is_copied = (
-                    await task.step("answer", self._send, task, answer.message, now),
-                    False,
-                )
-                continue
-            if is_copied:
-                await task.sleep(pause)
-            before, now = (
-                now,
-                await task.step("follow", self._follow, task, now, effect=Effect.READ_ONLY),
-            )
-            is_quiet = (
-                now.changed_at == before.changed_at
-                and now.looked_at - before.looked_at < FOLLOW_SECONDS + pause
-            )
-            pause, is_copied = min(pause * 2, LONGEST_POLL_SECONDS) if is_quiet else 0.05, True
-            if now.state in RUNNING and now.looked_at - now.changed_at > self._silence_seconds:
-                raise DeadlineExceeded(
-                    f"{task.info.agent} gave no news for {self._silence_seconds:g} s"
-                )
+        try:
+            now = await self._see_through(task, now)
+        except (OutcomeUnknown, DataLoss):
+            raise
+        except Error:
+            await task.step("give up", self._give_up, now.task_id, effect=Effect.IDEMPOTENT)
+            raise
         return self._ending(task, now)
 
     async def cancel(self, task: Task) -> None:
         if remote_id := await task.step("find", self._remote_id, task, effect=Effect.READ_ONLY):
             await task.step("cancel", self._cancel, remote_id, effect=Effect.IDEMPOTENT)
+
+    async def _see_through(self, task: Task, now: Standing) -> Standing:
+        pause = 0.0
+        while now.state in (*RUNNING, *ASKING):
+            if now.state in ASKING:
+                answer = await task.ask(
+                    now.message, sign_in=now.state == a2a.TASK_STATE_AUTH_REQUIRED
+                )
+                now, pause = await task.step("answer", self._send, task, answer.message, now), 0
+                continue
+            if pause:
+                await task.sleep(pause)
+            before = now
+            now = await task.step("follow", self._follow, task, now, effect=Effect.READ_ONLY)
+            is_quiet = (
+                now.changed_at == before.changed_at
+                and now.looked_at - before.looked_at < FOLLOW_SECONDS + pause
+            )
+            pause = min(pause * 2, LONGEST_POLL_SECONDS) if is_quiet and pause else 0.05
+            if now.state in RUNNING and now.looked_at - now.changed_at > self._silence_seconds:
+                cause = f"; at the last try, {now.fault}" if now.fault else ""
+                raise DeadlineExceeded(
+                    f"{task.info.agent} gave no news for {self._silence_seconds:g} s{cause}"
+                )
+        return now
 
     def _ending(self, task: Task, now: Standing) -> Any:
         reason = text_of(now.message.parts) or "it gave no reason"
@@ -133,47 +136,76 @@ class _Relay:
         now = before.model_copy(update={"state": a2a.TASK_STATE_WORKING, "changed_at": time.time()})
         with self._remote.translated():
             try:
-                async with asyncio.timeout(self._remote.answer_seconds):
-                    [reply] = [
-                        each
-                        async for each in self._remote.client.send_message(
-                            request, context=self._remote.context
-                        )
-                    ]
+                reply = await (
+                    self._remote.send(request) if before.task_id else self._open(task.id, request)
+                )
             except UnsupportedOperationError:
                 if not before.task_id:
                     raise
                 return now  # It has moved on by itself, as after a sign-in.
+        if before.task_id:
+            now.answered = before.state, before.said, before.status_micros
         if reply.HasField("message"):
-            now.state, now.said = a2a.TASK_STATE_COMPLETED, _hex(reply.message)
+            now.state, now.said = a2a.TASK_STATE_COMPLETED, hex_of(reply.message)
         elif not reply.task.id:
             raise FailedPrecondition(f"remote agent {task.info.agent!r} gave a task with no id")
         else:
             now.task_id, now.context_id = reply.task.id, reply.task.context_id
+            if reply.task.status.state in ENDED:  # An agent that keeps no tasks shows it only here.
+                artifacts: dict[str, a2a.Artifact] = {}
+                await copy_snapshot(task, now, reply.task, artifacts)
+                now.take_in(artifacts)
         return now
 
+    async def _open(self, task_id: str, request: a2a.SendMessageRequest) -> a2a.StreamResponse:
+        """The first send outlives a cancel, which needs the id in its reply."""
+        loop = asyncio.get_running_loop()
+        remote_id = self._new_ids[task_id] = loop.create_future()
+
+        async def send() -> a2a.StreamResponse:
+            reply = a2a.StreamResponse()
+            try:
+                with self._remote.translated():
+                    return (reply := await self._remote.send(request))
+            finally:
+                remote_id.set_result(reply.task.id)
+                loop.call_later(KEEP_ID_SECONDS, self._new_ids.pop, task_id, None)
+
+        return await asyncio.shield(self._remote.chores.start(send()))
+
     async def _follow(self, task: Task, before: Standing) -> Standing:
-        now, remote = before.model_copy(deep=True), self._remote
+        now, remote = before.model_copy(update={"fault": ""}, deep=True), self._remote
         artifacts: dict[str, a2a.Artifact] = {}
-        with suppress(Unavailable, DeadlineExceeded), remote.translated():  # Then look again later.
-            if remote.card.capabilities.streaming:
-                with suppress(UnsupportedOperationError, TimeoutError):
-                    async with asyncio.timeout(FOLLOW_SECONDS):
-                        await self._stream(task, now, artifacts)
-            if now.state not in RUNNING or not artifacts:
-                request = a2a.GetTaskRequest(id=now.task_id, history_length=0)
-                now.state = a2a.TASK_STATE_WORKING
-                async with asyncio.timeout(remote.answer_seconds):
-                    snapshot = await remote.client.get_task(request, context=remote.context)
-                await _copy_snapshot(task, now, snapshot, artifacts)
-        for artifact in artifacts.values():
-            now.copied[artifact.artifact_id] = len(artifact.parts), _digest(artifact.parts)
+        if remote.card.capabilities.streaming:
+            with (
+                suppress(Unavailable, DeadlineExceeded),
+                remote.translated(),
+                suppress(UnsupportedOperationError),
+            ):
+                async with asyncio.timeout(FOLLOW_SECONDS):
+                    await self._stream(task, now, artifacts)
+        if now.state not in RUNNING or not artifacts:
+            try:
+                await self._poll(task, now, artifacts)
+            except (Unavailable, DeadlineExceeded) as error:  # Then look again later.
+                now.state, now.fault = a2a.TASK_STATE_WORKING, clip(str(error), 1000)
+        now.take_in(artifacts)
         now.looked_at = time.time()
         if (now.state, now.said, now.copied) != (before.state, before.said, before.copied):
             now.changed_at = now.looked_at
-        if now.state == a2a.TASK_STATE_COMPLETED:
-            now.value = _value_of(list(artifacts.values()))
         return now
+
+    async def _poll(self, task: Task, now: Standing, artifacts: dict[str, a2a.Artifact]) -> None:
+        request, remote = a2a.GetTaskRequest(id=now.task_id, history_length=0), self._remote
+        with remote.translated():
+            try:
+                async with asyncio.timeout(remote.answer_seconds):
+                    snapshot = await remote.client.get_task(request, context=remote.context)
+            except TaskNotFoundError:
+                if now.state in ENDED:  # Forgotten as soon as its stream ended.
+                    return
+                raise
+        await copy_snapshot(task, now, snapshot, artifacts)
 
     async def _stream(self, task: Task, now: Standing, artifacts: dict[str, a2a.Artifact]) -> None:
         request = a2a.SubscribeToTaskRequest(id=now.task_id)
@@ -181,9 +213,9 @@ class _Relay:
         async with aclosing(events):
             async for event in events:
                 if event.HasField("task"):
-                    await _copy_snapshot(task, now, event.task, artifacts)
+                    await copy_snapshot(task, now, event.task, artifacts)
                 elif event.HasField("status_update"):
-                    await _copy_status(task, now, event.status_update.status)
+                    await copy_status(task, now, event.status_update.status)
                 elif event.HasField("artifact_update"):
                     update = event.artifact_update
                     is_added = update.append and update.artifact.artifact_id in artifacts
@@ -198,6 +230,8 @@ class _Relay:
                     return
 
     async def _remote_id(self, task: Task) -> str:
+        if new_id := self._new_ids.get(task.text):
+            return await asyncio.shield(new_id)
         async for update in task.mesh.task(task.text):
             if (
                 update.kind == "result"
@@ -213,31 +247,9 @@ class _Relay:
                 a2a.CancelTaskRequest(id=remote_id), context=self._remote.context
             )
 
-
-async def _copy_snapshot(
-    task: Task, now: Standing, snapshot: a2a.Task, artifacts: dict[str, a2a.Artifact]
-) -> None:
-    """Emits only what we lack."""
-    for artifact in snapshot.artifacts:
-        name, parts = artifact.artifact_id, artifact.parts
-        seen = artifacts.get(name)
-        count, digest = (
-            (len(seen.parts), _digest(seen.parts)) if seen else now.copied.get(name, (0, ""))
-        )
-        is_continued = _digest(parts[:count]) == digest
-        update = artifact_in(artifact)
-        del update.parts[: count if is_continued else 0]
-        if update.parts:
-            await task.emit(update, replace=not is_continued)
-        artifacts[name] = artifact
-    await _copy_status(task, now, snapshot.status)
-
-
-async def _copy_status(task: Task, now: Standing, status: a2a.TaskStatus) -> None:
-    said = _hex(status.message) if status.HasField("message") else ""
-    is_news, now.state, now.said = said not in ("", now.said), status.state, said
-    if is_news and status.state in RUNNING:
-        await task.progress(now.message)
+    async def _give_up(self, remote_id: str) -> None:
+        with suppress(Error):  # One try: the reason for giving up matters more than this.
+            await self._cancel(remote_id)
 
 
 async def _with_files_inline(task: Task, message: Message) -> Message:
@@ -249,21 +261,3 @@ async def _with_files_inline(task: Task, message: Message) -> Message:
             await task.mesh.download(part.file_id, content := io.BytesIO())
             part.raw = content.getvalue()
     return whole
-
-
-def _value_of(artifacts: list[a2a.Artifact]) -> Any:
-    """What a delegating task gets: a final artifact's lone data part, or else its text."""
-    parts: list[Part] = list(artifact_in(artifacts[-1]).parts) if artifacts else []
-    if len(parts) == 1 and parts[0].HasField("data_json"):
-        return from_json(parts[0].data_json)
-    return text_of(parts, "") or None
-
-
-def _hex(message: a2a.Message) -> str:
-    return message_in(message).SerializeToString().hex()
-
-
-def _digest(parts: Any) -> str:
-    return hashlib.sha256(
-        b"".join(part.SerializeToString(deterministic=True) for part in parts)
-    ).hexdigest()[:32]

@@ -14,6 +14,7 @@ from a2a.types import a2a_pb2 as a2a
 from a2a.utils.errors import A2AError, InternalError
 
 from hailwire.bus.grpc_wire import CHANNEL_OPTIONS
+from hailwire.rpc.chores import Chores
 from hailwire.rpc.errors import (
     DeadlineExceeded,
     Error,
@@ -27,6 +28,7 @@ from hailwire.toolkits.a2a.peers import Peer
 
 MAX_RESPONSE_BYTES = 32 * 2**20
 BINDINGS = ("JSONRPC", "HTTP+JSON", "GRPC")
+USUAL_PORTS = {"http": 80, "https": 443}
 CARD_PATHS = ("/.well-known/agent-card.json", "/.well-known/agent.json")
 
 
@@ -42,6 +44,7 @@ class Remote:
             trust_env=not is_loopback(urlsplit(peer.url).hostname or ""),
         )
         self.card: a2a.AgentCard
+        self.chores = Chores()
         self._clients: list[Client] = []
 
     @property
@@ -61,13 +64,13 @@ class Remote:
         with self.translated():
             async with asyncio.timeout(self.answer_seconds):
                 self.card = card = await self._fetch_card()
-        host = urlsplit(self.peer.url).hostname
-        usable = [each for each in card.supported_interfaces if each.protocol_binding in BINDINGS]
-        if self.peer.headers:  # The credential is for this host alone.
-            usable = [each for each in usable if _same_host(_host_of(each.url), host)]
+            usable = [each for each in card.supported_interfaces if self._can_use(each)]
         if not usable:
+            rule = "; its credential goes to no other scheme, host or port" * bool(
+                self.peer.headers
+            )
             raise FailedPrecondition(
-                f"the card at {self.peer.url} has no interface that we can use on {host}"
+                f"the card at {self.peer.url} has no interface that we can use{rule}"
             )
         del card.supported_interfaces[:]
         card.supported_interfaces.extend(usable)
@@ -76,7 +79,15 @@ class Remote:
             with self.translated():
                 self._clients.append(ClientFactory(config).create(card))
 
+    async def send(self, request: a2a.SendMessageRequest) -> a2a.StreamResponse:
+        async with asyncio.timeout(self.answer_seconds):
+            [reply] = [
+                each async for each in self.client.send_message(request, context=self.context)
+            ]
+        return reply
+
     async def close(self) -> None:
+        await self.chores.cancel()
         for client in self._clients:
             await client.close()
         await self._http.aclose()
@@ -99,6 +110,8 @@ class Remote:
                 raise DeadlineExceeded(
                     f"{name} did not answer in {self.answer_seconds:g} s"
                 ) from None
+            if any(map(_is_busy, causes)):
+                raise NotDelivered(f"{name} is busy: {fault}") from None
             if any(map(_is_outage, causes)):
                 raise Unavailable(f"{name} failed: {fault}") from None
             how = (
@@ -107,6 +120,15 @@ class Remote:
                 else "gave a bad answer"
             )
             raise FailedPrecondition(f"{name} {how}: {type(fault).__name__}: {fault}") from None
+
+    def _can_use(self, interface: a2a.AgentInterface) -> bool:
+        if interface.protocol_binding not in BINDINGS:
+            return False
+        if not self.peer.headers:
+            return True
+        named, given = _origin_of(self.peer.url), _origin_of(interface.url)
+        # gRPC has a port of its own, and takes its encryption from the URL that was named.
+        return named[0] == given[0] if interface.protocol_binding == "GRPC" else named == given
 
     async def _fetch_card(self) -> a2a.AgentCard:
         resolver = A2ACardResolver(self._http, self.peer.url)
@@ -146,6 +168,16 @@ async def _cap(response: httpx.Response) -> None:
     response.stream = _Capped(response.stream)
 
 
+def _is_busy(fault: BaseException) -> bool:
+    if isinstance(fault, httpx.HTTPStatusError):
+        return fault.response.status_code in (408, 429)
+    return (
+        isinstance(fault, grpc.aio.AioRpcError)
+        and fault.code() is grpc.StatusCode.RESOURCE_EXHAUSTED
+        and "larger than max" not in (fault.details() or "")  # Too large has the same code.
+    )
+
+
 def _is_outage(fault: BaseException) -> bool:
     if isinstance(fault, httpx.HTTPStatusError):
         return fault.response.status_code >= 500
@@ -154,9 +186,7 @@ def _is_outage(fault: BaseException) -> bool:
     return isinstance(fault, httpx.TransportError | InternalError)
 
 
-def _host_of(url: str) -> str | None:
-    return urlsplit(url if "://" in url else f"//{url}").hostname
-
-
-def _same_host(one: str | None, other: str | None) -> bool:
-    return one == other or (is_loopback(one or "") and is_loopback(other or ""))
+def _origin_of(url: str) -> tuple[str, str, int | None]:
+    parts = urlsplit(url if "://" in url else f"//{url}")
+    host, port = parts.hostname or "", parts.port or USUAL_PORTS.get(parts.scheme)
+    return "localhost" if is_loopback(host) else host, parts.scheme, port
