@@ -70,10 +70,12 @@ async def test_an_approval_covers_exactly_one_call(hailwire, mesh, bank, start):
     with pytest.raises(hw.FailedPrecondition, match="to approve it, not to answer it"):
         await run.answer("yes")
     with pytest.raises(hw.PermissionDenied, match=r"approve:bank\.refund"):
-        await (await hailwire.connect_as(["task:*"])).task(run.id).approve(first.id)
+        await (await hailwire.connect_as(["task:*", "oversee:*"])).task(run.id).approve(first.id)
     assert bank.effects == ["beside"]
 
-    boss = (await hailwire.connect_as(["task:*", "approve:bank.*"], name="boss")).task(run.id)
+    boss = (await hailwire.connect_as(["task:*", "oversee:*", "approve:bank.*"], name="boss")).task(
+        run.id
+    )
     await boss.approve(first.id)
     second = await prompt_of(run)
     with pytest.raises(hw.FailedPrecondition, match="no open prompt"):
@@ -339,3 +341,24 @@ async def test_tools_as_callables_for_other_frameworks(bank, start):
 
     assert (await (await start(work)).result()).value == ["bank_log", ["line"]]
     assert bank.effects == ["through a framework"]
+
+
+async def test_a_key_reaches_only_its_own_tasks_unless_it_oversees(hailwire, mesh):
+    desk = Agent("desk")
+
+    @desk.task
+    async def wait(task):
+        await task.ask("Well?")
+
+    await hailwire.run(desk)
+    guest = await hailwire.connect_as(["task:desk"])
+    overseer = await hailwire.connect_as(["task:desk", "oversee:desk"])
+    owners, own = await mesh.start("desk", request_id="r1"), await guest.start("desk")
+
+    assert [task.id for task in await listed(guest)] == [own.id]
+    assert {task.id for task in await listed(overseer)} == {own.id, owners.id}
+    for reach in (guest.task(owners.id).get, guest.task(owners.id).cancel):
+        with pytest.raises(hw.NotFound):
+            await reach()
+    with pytest.raises(hw.AlreadyExists, match="r1"):
+        await guest.start("desk", request_id="r1")

@@ -7,6 +7,7 @@ from typing import Any
 
 from google.protobuf.descriptor import Descriptor, FieldDescriptor
 from google.protobuf.message import Message
+from google.protobuf.timestamp_pb2 import Timestamp
 
 from hailwire.rpc.errors import InvalidArgument
 from hailwire.v1 import options_pb2
@@ -46,7 +47,7 @@ def _rules(descriptor: Descriptor) -> tuple[dict[FieldDescriptor, Check], list[F
 
 
 def _has_rules(field: FieldDescriptor, seen: frozenset[Descriptor]) -> bool:
-    if rule_of(field).ByteSize():
+    if rule_of(field).ByteSize() or field.message_type is Timestamp.DESCRIPTOR:
         return True
     inner = field.message_type
     if inner is None or inner in seen or inner.GetOptions().map_entry:
@@ -69,6 +70,14 @@ def _field_check(field: FieldDescriptor) -> Check:
     return check_list if field.is_repeated else check_value
 
 
+def _check_time(time: Timestamp) -> Faults | None:
+    try:
+        time.ToMicroseconds()
+    except ValueError:
+        return [("", "is out of range")]
+    return None
+
+
 def _value_check(field: FieldDescriptor) -> Check:
     rule = rule_of(field)
     limit, pattern = rule.max, re.compile(rule.pattern) if rule.pattern else None
@@ -82,8 +91,12 @@ def _value_check(field: FieldDescriptor) -> Check:
         return None
 
     def check_number(value: float) -> Faults | None:
-        return [("", f"is {value}, over {limit}")] if limit and value > limit else None
+        if limit and not 0 <= value <= limit:
+            return [("", f"is {value}, {'over' if value > 0 else 'not from 0 to'} {limit}")]
+        return None
 
+    if field.message_type is Timestamp.DESCRIPTOR:
+        return _check_time
     if field.message_type is not None:
         return _faults_in
     return check_text if field.cpp_type == field.CPPTYPE_STRING else check_number

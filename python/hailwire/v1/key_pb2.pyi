@@ -91,8 +91,8 @@ class CreateKeyRequest(_message.Message):
     @_builtins.property
     def grants(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Each is "*", "method:Service/Method", "tool:NAME", "service:package.Service/Method",
-        "publish:TOPIC", "subscribe:PATTERN", "task:AGENT", "approve:TOOL", "agent:NAME" or
-        "control:NAME". A final "*" stands for any ending, as in
+        "publish:TOPIC", "subscribe:PATTERN", "task:AGENT", "oversee:AGENT", "approve:TOOL",
+        "agent:NAME" or "control:NAME". A final "*" stands for any ending, as in
         "method:MemoryService/*" or "tool:greeter.*".
         """
 

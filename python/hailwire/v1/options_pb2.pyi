@@ -32,7 +32,7 @@ class FieldRule(_message.Message):
     """The field must be set, and not empty or zero."""
     max: _builtins.int
     """The largest number, or the most characters or bytes; on a list, this holds for each item.
-    0 means no bound.
+    0 means no bound. A number that has one cannot be negative.
     """
     max_items: _builtins.int
     """The most items in a list. 0 means no bound."""

@@ -27,8 +27,8 @@ if _version_not_supported:
 
 class TaskServiceStub:
     """Long, durable work. Nothing is acknowledged or shown before it is on disk, and a task goes on
-    whether or not anyone is connected. Each method needs the grant "task:AGENT". A task of another
-    space, or of an agent that the key has no grant for, is NOT_FOUND.
+    whether or not anyone is connected. Each method needs the grant "task:AGENT", and for a task that
+    another key started also "oversee:AGENT". Without them, or in another space, a task is NOT_FOUND.
     """
 
     def __init__(self, channel):
@@ -96,8 +96,8 @@ class TaskServiceStub:
 
 class TaskServiceServicer:
     """Long, durable work. Nothing is acknowledged or shown before it is on disk, and a task goes on
-    whether or not anyone is connected. Each method needs the grant "task:AGENT". A task of another
-    space, or of an agent that the key has no grant for, is NOT_FOUND.
+    whether or not anyone is connected. Each method needs the grant "task:AGENT", and for a task that
+    another key started also "oversee:AGENT". Without them, or in another space, a task is NOT_FOUND.
     """
 
     def StartTask(self, request, context):
@@ -252,8 +252,8 @@ def add_TaskServiceServicer_to_server(servicer, server):
  # This class is part of an EXPERIMENTAL API.
 class TaskService:
     """Long, durable work. Nothing is acknowledged or shown before it is on disk, and a task goes on
-    whether or not anyone is connected. Each method needs the grant "task:AGENT". A task of another
-    space, or of an agent that the key has no grant for, is NOT_FOUND.
+    whether or not anyone is connected. Each method needs the grant "task:AGENT", and for a task that
+    another key started also "oversee:AGENT". Without them, or in another space, a task is NOT_FOUND.
     """
 
     @staticmethod

@@ -28,8 +28,8 @@ GRPC_VERSION: str
 
 class TaskServiceStub:
     """Long, durable work. Nothing is acknowledged or shown before it is on disk, and a task goes on
-    whether or not anyone is connected. Each method needs the grant "task:AGENT". A task of another
-    space, or of an agent that the key has no grant for, is NOT_FOUND.
+    whether or not anyone is connected. Each method needs the grant "task:AGENT", and for a task that
+    another key started also "oversee:AGENT". Without them, or in another space, a task is NOT_FOUND.
     """
 
     @_typing.overload
@@ -76,8 +76,8 @@ class TaskServiceStub:
 @_typing.type_check_only
 class TaskServiceAsyncStub(TaskServiceStub):
     """Long, durable work. Nothing is acknowledged or shown before it is on disk, and a task goes on
-    whether or not anyone is connected. Each method needs the grant "task:AGENT". A task of another
-    space, or of an agent that the key has no grant for, is NOT_FOUND.
+    whether or not anyone is connected. Each method needs the grant "task:AGENT", and for a task that
+    another key started also "oversee:AGENT". Without them, or in another space, a task is NOT_FOUND.
     """
 
     def __init__(self, channel: _aio.Channel) -> None: ...
@@ -120,8 +120,8 @@ class TaskServiceAsyncStub(TaskServiceStub):
 
 class TaskServiceServicer(metaclass=_abc_1.ABCMeta):
     """Long, durable work. Nothing is acknowledged or shown before it is on disk, and a task goes on
-    whether or not anyone is connected. Each method needs the grant "task:AGENT". A task of another
-    space, or of an agent that the key has no grant for, is NOT_FOUND.
+    whether or not anyone is connected. Each method needs the grant "task:AGENT", and for a task that
+    another key started also "oversee:AGENT". Without them, or in another space, a task is NOT_FOUND.
     """
 
     @_abc_1.abstractmethod

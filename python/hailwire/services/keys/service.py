@@ -15,7 +15,18 @@ from hailwire.store.store import Store
 from hailwire.v1 import key_pb2
 from hailwire.v1.key_pb2 import Key
 
-KINDS = ("method", "tool", "service", "publish", "subscribe", "task", "approve", "agent", "control")
+KINDS = (
+    "method",
+    "tool",
+    "service",
+    "publish",
+    "subscribe",
+    "task",
+    "oversee",
+    "approve",
+    "agent",
+    "control",
+)
 GRANT = re.compile(rf"\*|({'|'.join(KINDS)}):([A-Za-z0-9_./-]+\*?|\*)")
 AGENT_GRANTS = (
     "tool:*",
@@ -23,6 +34,7 @@ AGENT_GRANTS = (
     "publish:*",
     "subscribe:*",
     "task:*",
+    "oversee:*",
     "method:MemoryService/*",
     "method:FileService/*",
 )

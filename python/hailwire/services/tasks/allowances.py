@@ -13,6 +13,7 @@ DEFAULT_CHILDREN = 1000
 # What a task keeps however few its tools. Its children are bound like itself.
 ALWAYS_GRANTED = (
     "task:*",
+    "oversee:*",
     *(f"method:FileService/{verb}File" for verb in ("Upload", "Download", "Get")),
 )
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from sqlalchemy import Connection, Select, func, select, tuple_, union_all
 
+from hailwire.rpc.authority import Identity
 from hailwire.services.tasks.tables import tasks
 from hailwire.v1.journal_pb2 import TaskState
 from hailwire.v1.task_pb2 import ListTasksRequest, Task
@@ -17,11 +18,15 @@ _ORDER = (tasks.c.update_micros, tasks.c.id)
 
 
 def ranges(
-    space: str, agents: Sequence[str], caller_id: str, request: ListTasksRequest
+    space: str, agents: Sequence[str], caller: Identity, request: ListTasksRequest
 ) -> list[Select[Any, Any]]:
     query = select(*_ORDER).filter_by(space=space)
-    if request.only_own:
-        query = query.filter_by(caller_id=caller_id)
+    overseen = [each for each in agents if f"oversee:{each}" in caller.grants]
+    is_own = tasks.c.caller_id == caller.key_id
+    if request.only_own or not overseen:
+        query = query.where(is_own)
+    elif len(overseen) < len(agents):
+        query = query.where(is_own | (tasks.c.agent + "").in_(overseen))
     if request.HasField("since_time"):
         query = query.where(tasks.c.update_micros >= request.since_time.ToMicroseconds())
     if request.HasField("before_time"):

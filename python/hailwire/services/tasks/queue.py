@@ -20,6 +20,10 @@ class Ticket:
     is_void: bool = False
 
 
+def _is_suspect(record: TaskRecord) -> bool:
+    return record.try_count + record.silence_count >= SUSPECT_TRIES
+
+
 class TaskQueue:
     def __init__(self) -> None:
         self._tickets: dict[str, Ticket] = {}
@@ -32,9 +36,8 @@ class TaskQueue:
     def add(self, record: TaskRecord) -> None:
         task = record.task
         conversation_id = "" if task.parent_id else task.conversation_id
-        is_suspect = record.try_count >= SUSPECT_TRIES
         ticket = self._tickets[task.id] = Ticket(
-            task.id, task.agent, task.space, conversation_id, is_suspect
+            task.id, task.agent, task.space, conversation_id, _is_suspect(record)
         )
         if conversation_id:
             turns = self._turns.setdefault((task.space, conversation_id), deque())
@@ -45,7 +48,7 @@ class TaskQueue:
 
     def put_back(self, record: TaskRecord) -> None:
         """It keeps its turn, and goes to the front."""
-        self.put_back_ticket(record.task.id, record.try_count >= SUSPECT_TRIES)
+        self.put_back_ticket(record.task.id, _is_suspect(record))
 
     def put_back_ticket(self, task_id: str, is_suspect: bool) -> None:
         if ticket := self._tickets.get(task_id):

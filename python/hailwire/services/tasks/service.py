@@ -4,6 +4,7 @@ import hashlib
 from hailwire.rpc.call import Call
 from hailwire.rpc.content import FINAL_STATES
 from hailwire.rpc.errors import (
+    AlreadyExists,
     Cancelled,
     FailedPrecondition,
     NotFound,
@@ -14,7 +15,7 @@ from hailwire.rpc.ids import new_id
 from hailwire.rpc.paging import DEFAULT_PAGE_SIZE, fill_page, page_position, page_token
 from hailwire.services.registry.directory import Directory
 from hailwire.services.tasks import listing, records, replies
-from hailwire.services.tasks.checks import check_start, check_time
+from hailwire.services.tasks.checks import check_start
 from hailwire.services.tasks.engine import Engine, EngineHolder
 from hailwire.services.tasks.live import LiveTask
 from hailwire.services.tasks.views import with_content
@@ -41,6 +42,8 @@ class TaskService:
             named = "\0".join([call.space, request.agent, request.request_id])
             task_id = hashlib.blake2b(named.encode(), digest_size=15).hexdigest()
             task = await engine.ledger.load(task_id)
+            if task and not _is_visible(task.task, call):
+                raise AlreadyExists(f"another key has used the request id {request.request_id!r}")
         else:
             task_id = new_id()
         task = task or engine.lifecycle.create(task_id, request, call.identity, call.space)
@@ -79,8 +82,6 @@ class TaskService:
                 await engine.ledger.grown(task)
 
     async def list_tasks(self, request: pb.ListTasksRequest, call: Call) -> pb.ListTasksResponse:
-        for name in ("since_time", "before_time"):
-            check_time(getattr(request, name), name)
         if call.identity.task and not call.identity.task.may_reach([request.parent_id]):
             raise PermissionDenied(
                 "a task whose allowance names its tools can list only its children"
@@ -90,7 +91,7 @@ class TaskService:
         micros, _, task_id = page_position(request.page_token, "").partition(" ")
         before = (page_position(page_token(micros), 0), task_id) if micros else None
         size = request.page_size or DEFAULT_PAGE_SIZE
-        ranges = listing.ranges(call.space, agents, call.identity.key_id, request)
+        ranges = listing.ranges(call.space, agents, call.identity, request)
         found = await self._store.read(listing.page, ranges, before, size + 1)
         total = await self._store.read(listing.count, ranges) if request.wants_total else 0
         tasks, more = fill_page(found, size)
@@ -152,11 +153,7 @@ class TaskService:
     async def _find(self, task_id: str, call: Call) -> tuple[Engine, LiveTask]:
         engine = self._holder.engine
         task = await engine.ledger.load(task_id)
-        if (
-            not task
-            or task.task.space != call.space
-            or f"task:{task.task.agent}" not in call.identity.grants
-        ):
+        if not task or not _is_visible(task.task, call):
             raise NotFound(f"this space has no task {task_id!r}")
         if call.identity.task and not call.identity.task.may_reach(
             each.id for each in task.lineage()
@@ -177,6 +174,15 @@ class TaskService:
 async def _once_saved(engine: Engine, task: LiveTask) -> pb.Task:
     await engine.ledger.committed()
     return task.saved_task()
+
+
+def _is_visible(task: pb.Task, call: Call) -> bool:
+    is_own = task.caller_id == call.identity.key_id
+    return (
+        task.space == call.space
+        and f"task:{task.agent}" in call.identity.grants
+        and (is_own or f"oversee:{task.agent}" in call.identity.grants)
+    )
 
 
 def _pass_on_mark(task: LiveTask, call: Call) -> None:
