@@ -53,5 +53,5 @@ constraints: .venv/uv  ## Pin every dependency after a change to pyproject.toml.
 	@touch $@
 
 .venv/dev: .venv/runtime
-	$(INSTALL) -e ".[postgres]" --group dev
+	$(INSTALL) -e ".[embeddings,postgres]" --group dev
 	@touch $@

@@ -18,6 +18,7 @@ URL_FILE = "server.url"
 SETTINGS_FILE = "hailwire.toml"
 DOTENV_FILE = ".env"
 PREFIX = "HAILWIRE_"
+HTTP_URL = r"^(https?://[^\s/@]+(/\S*)?)?$"
 BROKER_SCHEMES = ("nats", "tls", "amqp", "amqps")
 
 
@@ -44,7 +45,7 @@ class Settings(BaseModel):
     drain_seconds: Annotated[float, Field(ge=0, le=86_400)] = 30
     pass_seconds: Annotated[float, Field(gt=0, le=3600)] = 60
     max_queued_events: Annotated[int, Field(gt=0)] = 1_000_000
-    public_url: Annotated[str, Field(pattern=r"^(https?://[^\s/@]+(/\S*)?)?$")] = ""
+    public_url: Annotated[str, Field(pattern=HTTP_URL)] = ""
     public_grpc: str = ""
     default_agent: str = ""
     public_grants: list[str] = []
@@ -55,6 +56,11 @@ class Settings(BaseModel):
     remote_agents: dict[str, str] = {}
     agents_file: Path = Path("well-known-agents.json")
     remote_silence_seconds: Annotated[float, Field(gt=0)] = 3600
+    working_memory_entries: Annotated[int, Field(gt=0, le=10_000)] = 50
+    index_megabytes: Annotated[float, Field(gt=0)] = 256
+    embedding_model: str = ""
+    embedding_endpoint: Annotated[str, Field(pattern=HTTP_URL)] = ""
+    embedding_api_key: Annotated[str, Field(pattern=r"^[!-~]*$", repr=False)] = ""
     log_level: Literal["DEBUG", "INFO", "WARNING", "ERROR"] = "INFO"
     url: str | None = Field(default=None, repr=False)
     key: str | None = Field(default=None, repr=False)
@@ -88,7 +94,7 @@ class Settings(BaseModel):
     def _is_own_server(self, url: str) -> bool:
         if urlsplit(url).scheme in BROKER_SCHEMES:  # The key is never sent there, only proved.
             return True
-        return is_loopback(_host_of(url)) or url == self._from_data_folder(URL_FILE)
+        return is_local_url(url) or url == self._from_data_folder(URL_FILE)
 
     def _from_data_folder(self, name: str) -> str:
         return read_text(self.data / name).strip()
@@ -201,6 +207,10 @@ def is_loopback(host: str) -> bool:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
         return host.lower() == "localhost"
+
+
+def is_local_url(url: str) -> bool:
+    return is_loopback(_host_of(url))
 
 
 def _host_of(url: str) -> str:

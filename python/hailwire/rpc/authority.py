@@ -7,6 +7,7 @@ from typing import Protocol
 
 from hailwire.rpc.errors import InvalidArgument, PermissionDenied
 from hailwire.v1.key_pb2 import Key
+from hailwire.v1.task_pb2 import Task
 
 DEFAULT_SPACE = "default"
 SPACE_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.@+:/=|-]{0,199}")
@@ -49,7 +50,13 @@ class InTask(Protocol):
     """The task that a call is made for."""
 
     @property
+    def info(self) -> Task: ...
+
+    @property
     def is_untrusted(self) -> bool: ...
+
+    def cite(self, source_ids: Iterable[str]) -> None:
+        """Its journal may come to hold copies of these items."""
 
     def taint(self) -> None:
         """It has read untrusted content."""

@@ -39,7 +39,7 @@ def page_position(token: str, first: Position) -> Position:
     try:
         mark, position = base64.urlsafe_b64decode(token).decode().split(":", 1)
         too_large = isinstance(first, int) and not 0 <= int(position) < 2**63
-        if mark == "at" and position.isprintable() and not too_large:
+        if mark == "at" and "\0" not in position and not too_large:
             return type(first)(position)
     except ValueError:
         pass

@@ -36,7 +36,7 @@ _ACCENTS = regex.compile(r"(?V1)[\p{Mn}&&[\u0300-\u036f\p{InHebrew}\p{InArabic}]
 def analyse(text: str) -> list[str]:
     """The terms of a text or a query, in linear time. No term holds white space.
 
-    Stop words are kept, so that "The Who" can be found; `Index.search` decides when they count.
+    Stop words are kept, so that "The Who" can be found; ranking decides when they count.
     """
     terms: list[str] = []
     # Left to itself, regex gives up the GIL at each match, and waits 5 ms for it on a busy server.
@@ -49,6 +49,12 @@ def analyse(text: str) -> list[str]:
             terms += map(operator.add, run, run[1:])
             terms += _WORD_BY_ITSELF.findall(run, concurrent=False)
     return terms
+
+
+def words_of(text: str) -> list[str]:
+    """For names: folded but not stemmed. In unspaced scripts each character is a word."""
+    found = _TOKEN.findall(_fold(text), concurrent=False)
+    return [each for word, run in found for each in ([word.translate(accent_map)] if word else run)]
 
 
 def _spell_out_not(text: str) -> str:

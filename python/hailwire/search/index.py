@@ -1,125 +1,125 @@
-"""An in-memory inverted index, ranked by BM25."""
+"""An inverted index in NumPy arrays. It never changes, so any thread may search it."""
 
 import math
-from array import array
-from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
+from numpy.typing import NDArray
 
-from hailwire.search.analysis import STOP_WORDS
+from hailwire.search import segments
+from hailwire.search.entries import NUMBER_COUNT
+from hailwire.search.segments import Segment
 
-K1 = 0.9
-B = 0.4
-STOP_WORD_WEIGHT = 0.3
-
-# A posting is one integer: the entry's slot, above the number of times that it has the term.
-COUNT_BITS = 32
-COUNT_MASK = (1 << COUNT_BITS) - 1
 # As a length, this makes BM25 give zero, so a search needs no filter for removed entries.
 REMOVED = math.inf
+# What CPython spends beside the arrays' data, measured with tracemalloc.
+INDEX_BYTES = 650
+SEGMENT_BYTES = 600
 
-# What CPython spends, measured with tracemalloc.
-EMPTY_BYTES = 1000
-ENTRY_BYTES = 160
-TERM_BYTES = 220
-POSTING_BYTES = 9
+Slots = NDArray[np.intp]
+Mask = NDArray[np.bool_]
+Change = tuple[int, bytes | None, bytes | None]
+"""A key, its packed entry or None to remove it, and its vector."""
 
 
+@dataclass(frozen=True, slots=True)
+class Filter:
+    labels: Sequence[int] = ()
+    """An entry needs all of these."""
+    barred_labels: Sequence[int] = ()
+    ranges: Sequence[tuple[int, float, float]] = ()
+    """Which number, its least value, and the value that it must stay below."""
+
+
+@dataclass(slots=True, eq=False)
 class Index:
-    """Entries by key. For one thread at a time."""
+    """Each array has an element for each slot. Later entries have higher slots."""
 
-    def __init__(self) -> None:
-        self._slots: dict[str, int] = {}
-        self._keys: list[str] = []
-        self._lengths = array("d")
-        self._postings: defaultdict[str, array[int]] = defaultdict(lambda: array("q"))
-        self._posting_count = 0
-        self._live_length = 0
-        self._removed_length = 0
+    keys: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))
+    numbers: NDArray[np.float64] = field(default_factory=lambda: np.empty((0, NUMBER_COUNT)))
+    lengths: NDArray[np.float32] = field(default_factory=lambda: np.empty(0, np.float32))
+    parts: Sequence[Segment] = ()
+    live_count: int = field(init=False)
+    live_length: float = field(init=False)
+    size_bytes: int = field(init=False)
 
-    def __len__(self) -> int:
-        return len(self._slots)
+    def __post_init__(self) -> None:
+        live = self.lengths[self.lengths != REMOVED]
+        self.live_count, self.live_length = len(live), float(live.sum(dtype=np.float64))
+        arrays = [self.keys, self.numbers, self.lengths, *(a for p in self.parts for a in p)]
+        fixed = INDEX_BYTES + SEGMENT_BYTES * len(self.parts)
+        self.size_bytes = fixed + sum(each.nbytes for each in arrays)
 
-    @property
-    def size_bytes(self) -> int:
-        """An estimate of the memory held."""
-        return (
-            EMPTY_BYTES
-            + ENTRY_BYTES * len(self._keys)
-            + TERM_BYTES * len(self._postings)
-            + POSTING_BYTES * self._posting_count
+    def changed(self, changes: Sequence[Change]) -> "Index":
+        """With these entries in place of any that have the same keys. Each key comes once."""
+        keys, numbers, parts, lengths = self.keys, self.numbers, self.parts, self.lengths.copy()
+        lengths[np.isin(keys, [change[0] for change in changes])] = REMOVED
+        added = [change for change in changes if change[1] is not None]
+        for start in range(0, len(added), segments.MAX_ENTRIES):
+            new_keys, entries, vectors = zip(*added[start:][: segments.MAX_ENTRIES], strict=True)
+            segment, new_numbers, new_lengths = segments.unpack(entries, vectors, len(keys))
+            parts = segments.extended(parts, segment)
+            keys, numbers = np.append(keys, new_keys), np.concatenate([numbers, new_numbers])
+            lengths = np.append(lengths, new_lengths)
+        index, is_live = Index(keys, numbers, lengths, parts), lengths != REMOVED
+        held = len(keys) + sum(len(each.codes) for each in parts)
+        dead = len(keys) - index.live_count
+        if dead and (dead > index.live_count or held > 4 * (index.live_count + index.live_length)):
+            parts = segments.without_removed(parts, is_live)
+            return Index(keys[is_live], numbers[is_live], lengths[is_live], parts)
+        return index
+
+    def postings(self, codes: Sequence[int]) -> list[tuple[NDArray[np.int32], NDArray[np.uint16]]]:
+        """For each code, the slots that have it, in order, and how often. Some may be removed."""
+        bounds = np.array([codes, [code + 1 for code in codes]], np.int64)
+        found = [
+            [(part.slots[start:end], part.counts[start:end]) for start, end in spans]
+            for part in self.parts
+            if (spans := part.codes.searchsorted(bounds).T.tolist())
+        ]
+        if len(found) == 1:
+            return found[0]
+        return [
+            (np.concatenate([slots for slots, _ in each]), np.concatenate([n for _, n in each]))
+            for each in zip(*found, strict=True)
+        ]
+
+    def holders(self, labels: NDArray[np.int64]) -> tuple[Slots, Slots]:
+        """Pairs of a position in `labels` and a live slot that has that label."""
+        positions, slots = [np.empty(0, np.intp)], [np.empty(0, np.intp)]
+        for part in self.parts:
+            starts = part.codes.searchsorted(labels)
+            sizes = part.codes.searchsorted(labels, "right") - starts
+            positions.append(np.arange(len(labels)).repeat(sizes))
+            firsts = (starts - sizes.cumsum() + sizes).repeat(sizes)
+            slots.append(part.slots[firsts + np.arange(len(firsts))].astype(np.intp))
+        is_live = self.lengths[found := np.concatenate(slots)] != REMOVED
+        return np.concatenate(positions)[is_live], found[is_live]
+
+    def labelled(self, labels: Iterable[int]) -> Slots:
+        """The live slots with any of these labels."""
+        return np.unique(self.holders(np.fromiter(labels, np.int64))[1])
+
+    def allowed(self, wanted: Filter) -> Mask:
+        mask: Mask = self.lengths != REMOVED
+        for slots, _ in self.postings(wanted.labels) if wanted.labels else ():
+            has_label = np.zeros_like(mask)
+            has_label[slots] = True
+            mask &= has_label
+        for slots, _ in self.postings(wanted.barred_labels) if wanted.barred_labels else ():
+            mask[slots] = False
+        for column, least, below in wanted.ranges:
+            mask &= (self.numbers[:, column] >= least) & (self.numbers[:, column] < below)
+        return mask
+
+    def similarities(self, vector: NDArray[np.float32]) -> NDArray[np.float32]:
+        """Exactly zero for an entry that has no vector."""
+        return np.concatenate(
+            [
+                part.vectors @ vector
+                if part.vectors.shape[1] == len(vector)
+                else np.zeros(len(part.vectors), np.float32)
+                for part in self.parts
+            ]
         )
-
-    def put(self, key: str, terms: Sequence[str]) -> None:
-        """Adds an entry, or replaces the one with this key."""
-        self.remove(key)
-        slot = self._slots[key] = len(self._keys)
-        self._keys.append(key)
-        self._lengths.append(len(terms))
-        self._live_length += len(terms)
-        counts, postings, shifted = Counter(terms), self._postings, slot << COUNT_BITS
-        self._posting_count += len(counts)
-        for term, count in counts.items():
-            postings[term].append(shifted + count)
-
-    def remove(self, key: str) -> None:
-        """Does nothing if there is no such entry."""
-        slot = self._slots.pop(key, None)
-        if slot is None:
-            return
-        length, self._lengths[slot] = int(self._lengths[slot]), REMOVED
-        self._live_length -= length
-        self._removed_length += length
-        removed_count = len(self._keys) - len(self)
-        if removed_count + self._removed_length > len(self) + self._live_length:
-            self._compact()
-
-    def search(self, terms: Sequence[str], limit: int) -> list[tuple[str, float]]:
-        """The best keys and their scores; among equals, the last one put comes first.
-
-        A repeated term counts once, and stop words alone match only if the query has nothing else.
-        """
-        if not self._live_length or limit < 1:
-            return []
-        telling = [term for term in terms if term not in STOP_WORDS]
-        scores = self._score(telling or terms)
-        if 0 < len(telling) < len(terms):  # They tell "the with statement" from "the if statement".
-            common = self._score([term for term in terms if term in STOP_WORDS])
-            scores += STOP_WORD_WEIGHT * common * (scores > 0)
-        slots = np.flatnonzero(scores > 0)
-        if len(slots) > limit:
-            found = scores[slots]
-            slots = slots[found >= np.partition(found, -limit)[-limit]]
-        best = slots[np.argsort(scores[slots], kind="stable")[::-1][:limit]]
-        return [(self._keys[slot], float(scores[slot])) for slot in best]
-
-    def _score(self, terms: Sequence[str]) -> np.ndarray:
-        lengths = np.frombuffer(self._lengths)
-        scores = np.zeros(len(lengths))
-        cost_of_length = K1 * B * len(self) / self._live_length
-        for packed in filter(None, map(self._postings.get, dict.fromkeys(terms))):
-            postings = np.frombuffer(packed, np.int64)
-            slots, counts = postings >> COUNT_BITS, (postings & COUNT_MASK).astype(float)
-            weights = counts / (counts + K1 * (1 - B) + cost_of_length * lengths[slots])
-            holders = np.count_nonzero(weights > 0)
-            rarity = math.log(1 + (len(self) - holders + 0.5) / (holders + 0.5))
-            np.add.at(scores, slots, weights * (rarity * (K1 + 1)))
-        return scores
-
-    def _compact(self) -> None:
-        """Drops removed entries. They are half of the index by now, which pays for the work."""
-        lengths = np.array(self._lengths)
-        live = lengths != REMOVED
-        shifts = np.cumsum(~live, dtype=np.int64) << COUNT_BITS
-        before, self._postings = self._postings, defaultdict(self._postings.default_factory)
-        for term, packed in before.items():
-            postings = np.frombuffer(packed, np.int64)
-            slots = postings >> COUNT_BITS
-            if len(kept := (postings - shifts[slots])[live[slots]]):
-                self._postings[term] = array("q", kept.tobytes())
-        self._keys = list(self._slots)
-        self._slots = {key: slot for slot, key in enumerate(self._keys)}
-        self._lengths = array("d", lengths[live].tobytes())
-        self._posting_count = sum(map(len, self._postings.values()))
-        self._removed_length = 0

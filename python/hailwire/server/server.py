@@ -16,6 +16,7 @@ from hailwire.rpc.connection import Connection
 from hailwire.rpc.local import local_dial
 from hailwire.sdk.agent import Agent
 from hailwire.sdk.mesh import Mesh
+from hailwire.search.embedders import open_embedder
 from hailwire.server.installation import owner_secret, server_key
 from hailwire.server.listeners import check_exposure, listen_grpc, listen_http
 from hailwire.server.services import build_services
@@ -64,10 +65,13 @@ class Server:
         store = await enter(open_store(settings.database, settings.data))
         keyring = Keyring(store, server_key(settings.data))
         self.owner_key = await owner_secret(settings.data, keyring)
-        self.services = await build_services(settings, store, keyring, self._middleware)
+        embedder = await enter(open_embedder(settings))
+        self.services = await build_services(settings, store, keyring, embedder, self._middleware)
         router = self.services.router
         stack.push_async_callback(self.services.pusher.drain, 0)
         await enter(self.services.tasks.running())
+        await enter(self.services.items.running())
+        stack.push_async_callback(self.services.eraser.chores.wait, None)
         if settings.broker:
             site = BrokerSite(
                 settings.broker, settings.broker_prefix, settings.trusted_certificates()

@@ -7,6 +7,7 @@ from hailwire.rpc.call import Middleware
 from hailwire.rpc.deadlines import TimeLimits
 from hailwire.rpc.middleware import OpenCalls, check_messages, hide_faults
 from hailwire.rpc.router import Router
+from hailwire.search.embedders import Embedder
 from hailwire.services.bus.pushing import Pusher
 from hailwire.services.bus.service import BusService
 from hailwire.services.bus.sql_queues import SqlQueues
@@ -14,15 +15,23 @@ from hailwire.services.bus.storage import EventStorage
 from hailwire.services.bus.subscriptions import Subscriptions
 from hailwire.services.control import ControlService
 from hailwire.services.files.service import FileService
+from hailwire.services.forgetting.eraser import Eraser
+from hailwire.services.items.items import Items
 from hailwire.services.keys.guard import Guard
 from hailwire.services.keys.keyring import Keyring
 from hailwire.services.keys.service import KeyService
-from hailwire.services.memory.service import MemoryService
+from hailwire.services.memory.conversations import ConversationService
+from hailwire.services.memory.graph import GraphService
+from hailwire.services.memory.long_term import MemoryService
+from hailwire.services.memory.rules import RuleService
+from hailwire.services.memory.skills import SkillService
+from hailwire.services.memory.working import WorkingMemoryService
 from hailwire.services.registry.directory import Directory
 from hailwire.services.registry.foreign import ForeignServices
 from hailwire.services.registry.forwarding import Forwarder
 from hailwire.services.registry.records import load_agents
 from hailwire.services.registry.service import RegistryService
+from hailwire.services.spaces.service import SpaceService
 from hailwire.services.tasks.engine import Engine, EngineHolder
 from hailwire.services.tasks.service import TaskService
 from hailwire.services.tasks.worker_service import WorkerService
@@ -39,10 +48,16 @@ class Services:
     pusher: Pusher
     tasks: EngineHolder
     directory: Directory
+    items: Items
+    eraser: Eraser
 
 
 async def build_services(
-    settings: Settings, store: Store, keyring: Keyring, middleware: Sequence[Middleware]
+    settings: Settings,
+    store: Store,
+    keyring: Keyring,
+    embedder: Embedder | None,
+    middleware: Sequence[Middleware],
 ) -> Services:
     open_calls = OpenCalls("the server")
     guard = Guard(keyring, open_calls)
@@ -64,6 +79,9 @@ async def build_services(
     tools = ToolService(directory, forwarder, router)
     tasks = EngineHolder(lambda: Engine(store, keyring, guard, directory, tools, router))
 
+    items = Items(store, int(settings.index_megabytes * 2**20), embedder)
+    eraser = Eraser(items, tasks, queues)
+
     def method_grants() -> list[str]:
         return [method.grant for method in router.methods.values() if method.grant]
 
@@ -71,7 +89,13 @@ async def build_services(
         bus,
         control,
         KeyService(store, keyring, guard, method_grants, settings.pass_seconds),
-        MemoryService(store),
+        MemoryService(items, eraser),
+        WorkingMemoryService(items, settings.working_memory_entries),
+        ConversationService(items, eraser),
+        GraphService(items),
+        SkillService(items),
+        RuleService(items),
+        SpaceService(items, eraser),
         FileService(store),
         registry,
         tools,
@@ -79,4 +103,5 @@ async def build_services(
         WorkerService(tasks, registry),
     ):
         router.add(type(service).__name__, service)
-    return Services(router, open_calls, events, Pusher(store, directory, events), tasks, directory)
+    pusher = Pusher(store, directory, events)
+    return Services(router, open_calls, events, pusher, tasks, directory, items, eraser)

@@ -17,7 +17,7 @@ SQLITE_FILE = "hailwire.db"
 def open_engine(database: str | None, data: Path) -> Engine:
     url = _parse(database) if database else URL.create("sqlite", database=str(data / SQLITE_FILE))
     # hide_parameters keeps users' content out of logged errors.
-    options: dict[str, Any] = {"pool_size": READER_COUNT + 1, "hide_parameters": True}
+    options: dict[str, Any] = {"pool_size": READER_COUNT + 3, "hide_parameters": True}
     if url.drivername == "sqlite":
         engine = create_engine(url, connect_args={"timeout": 30}, **options)
         event.listen(engine, "connect", _configure_sqlite)

@@ -22,6 +22,7 @@ def insert_rows(
     table: Table,
     rows: Sequence[tuple[Any, ...]],
     or_update: Sequence[str] = (),
+    or_skip: bool = False,
 ) -> None:
     """Rows have every column, in order. On a repeated `id`, the columns `or_update` are changed.
 
@@ -32,14 +33,15 @@ def insert_rows(
     for start in range(0, len(rows), ROWS_PER_STATEMENT):
         some = rows[start : start + ROWS_PER_STATEMENT]
         statement = _insert_statement(table, len(some), mark, tuple(or_update))
+        statement += " ON CONFLICT DO NOTHING" if or_skip else ""
         execute_directly(connection, statement, tuple(itertools.chain.from_iterable(some)))
 
 
-def execute_directly(connection: Connection, statement: str, values: tuple[Any, ...] = ()) -> None:
+def execute_directly(connection: Connection, statement: str, values: Any = ()) -> Any:
     """For the statements of every commit, where SQLAlchemy would cost as much as the disk."""
     driver: Any = connection.connection.driver_connection
     try:
-        driver.execute(statement, values)
+        return driver.execute(statement, values)
     except connection.dialect.loaded_dbapi.Error as error:
         base = connection.dialect.loaded_dbapi.Error
         raise DBAPIError.instance(None, None, error, base) from None

@@ -13,6 +13,7 @@ from sqlalchemy.exc import DBAPIError
 from hailwire.store.engine import READER_COUNT, open_engine
 from hailwire.store.faults import translate
 from hailwire.store.migrate import migrate
+from hailwire.store.scrubber import Scrubber
 from hailwire.store.writer import Writer
 
 Arguments = TypeVarTuple("Arguments")
@@ -25,6 +26,9 @@ class Store:
         self._readers = ThreadPoolExecutor(READER_COUNT, "hailwire-reader")
         sqlite = engine.dialect.name == "sqlite"
         self._reading = engine if sqlite else engine.execution_options(isolation_level="AUTOCOMMIT")
+        self._scrubber = Scrubber(self._writer) if sqlite else None
+        self._is_local = sqlite
+        self._peeking: Connection | None = None
 
     def write(
         self, function: Callable[[Connection, *Arguments], Result], *arguments: *Arguments
@@ -49,12 +53,31 @@ class Store:
             raise translate(error) from None
         return result
 
+    async def peek(
+        self, function: Callable[[Connection, *Arguments], Result], *arguments: *Arguments
+    ) -> Result:
+        """A read of a few rows by an index. On SQLite that is quicker than reaching a thread."""
+        if not self._is_local:
+            return await self.read(function, *arguments)
+        try:
+            self._peeking = self._peeking or self._reading.connect()
+            return function(self._peeking, *arguments)
+        except DBAPIError as error:
+            raise translate(error) from None
+
+    async def scrub(self) -> None:
+        """Returns once nothing erased so far is left in an SQLite database's files."""
+        if self._scrubber:
+            await self._scrubber.scrub()
+
     def _read(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
         with self._reading.connect() as connection:
             return function(connection, *arguments)
 
     async def close(self) -> None:
         await self._writer.close()
+        if self._peeking:
+            self._peeking.close()
         await asyncio.to_thread(self._readers.shutdown)
 
 

@@ -20,6 +20,7 @@ class Write:
     function: Callable[..., Any]
     arguments: tuple[Any, ...]
     future: asyncio.Future[Any]
+    is_transaction: bool
     result: Any = None
     error: Exception | None = None
 
@@ -36,9 +37,9 @@ class Writer:
         self._thread.start()
 
     def submit(
-        self, function: Callable[..., Any], arguments: tuple[Any, ...]
+        self, function: Callable[..., Any], arguments: tuple[Any, ...], is_transaction: bool = True
     ) -> asyncio.Future[Any]:
-        write = Write(function, arguments, self._loop.create_future())
+        write = Write(function, arguments, self._loop.create_future(), is_transaction)
         self._waiting.append(write)
         if not self._is_busy:
             self._is_busy = True
@@ -69,10 +70,20 @@ class Writer:
 
     def _run(self) -> None:
         while batch := self._batches.get():
-            self._commit(batch)
+            self._commit([write for write in batch if write.is_transaction])
+            for write in batch:
+                if not write.is_transaction:
+                    self._run_alone(write)
             self._loop.call_soon_threadsafe(self._settle, batch)
         if self._connection:
             self._connection.close()
+
+    def _run_alone(self, write: Write) -> None:
+        try:
+            with self._engine.connect() as connection:
+                write.result = write.function(connection, *write.arguments)
+        except Exception as error:
+            write.error = error
 
     def _commit(self, batch: list[Write]) -> None:
         try:

@@ -41,6 +41,11 @@ class MemoryServiceStub:
                 request_serializer=hailwire_dot_v1_dot_memory__pb2.SaveMemoryRequest.SerializeToString,
                 response_deserializer=hailwire_dot_v1_dot_memory__pb2.SaveMemoryResponse.FromString,
                 _registered_method=True)
+        self.BatchSaveMemories = channel.unary_unary(
+                '/hailwire.v1.MemoryService/BatchSaveMemories',
+                request_serializer=hailwire_dot_v1_dot_memory__pb2.BatchSaveMemoriesRequest.SerializeToString,
+                response_deserializer=hailwire_dot_v1_dot_memory__pb2.BatchSaveMemoriesResponse.FromString,
+                _registered_method=True)
         self.GetMemory = channel.unary_unary(
                 '/hailwire.v1.MemoryService/GetMemory',
                 request_serializer=hailwire_dot_v1_dot_memory__pb2.GetMemoryRequest.SerializeToString,
@@ -56,10 +61,20 @@ class MemoryServiceStub:
                 request_serializer=hailwire_dot_v1_dot_memory__pb2.DeleteMemoryRequest.SerializeToString,
                 response_deserializer=hailwire_dot_v1_dot_memory__pb2.DeleteMemoryResponse.FromString,
                 _registered_method=True)
+        self.ForgetMemory = channel.unary_unary(
+                '/hailwire.v1.MemoryService/ForgetMemory',
+                request_serializer=hailwire_dot_v1_dot_memory__pb2.ForgetMemoryRequest.SerializeToString,
+                response_deserializer=hailwire_dot_v1_dot_memory__pb2.ForgetMemoryResponse.FromString,
+                _registered_method=True)
         self.ListMemories = channel.unary_unary(
                 '/hailwire.v1.MemoryService/ListMemories',
                 request_serializer=hailwire_dot_v1_dot_memory__pb2.ListMemoriesRequest.SerializeToString,
                 response_deserializer=hailwire_dot_v1_dot_memory__pb2.ListMemoriesResponse.FromString,
+                _registered_method=True)
+        self.ListCategories = channel.unary_unary(
+                '/hailwire.v1.MemoryService/ListCategories',
+                request_serializer=hailwire_dot_v1_dot_memory__pb2.ListCategoriesRequest.SerializeToString,
+                response_deserializer=hailwire_dot_v1_dot_memory__pb2.ListCategoriesResponse.FromString,
                 _registered_method=True)
         self.SearchMemories = channel.unary_unary(
                 '/hailwire.v1.MemoryService/SearchMemories',
@@ -74,29 +89,47 @@ class MemoryServiceServicer:
     """
 
     def SaveMemory(self, request, context):
-        """Remembers a piece of text, such as one fact.
+        """Remembers a piece of text, such as one fact. If the same content, category and time are already
+        remembered, that memory is returned, with any new tags and sources.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def BatchSaveMemories(self, request, context):
+        """Saves several memories, all or none.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def GetMemory(self, request, context):
-        """Reads one memory. Fails with NOT_FOUND if this space has none with that id.
+        """Reads one memory. Fails with NOT_FOUND if this space has none with that id or version.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def UpdateMemory(self, request, context):
-        """Changes a memory's content or tags. Fails with NOT_FOUND if this space has none with that
-        id, and with ABORTED if it is no longer at the version given: read it again.
+        """Changes a memory, and keeps the earlier version. Fails with NOT_FOUND if this space has none
+        with that id, and with ABORTED if it is no longer at the version given: read it again.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def DeleteMemory(self, request, context):
-        """Removes a memory. A repeat succeeds. Fails with NOT_FOUND if this space never had that id.
+        """Removes one memory and its versions, and nothing that was derived from it. A repeat succeeds.
+        Fails with NOT_FOUND if this space never had that id.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ForgetMemory(self, request, context):
+        """Erases a memory or any other item for good, with all that was derived from it and its copies in
+        journals and conversations. Try a dry run first. A repeat succeeds. Fails with NOT_FOUND if
+        this space never had that id.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -109,8 +142,15 @@ class MemoryServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListCategories(self, request, context):
+        """Lists the categories that hold memories, ordered by name.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def SearchMemories(self, request, context):
-        """Finds the memories whose content and tags best match some plain words, in any language.
+        """Finds the memories whose content, tags and category best match some words, in any language.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -123,6 +163,11 @@ def add_MemoryServiceServicer_to_server(servicer, server):
                     servicer.SaveMemory,
                     request_deserializer=hailwire_dot_v1_dot_memory__pb2.SaveMemoryRequest.FromString,
                     response_serializer=hailwire_dot_v1_dot_memory__pb2.SaveMemoryResponse.SerializeToString,
+            ),
+            'BatchSaveMemories': grpc.unary_unary_rpc_method_handler(
+                    servicer.BatchSaveMemories,
+                    request_deserializer=hailwire_dot_v1_dot_memory__pb2.BatchSaveMemoriesRequest.FromString,
+                    response_serializer=hailwire_dot_v1_dot_memory__pb2.BatchSaveMemoriesResponse.SerializeToString,
             ),
             'GetMemory': grpc.unary_unary_rpc_method_handler(
                     servicer.GetMemory,
@@ -139,10 +184,20 @@ def add_MemoryServiceServicer_to_server(servicer, server):
                     request_deserializer=hailwire_dot_v1_dot_memory__pb2.DeleteMemoryRequest.FromString,
                     response_serializer=hailwire_dot_v1_dot_memory__pb2.DeleteMemoryResponse.SerializeToString,
             ),
+            'ForgetMemory': grpc.unary_unary_rpc_method_handler(
+                    servicer.ForgetMemory,
+                    request_deserializer=hailwire_dot_v1_dot_memory__pb2.ForgetMemoryRequest.FromString,
+                    response_serializer=hailwire_dot_v1_dot_memory__pb2.ForgetMemoryResponse.SerializeToString,
+            ),
             'ListMemories': grpc.unary_unary_rpc_method_handler(
                     servicer.ListMemories,
                     request_deserializer=hailwire_dot_v1_dot_memory__pb2.ListMemoriesRequest.FromString,
                     response_serializer=hailwire_dot_v1_dot_memory__pb2.ListMemoriesResponse.SerializeToString,
+            ),
+            'ListCategories': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListCategories,
+                    request_deserializer=hailwire_dot_v1_dot_memory__pb2.ListCategoriesRequest.FromString,
+                    response_serializer=hailwire_dot_v1_dot_memory__pb2.ListCategoriesResponse.SerializeToString,
             ),
             'SearchMemories': grpc.unary_unary_rpc_method_handler(
                     servicer.SearchMemories,
@@ -179,6 +234,33 @@ class MemoryService:
             '/hailwire.v1.MemoryService/SaveMemory',
             hailwire_dot_v1_dot_memory__pb2.SaveMemoryRequest.SerializeToString,
             hailwire_dot_v1_dot_memory__pb2.SaveMemoryResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def BatchSaveMemories(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/hailwire.v1.MemoryService/BatchSaveMemories',
+            hailwire_dot_v1_dot_memory__pb2.BatchSaveMemoriesRequest.SerializeToString,
+            hailwire_dot_v1_dot_memory__pb2.BatchSaveMemoriesResponse.FromString,
             options,
             channel_credentials,
             insecure,
@@ -271,6 +353,33 @@ class MemoryService:
             _registered_method=True)
 
     @staticmethod
+    def ForgetMemory(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/hailwire.v1.MemoryService/ForgetMemory',
+            hailwire_dot_v1_dot_memory__pb2.ForgetMemoryRequest.SerializeToString,
+            hailwire_dot_v1_dot_memory__pb2.ForgetMemoryResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
     def ListMemories(request,
             target,
             options=(),
@@ -287,6 +396,33 @@ class MemoryService:
             '/hailwire.v1.MemoryService/ListMemories',
             hailwire_dot_v1_dot_memory__pb2.ListMemoriesRequest.SerializeToString,
             hailwire_dot_v1_dot_memory__pb2.ListMemoriesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListCategories(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/hailwire.v1.MemoryService/ListCategories',
+            hailwire_dot_v1_dot_memory__pb2.ListCategoriesRequest.SerializeToString,
+            hailwire_dot_v1_dot_memory__pb2.ListCategoriesResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -36,19 +36,32 @@ class MemoryServiceStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> MemoryServiceAsyncStub: ...
     SaveMemory: _grpc.UnaryUnaryMultiCallable[_memory_pb2.SaveMemoryRequest, _memory_pb2.SaveMemoryResponse]
-    """Remembers a piece of text, such as one fact."""
+    """Remembers a piece of text, such as one fact. If the same content, category and time are already
+    remembered, that memory is returned, with any new tags and sources.
+    """
+    BatchSaveMemories: _grpc.UnaryUnaryMultiCallable[_memory_pb2.BatchSaveMemoriesRequest, _memory_pb2.BatchSaveMemoriesResponse]
+    """Saves several memories, all or none."""
     GetMemory: _grpc.UnaryUnaryMultiCallable[_memory_pb2.GetMemoryRequest, _memory_pb2.GetMemoryResponse]
-    """Reads one memory. Fails with NOT_FOUND if this space has none with that id."""
+    """Reads one memory. Fails with NOT_FOUND if this space has none with that id or version."""
     UpdateMemory: _grpc.UnaryUnaryMultiCallable[_memory_pb2.UpdateMemoryRequest, _memory_pb2.UpdateMemoryResponse]
-    """Changes a memory's content or tags. Fails with NOT_FOUND if this space has none with that
-    id, and with ABORTED if it is no longer at the version given: read it again.
+    """Changes a memory, and keeps the earlier version. Fails with NOT_FOUND if this space has none
+    with that id, and with ABORTED if it is no longer at the version given: read it again.
     """
     DeleteMemory: _grpc.UnaryUnaryMultiCallable[_memory_pb2.DeleteMemoryRequest, _memory_pb2.DeleteMemoryResponse]
-    """Removes a memory. A repeat succeeds. Fails with NOT_FOUND if this space never had that id."""
+    """Removes one memory and its versions, and nothing that was derived from it. A repeat succeeds.
+    Fails with NOT_FOUND if this space never had that id.
+    """
+    ForgetMemory: _grpc.UnaryUnaryMultiCallable[_memory_pb2.ForgetMemoryRequest, _memory_pb2.ForgetMemoryResponse]
+    """Erases a memory or any other item for good, with all that was derived from it and its copies in
+    journals and conversations. Try a dry run first. A repeat succeeds. Fails with NOT_FOUND if
+    this space never had that id.
+    """
     ListMemories: _grpc.UnaryUnaryMultiCallable[_memory_pb2.ListMemoriesRequest, _memory_pb2.ListMemoriesResponse]
     """Lists memories, newest first."""
+    ListCategories: _grpc.UnaryUnaryMultiCallable[_memory_pb2.ListCategoriesRequest, _memory_pb2.ListCategoriesResponse]
+    """Lists the categories that hold memories, ordered by name."""
     SearchMemories: _grpc.UnaryUnaryMultiCallable[_memory_pb2.SearchMemoriesRequest, _memory_pb2.SearchMemoriesResponse]
-    """Finds the memories whose content and tags best match some plain words, in any language."""
+    """Finds the memories whose content, tags and category best match some words, in any language."""
 
 @_typing.type_check_only
 class MemoryServiceAsyncStub(MemoryServiceStub):
@@ -58,19 +71,32 @@ class MemoryServiceAsyncStub(MemoryServiceStub):
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     SaveMemory: _aio.UnaryUnaryMultiCallable[_memory_pb2.SaveMemoryRequest, _memory_pb2.SaveMemoryResponse]  # type: ignore[assignment]
-    """Remembers a piece of text, such as one fact."""
+    """Remembers a piece of text, such as one fact. If the same content, category and time are already
+    remembered, that memory is returned, with any new tags and sources.
+    """
+    BatchSaveMemories: _aio.UnaryUnaryMultiCallable[_memory_pb2.BatchSaveMemoriesRequest, _memory_pb2.BatchSaveMemoriesResponse]  # type: ignore[assignment]
+    """Saves several memories, all or none."""
     GetMemory: _aio.UnaryUnaryMultiCallable[_memory_pb2.GetMemoryRequest, _memory_pb2.GetMemoryResponse]  # type: ignore[assignment]
-    """Reads one memory. Fails with NOT_FOUND if this space has none with that id."""
+    """Reads one memory. Fails with NOT_FOUND if this space has none with that id or version."""
     UpdateMemory: _aio.UnaryUnaryMultiCallable[_memory_pb2.UpdateMemoryRequest, _memory_pb2.UpdateMemoryResponse]  # type: ignore[assignment]
-    """Changes a memory's content or tags. Fails with NOT_FOUND if this space has none with that
-    id, and with ABORTED if it is no longer at the version given: read it again.
+    """Changes a memory, and keeps the earlier version. Fails with NOT_FOUND if this space has none
+    with that id, and with ABORTED if it is no longer at the version given: read it again.
     """
     DeleteMemory: _aio.UnaryUnaryMultiCallable[_memory_pb2.DeleteMemoryRequest, _memory_pb2.DeleteMemoryResponse]  # type: ignore[assignment]
-    """Removes a memory. A repeat succeeds. Fails with NOT_FOUND if this space never had that id."""
+    """Removes one memory and its versions, and nothing that was derived from it. A repeat succeeds.
+    Fails with NOT_FOUND if this space never had that id.
+    """
+    ForgetMemory: _aio.UnaryUnaryMultiCallable[_memory_pb2.ForgetMemoryRequest, _memory_pb2.ForgetMemoryResponse]  # type: ignore[assignment]
+    """Erases a memory or any other item for good, with all that was derived from it and its copies in
+    journals and conversations. Try a dry run first. A repeat succeeds. Fails with NOT_FOUND if
+    this space never had that id.
+    """
     ListMemories: _aio.UnaryUnaryMultiCallable[_memory_pb2.ListMemoriesRequest, _memory_pb2.ListMemoriesResponse]  # type: ignore[assignment]
     """Lists memories, newest first."""
+    ListCategories: _aio.UnaryUnaryMultiCallable[_memory_pb2.ListCategoriesRequest, _memory_pb2.ListCategoriesResponse]  # type: ignore[assignment]
+    """Lists the categories that hold memories, ordered by name."""
     SearchMemories: _aio.UnaryUnaryMultiCallable[_memory_pb2.SearchMemoriesRequest, _memory_pb2.SearchMemoriesResponse]  # type: ignore[assignment]
-    """Finds the memories whose content and tags best match some plain words, in any language."""
+    """Finds the memories whose content, tags and category best match some words, in any language."""
 
 class MemoryServiceServicer(metaclass=_abc_1.ABCMeta):
     """Long-term memory, private to the caller's space. A write is on disk when it returns, and every
@@ -83,7 +109,17 @@ class MemoryServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _memory_pb2.SaveMemoryRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_memory_pb2.SaveMemoryResponse, _abc.Awaitable[_memory_pb2.SaveMemoryResponse]]:
-        """Remembers a piece of text, such as one fact."""
+        """Remembers a piece of text, such as one fact. If the same content, category and time are already
+        remembered, that memory is returned, with any new tags and sources.
+        """
+
+    @_abc_1.abstractmethod
+    def BatchSaveMemories(
+        self,
+        request: _memory_pb2.BatchSaveMemoriesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_memory_pb2.BatchSaveMemoriesResponse, _abc.Awaitable[_memory_pb2.BatchSaveMemoriesResponse]]:
+        """Saves several memories, all or none."""
 
     @_abc_1.abstractmethod
     def GetMemory(
@@ -91,7 +127,7 @@ class MemoryServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _memory_pb2.GetMemoryRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_memory_pb2.GetMemoryResponse, _abc.Awaitable[_memory_pb2.GetMemoryResponse]]:
-        """Reads one memory. Fails with NOT_FOUND if this space has none with that id."""
+        """Reads one memory. Fails with NOT_FOUND if this space has none with that id or version."""
 
     @_abc_1.abstractmethod
     def UpdateMemory(
@@ -99,8 +135,8 @@ class MemoryServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _memory_pb2.UpdateMemoryRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_memory_pb2.UpdateMemoryResponse, _abc.Awaitable[_memory_pb2.UpdateMemoryResponse]]:
-        """Changes a memory's content or tags. Fails with NOT_FOUND if this space has none with that
-        id, and with ABORTED if it is no longer at the version given: read it again.
+        """Changes a memory, and keeps the earlier version. Fails with NOT_FOUND if this space has none
+        with that id, and with ABORTED if it is no longer at the version given: read it again.
         """
 
     @_abc_1.abstractmethod
@@ -109,7 +145,20 @@ class MemoryServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _memory_pb2.DeleteMemoryRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_memory_pb2.DeleteMemoryResponse, _abc.Awaitable[_memory_pb2.DeleteMemoryResponse]]:
-        """Removes a memory. A repeat succeeds. Fails with NOT_FOUND if this space never had that id."""
+        """Removes one memory and its versions, and nothing that was derived from it. A repeat succeeds.
+        Fails with NOT_FOUND if this space never had that id.
+        """
+
+    @_abc_1.abstractmethod
+    def ForgetMemory(
+        self,
+        request: _memory_pb2.ForgetMemoryRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_memory_pb2.ForgetMemoryResponse, _abc.Awaitable[_memory_pb2.ForgetMemoryResponse]]:
+        """Erases a memory or any other item for good, with all that was derived from it and its copies in
+        journals and conversations. Try a dry run first. A repeat succeeds. Fails with NOT_FOUND if
+        this space never had that id.
+        """
 
     @_abc_1.abstractmethod
     def ListMemories(
@@ -120,11 +169,19 @@ class MemoryServiceServicer(metaclass=_abc_1.ABCMeta):
         """Lists memories, newest first."""
 
     @_abc_1.abstractmethod
+    def ListCategories(
+        self,
+        request: _memory_pb2.ListCategoriesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_memory_pb2.ListCategoriesResponse, _abc.Awaitable[_memory_pb2.ListCategoriesResponse]]:
+        """Lists the categories that hold memories, ordered by name."""
+
+    @_abc_1.abstractmethod
     def SearchMemories(
         self,
         request: _memory_pb2.SearchMemoriesRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_memory_pb2.SearchMemoriesResponse, _abc.Awaitable[_memory_pb2.SearchMemoriesResponse]]:
-        """Finds the memories whose content and tags best match some plain words, in any language."""
+        """Finds the memories whose content, tags and category best match some words, in any language."""
 
 def add_MemoryServiceServicer_to_server(servicer: MemoryServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -93,6 +93,11 @@ class SqlQueues:
         await self._store.write(lambda c: c.execute(delete(events).where(events.c.queue == queue)))
         self._queues.pop(queue, None)
 
+    async def erase_space(self, space: str) -> None:
+        for name, holder in await self._store.write(_erase_space, space):
+            self._queues[name].size -= 1
+            self._queues[name].waiting -= holder in (WAITING, SUSPECT)
+
 
 class SqlFeed:
     def __init__(
@@ -185,6 +190,12 @@ def _claim(
 
 def _delete(connection: Connection, event_id: str) -> int:
     return connection.execute(_DELETE, {"with_id": event_id}).rowcount
+
+
+def _erase_space(connection: Connection, space: str) -> list[tuple[str, str]]:
+    stored = connection.execute(select(events.c.id, events.c.queue, events.c.holder, events.c.body))
+    own = [row[:3] for row in stored if EventBatch.FromString(row.body).events[0].space == space]
+    return [(queue, holder) for event_id, queue, holder in own if _delete(connection, event_id)]
 
 
 def _release(connection: Connection, queue: str, holder: str) -> int:

@@ -35,8 +35,11 @@ AGENT_GRANTS = (
     "subscribe:*",
     "task:*",
     "oversee:*",
-    "method:MemoryService/*",
-    "method:FileService/*",
+    "method:SpaceService/GetItems",
+    *(
+        f"method:{name}Service/*"
+        for name in ("Memory", "WorkingMemory", "Conversation", "Graph", "Skill", "Rule", "File")
+    ),
 )
 
 

@@ -9,8 +9,7 @@ from hailwire.bus.consumer import Consumer, Sink
 from hailwire.rpc.arguments import ArgumentSchema
 from hailwire.rpc.authority import Identity
 from hailwire.rpc.call import Peer
-from hailwire.search.analysis import analyse
-from hailwire.search.index import Index
+from hailwire.search.ranking import Texts
 from hailwire.v1.registry_pb2 import AgentCard, AgentInfo, AgentInstance
 
 
@@ -49,9 +48,7 @@ class Directory:
         self.locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         """Held while an agent joins or is steered, so that no new process misses a change."""
         self.watchers: set[Callable[[str], None]] = set()
-        self._index = Index()
-        for entry in self.entries.values():
-            self._index_card(entry.card)
+        self._texts: Texts | None = None
 
     def add(self, instance: Instance) -> None:
         self._describe(instance.card).instances.append(instance)
@@ -68,7 +65,9 @@ class Directory:
         return self.entries.get(name) or Entry(AgentCard(name=name))
 
     def rank(self, query: str) -> list[str]:
-        return [name for name, _ in self._index.search(analyse(query), len(self.entries))]
+        if self._texts is None:
+            self._texts = Texts({name: _text_of(each.card) for name, each in self.entries.items()})
+        return self._texts.rank(query)
 
     def view(self, name: str, viewer: Identity) -> AgentInfo | None:
         """The agent as far as this key may see it."""
@@ -92,16 +91,15 @@ class Directory:
     def _describe(self, card: AgentCard) -> Entry:
         entry = self.entries.setdefault(card.name, Entry(AgentCard()))
         if entry.card != card:
-            entry.card = card
-            self._index_card(card)
+            entry.card, self._texts = card, None
         return entry
-
-    def _index_card(self, card: AgentCard) -> None:
-        texts = [card.name, card.description, *card.capabilities]
-        texts += [f"{tool.name} {tool.description}" for tool in card.tools]
-        texts += [f"{handler.name} {handler.description}" for handler in card.handlers]
-        self._index.put(card.name, analyse(" ".join(texts)))
 
     def announce(self, name: str) -> None:
         for watcher in self.watchers:
             watcher(name)
+
+
+def _text_of(card: AgentCard) -> str:
+    offers = [f"{each.name} {each.description}" for each in card.tools]
+    offers += [f"{each.name} {each.description}" for each in card.handlers]
+    return " ".join([card.name, card.description, *card.capabilities, *offers])

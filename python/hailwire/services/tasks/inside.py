@@ -3,6 +3,7 @@ from dataclasses import dataclass
 
 from hailwire.services.tasks.ledger import Ledger
 from hailwire.services.tasks.live import LiveTask
+from hailwire.v1.task_pb2 import Task
 
 
 @dataclass(frozen=True, slots=True)
@@ -11,6 +12,13 @@ class Inside:
 
     ledger: Ledger
     live: LiveTask
+
+    @property
+    def info(self) -> Task:
+        return self.live.task
+
+    def cite(self, source_ids: Iterable[str]) -> None:
+        self.ledger.cite(self.live, source_ids)
 
     @property
     def is_untrusted(self) -> bool:

@@ -11,14 +11,14 @@ import logging
 import time
 import weakref
 from collections import deque
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 
 from hailwire.rpc.authority import Identity, Patterns
 from hailwire.rpc.chores import Chores
 from hailwire.rpc.content import FINAL_STATES
 from hailwire.rpc.errors import Error, Unauthenticated, Unavailable
 from hailwire.services.keys.keyring import Keyring
-from hailwire.services.tasks import records
+from hailwire.services.tasks import records, redaction
 from hailwire.services.tasks.live import LiveTask
 from hailwire.store.store import Store
 from hailwire.v1 import journal_pb2 as kinds
@@ -65,6 +65,11 @@ class Ledger:
             task.is_deleted = True
             task.forget_recent()
 
+    def forget_space(self, space: str) -> None:
+        for task in list(self.in_memory.values()):
+            if task.task.space == space:
+                self.forget(task.id)
+
     def touch(self, task: LiveTask) -> list[JournalEntry]:
         """Has the record saved with the next commit."""
         self._flush_soon()
@@ -75,6 +80,10 @@ class Ledger:
             live.task.is_untrusted = True
             self.touch(live)
 
+    def cite(self, live: LiveTask, source_ids: Iterable[str]) -> None:
+        """They are saved no later than the entries that could quote them."""
+        live.unsaved_citations.update(source_ids)
+
     def append(self, live: LiveTask, entry: JournalEntry) -> JournalEntry:
         task = live.task
         entry.time.seconds, entry.time.nanos = divmod(time.time_ns() // 1000 * 1000, 10**9)
@@ -84,6 +93,8 @@ class Ledger:
         if entry.state != task.state:
             task.state = entry.state
             task.update_time.CopyFrom(entry.time)
+        if entry.source_ids:
+            self.cite(live, (each for each in entry.source_ids if each.isprintable()))
         self.touch(live).append(entry)
         return entry
 
@@ -138,7 +149,7 @@ class Ledger:
 
     async def _load(self, task_id: str) -> LiveTask | None:
         try:
-            if (body := await self.store.read(records.load, task_id)) is None:
+            if (body := await self.store.peek(records.load, task_id)) is None:
                 return None
             record = TaskRecord.FromString(body)
             parent = await self.load(record.task.parent_id) if record.task.parent_id else None
@@ -175,17 +186,22 @@ class Ledger:
         self._is_flushing = False
 
     async def _commit(self, changed: dict[LiveTask, list[JournalEntry]]) -> None:
-        rows, entry_rows, saved = [], [], []
+        rows, entry_rows, saved, cited = [], [], [], []
         for task, entries in changed.items():
             if not task.is_deleted:
                 rows.append(row := records.row_of(task.record))
+                if task.unsaved_citations:
+                    cited.extend([(task.id, each) for each in task.unsaved_citations])
+                    task.unsaved_citations.clear()
+                if task.forgotten:
+                    entries = [redaction.without(task.forgotten, each) for each in entries]
                 new = [(task.id, e.sequence, e.kind, e.SerializeToString()) for e in entries]
                 entry_rows += new
                 saved.append(
                     (task, row, [(e, len(r[3])) for e, r in zip(entries, new, strict=True)])
                 )
         try:
-            await self.store.write(records.save, rows, entry_rows)
+            await self.store.write(records.save, rows, entry_rows, cited)
         except Error as error:
             self.abandon(error)
         except Exception:

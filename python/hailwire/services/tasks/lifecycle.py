@@ -101,7 +101,12 @@ class Lifecycle:
         self.stop(task, kinds.TASK_STATE_FAILED, error)
 
     def stop(
-        self, task: LiveTask, state: kinds.TaskState.ValueType, error: Error, actor: str = ""
+        self,
+        task: LiveTask,
+        state: kinds.TaskState.ValueType,
+        error: Error,
+        actor: str = "",
+        cleans_up: bool = True,
     ) -> None:
         """Ends a task against its handler's will."""
         if not task.is_finished:
@@ -109,7 +114,8 @@ class Lifecycle:
             last = JournalEntry(kind=kinds.ENTRY_KIND_FINISHED, state=state, actor=actor)
             last.payload.error.CopyFrom(error.status)
             self.finish(task, last)
-            self._clean_up_after(task)
+            if cleans_up:
+                self._clean_up_after(task)
 
     def _clean_up_after(self, task: LiveTask) -> None:
         ended, card = task.task, self._directory.entry_or_blank(task.task.agent).card

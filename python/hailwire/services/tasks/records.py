@@ -3,11 +3,12 @@
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from sqlalchemy import Connection, bindparam, delete, func, select, update
+from sqlalchemy import Connection, bindparam, delete, func, select
 
 from hailwire.rpc.content import FINAL_STATES
-from hailwire.services.tasks.tables import journal, tasks, webhooks
+from hailwire.services.tasks.tables import citations, journal, tasks, webhooks
 from hailwire.store.sql import insert_rows
+from hailwire.store.statements import Statement
 from hailwire.v1.journal_pb2 import PROMPT_KIND_CHANGED_CODE, JournalEntry
 from hailwire.v1.task_record_pb2 import TaskRecord
 
@@ -16,7 +17,7 @@ PAGE_ENTRIES = 1000
 PAGE_BYTES = 1024 * 1024
 
 _CHANGING = ("state", "update_micros", "duty", "due_micros", "body")
-_BY_ID = select(tasks.c.body).where(tasks.c.id == bindparam("id"))
+_BY_ID = Statement(select(tasks.c.body).where(tasks.c.id == bindparam("id")))
 _SIZES = (
     select(journal.c.sequence, func.length(journal.c.body))
     .where(journal.c.task_id == bindparam("id"))
@@ -53,14 +54,16 @@ def _duty(record: TaskRecord) -> str | None:
     return AWAIT_CODE if any(prompt.kind == PROMPT_KIND_CHANGED_CODE for prompt in own) else None
 
 
-def save(connection: Connection, rows: Sequence[Any], entries: Sequence[Any]) -> None:
+def save(
+    connection: Connection, rows: Sequence[Any], entries: Sequence[Any], cited: Sequence[Any]
+) -> None:
     insert_rows(connection, tasks, rows, or_update=_CHANGING)
     insert_rows(connection, journal, entries)
+    insert_rows(connection, citations, cited, or_skip=True)
 
 
 def load(connection: Connection, task_id: str) -> bytes | None:
-    body: bytes | None = connection.scalar(_BY_ID, {"id": task_id})
-    return body
+    return next(iter(_BY_ID.column(connection, id=task_id)), None)
 
 
 def with_duty(connection: Connection, duty: str, agent: str = "") -> list[bytes]:
@@ -102,22 +105,13 @@ def tree(connection: Connection, task_id: str) -> list[str]:
 
 def remove(connection: Connection, task_ids: list[str]) -> None:
     for task_id in task_ids:
-        for table in (journal, webhooks):
+        for table in (journal, citations, webhooks):
             connection.execute(delete(table).filter_by(task_id=task_id))
         connection.execute(delete(tasks).filter_by(id=task_id))
 
 
-def erase(connection: Connection, task_id: str, source_ids: set[str]) -> int:
-    count, after = 0, 0
-    while found := entries(connection, task_id, after, 2**62, None):
-        after = found[-1].sequence
-        for entry in found:
-            if entry.HasField("payload") and not (
-                source_ids and source_ids.isdisjoint(entry.source_ids)
-            ):
-                entry.ClearField("payload")
-                entry.is_erased = True
-                row = update(journal).filter_by(task_id=task_id, sequence=entry.sequence)
-                connection.execute(row.values(body=entry.SerializeToString()))
-                count += 1
-    return count
+def states(connection: Connection, space: str, conversation_id: str) -> list[Any]:
+    """The id and state of each task of a conversation or, with none named, of the space."""
+    query = select(tasks.c.id, tasks.c.state).filter_by(space=space)
+    query = query.filter_by(conversation_id=conversation_id) if conversation_id else query
+    return list(connection.execute(query))

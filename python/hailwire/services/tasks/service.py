@@ -14,7 +14,7 @@ from hailwire.rpc.errors import (
 from hailwire.rpc.ids import new_id
 from hailwire.rpc.paging import DEFAULT_PAGE_SIZE, fill_page, page_position, page_token
 from hailwire.services.registry.directory import Directory
-from hailwire.services.tasks import listing, records, replies
+from hailwire.services.tasks import listing, redaction, replies
 from hailwire.services.tasks.checks import check_start
 from hailwire.services.tasks.engine import Engine, EngineHolder
 from hailwire.services.tasks.live import LiveTask
@@ -146,9 +146,11 @@ class TaskService:
     ) -> pb.ErasePayloadsResponse:
         engine, task = await self._find(request.id, call)
         await engine.ledger.committed()
-        erasing = self._store.write(records.erase, task.id, set(request.source_ids))
+        erasing = self._store.write(redaction.erase_citing, task.id, set(request.source_ids))
         erasing.add_done_callback(lambda _: task.forget_recent())
-        return pb.ErasePayloadsResponse(erased_count=await asyncio.shield(erasing))
+        erased_count = await asyncio.shield(erasing)
+        await self._store.scrub()
+        return pb.ErasePayloadsResponse(erased_count=erased_count)
 
     async def _find(self, task_id: str, call: Call) -> tuple[Engine, LiveTask]:
         engine = self._holder.engine

@@ -39,6 +39,15 @@ journal = Table(
     Column("body", LargeBinary, nullable=False),
 )
 
+# Which items a task has read or written, so that forgetting knows which journals to search.
+citations = Table(
+    "citations",
+    metadata,
+    Column("task_id", Text, primary_key=True),
+    Column("source_id", Text, primary_key=True),
+    Index("citations_by_source", "source_id"),
+)
+
 webhooks = Table(
     "webhooks",
     metadata,

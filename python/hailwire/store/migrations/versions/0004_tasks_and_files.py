@@ -41,6 +41,12 @@ def upgrade() -> None:
         sa.Column("body", sa.LargeBinary, nullable=False),
     )
     op.create_table(
+        "citations",
+        sa.Column("task_id", sa.Text, primary_key=True),
+        sa.Column("source_id", sa.Text, primary_key=True),
+    )
+    op.create_index("citations_by_source", "citations", ["source_id"])
+    op.create_table(
         "webhooks",
         sa.Column("task_id", sa.Text, primary_key=True),
         sa.Column("id", sa.Text, primary_key=True),

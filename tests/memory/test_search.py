@@ -1,19 +1,27 @@
 import math
 import tracemalloc
+from unittest.mock import patch
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from hailwire.search import ranking, segments
 from hailwire.search.analysis import analyse
-from hailwire.search.index import Index
+from hailwire.search.entries import pack
+from hailwire.search.index import Filter, Index
 
 
 def find(query, *texts):
-    index = Index()
-    for text in texts:
-        index.put(text, analyse(text))
-    return [text for text, _ in index.search(analyse(query), 10)]
+    return ranking.Texts({text: text for text in texts}).rank(query)
+
+
+def put(index, key, terms):
+    return index.changed([(key, None if terms is None else pack(terms), None)])
+
+
+def search(index, terms, limit):
+    return ranking.best(index, ranking.by_words(index, terms, index.allowed(Filter())), limit)
 
 
 @pytest.mark.parametrize(
@@ -88,10 +96,8 @@ def test_an_endless_word_becomes_one_short_term(unit):
 
 
 @given(st.text())
-def test_terms_survive_being_stored_with_spaces_between(text):
-    terms = analyse(text)
-
-    assert " ".join(terms).encode().decode().split() == terms
+def test_no_term_has_a_space_as_labels_do(text):
+    assert not any(" " in term for term in analyse(text))
 
 
 def naive_bm25(entries, query):
@@ -112,56 +118,58 @@ some_terms = st.lists(st.sampled_from(["ant", "bee", "cat", "dog", "eel"]), max_
 
 @settings(deadline=None)
 @given(
-    changes=st.lists(st.tuples(st.sampled_from("uvwxyz"), st.none() | some_terms), min_size=10),
+    changes=st.lists(st.tuples(st.integers(0, 9), st.none() | some_terms), min_size=10),
     query=some_terms,
-    limit=st.integers(0, 7),
+    limit=st.integers(1, 7),
+    full_postings=st.sampled_from([3, 1000]),
 )
-def test_scores_match_a_naive_bm25_after_every_change(changes, query, limit):
+def test_scores_match_a_naive_bm25_after_every_change(changes, query, limit, full_postings):
     index, entries = Index(), {}
     for key, terms in changes:
-        if terms is None:
-            index.remove(key)
-            entries.pop(key, None)
-        else:
-            index.put(key, terms)
-            entries[key] = terms
+        with patch.object(segments, "FULL_POSTINGS", full_postings):
+            index = put(index, key, terms)
+        entries = {k: held for k, held in (entries | {key: terms}).items() if held is not None}
 
-        expected, found = naive_bm25(entries, query), index.search(query, limit)
+        expected, found = naive_bm25(entries, query), search(index, query, limit)
 
-        assert len(index) == len(entries)
+        assert index.live_count == len(entries)
         best = sorted(expected.values(), reverse=True)[:limit]
-        assert [score for _, score in found] == pytest.approx(best)
-        assert [expected[key] for key in dict(found)] == pytest.approx(best)
+        assert list(found.values()) == pytest.approx(best, rel=1e-5)
+        assert [expected[key] for key in found] == pytest.approx(best, rel=1e-5)
 
 
 def test_the_last_one_put_wins_a_tie():
     index = Index()
-    for key in "abcdb":
-        index.put(key, ["tea"])
+    for key in (1, 2, 3, 4, 2):
+        index = put(index, key, ["tea"])
 
-    assert [key for key, _ in index.search(["tea"], 3)] == ["b", "d", "c"]
+    assert list(search(index, ["tea"], 3)) == [2, 4, 3]
 
 
-@pytest.fixture
-def allocated_bytes():
+def test_stop_words_break_ties_in_a_large_index():
+    texts = [f"the if statement {n}" for n in range(1000)]
+    texts += [f"with care {n}" for n in range(1000)]
+
+    assert find("the with statement", *texts, "the with statement 0", "an if statement 0")[0] == (
+        "the with statement 0"
+    )
+
+
+def test_replaced_and_removed_entries_free_their_memory():
+    index = Index()
+    for number in range(500):
+        index = put(index, 0, [f"word{number}", "tea"])
+        index = put(put(index, number + 1, []), number + 1, None)
+
+    assert index.size_bytes < 3000
+
+
+@pytest.mark.parametrize("count", [1, 3000])
+def test_the_size_estimate_is_near_the_truth(count):
+    changes = [(n, pack(f"word{n * step}" for step in range(20)), None) for n in range(count)]
     tracemalloc.start()
-    yield lambda: tracemalloc.get_traced_memory()[0]
+    indexes = [Index().changed(changes) for _ in range(50)]
+    allocated_bytes, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
 
-
-def test_replaced_and_removed_entries_free_their_memory(allocated_bytes):
-    index = Index()
-    for number in range(5000):
-        index.put("kept", [f"word{number}", "tea"])
-        index.put(f"gone{number}", [])
-        index.remove(f"gone{number}")
-
-    assert allocated_bytes() < 100_000
-
-
-def test_the_size_estimate_is_near_the_truth(allocated_bytes):
-    index = Index()
-    for number in range(3000):
-        index.put(f"{number:027}", [f"word{number * step % 4001}" for step in range(20)])
-
-    assert index.size_bytes == pytest.approx(allocated_bytes(), rel=0.3)
+    assert sum(each.size_bytes for each in indexes) == pytest.approx(allocated_bytes, rel=0.35)

@@ -161,7 +161,7 @@ async def test_a_page_holds_100_and_a_search_8_unless_told(memory):
 
 
 async def test_large_memories_are_cut_into_responses_that_fit(memory):
-    saved = await memory.save_all(["tea " + "𝄞" * 99_996] * 12)
+    saved = await memory.save_all([f"tea {n} " + "𝄞" * 99_990 for n in range(12)])
 
     first = await memory.page()
     second = await memory.page(page_token=first.next_page_token)
@@ -263,3 +263,108 @@ async def test_plain_questions_find_paragraphs_of_the_python_manual(memory, hail
         found = await memory.find(question)
         ranks[question] = next((n for n, text in enumerate(found, 1) if answer in text), None)
     assert sum(rank is not None for rank in ranks.values()) >= 9, ranks
+
+
+async def test_filters_narrow_lists_and_searches_alike(memory):
+    may, june = {"seconds": 1_777_600_000}, {"seconds": 1_780_300_000}
+    await memory.save("tea a", category="food/drink", tags=["hot"], importance=0.9, event_time=may)
+    await memory.save("tea b", category="food", tags=["hot", "green"], event_time=june)
+    await memory.save("tea c", category="foodie", tags=["Hot"], importance=0)
+
+    for wanted, letters in [
+        ({"category": "food"}, "ab"),
+        ({"category": "food/drink"}, "a"),
+        ({"tags": ["hot"]}, "ab"),
+        ({"tags": ["hot", "green"]}, "b"),
+        ({"min_importance": 0.5}, "ab"),
+        ({"min_importance": 0.9}, "a"),
+        ({"since_time": june}, "bc"),
+        ({"before_time": june}, "a"),
+        ({"category": "food", "tags": ["cold"]}, ""),
+    ]:
+        expected = [f"tea {letter}" for letter in letters]
+        assert sorted(await memory.find("tea", filter=wanted)) == expected, wanted
+        assert [each.content for each in (await memory.page(filter=wanted)).memories][
+            ::-1
+        ] == expected
+    first = await memory.stub.ListCategories(pb.ListCategoriesRequest(page_size=2))
+    rest = await memory.stub.ListCategories(
+        pb.ListCategoriesRequest(page_token=first.next_page_token)
+    )
+    named = [(each.name, each.memory_count) for each in (*first.categories, *rest.categories)]
+    assert named == [("food", 1), ("food/drink", 1), ("foodie", 1)]
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"importance": -0.1},
+        {"importance": float("nan")},
+        {"category": "a//b"},
+        {"category": "a\0"},
+        {"event_time": {"seconds": 2**60}},
+    ],
+)
+async def test_a_bad_field_is_named(memory, fields):
+    with pytest.raises(InvalidArgument) as refusal:
+        await memory.save("tea", **fields)
+    assert list(refusal.value.fields) == list(fields)
+
+
+async def test_exact_duplicates_merge(memory):
+    first = await memory.save("I drink tea", tags=["drink"])
+
+    assert await memory.save("I drink tea") == first
+    merged = await memory.save("I drink tea", tags=["habit"], importance=0.8, request_id="r2")
+    assert (merged.id, merged.tags, merged.importance) == (first.id, ["drink", "habit"], 0.8)
+    assert await memory.save("I drink tea", tags=["planted"], is_untrusted=True) == merged
+    assert (await memory.save("I drink tea", event_time={"seconds": 5})).id != first.id
+
+    await memory.delete(first.id)
+    with pytest.raises(NotFound, match="deleted"):
+        await memory.save("I drink tea", request_id="r2")
+
+
+async def test_a_batch_is_saved_whole_or_not_at_all(memory):
+    def batch(*requests):
+        return memory.stub.BatchSaveMemories(pb.BatchSaveMemoriesRequest(requests=requests))
+
+    with pytest.raises(NotFound, match="nowhere"):
+        await batch({"content": "tea"}, {"content": "cake", "source_ids": ["nowhere"]})
+    assert not (await memory.page()).memories
+
+    ids = (await batch(*({"content": f"note {n % 300}"} for n in range(301)))).ids
+    assert (len(set(ids)), ids[0]) == (300, ids[300])
+    assert (await memory.get(ids[7])).content == "note 7"
+
+
+async def test_earlier_versions_can_be_read(memory):
+    first = await memory.save("I drink tea")
+    await memory.update(first.id, content="I drink coffee", importance=1)
+
+    earlier = await memory.stub.GetMemory(pb.GetMemoryRequest(id=first.id, version=1))
+
+    assert earlier.memory == first
+    with pytest.raises(NotFound, match="version 3"):
+        await memory.stub.GetMemory(pb.GetMemoryRequest(id=first.id, version=3))
+
+
+async def test_a_superseded_memory_is_kept_out_of_the_way(memory):
+    old = await memory.save("I live in Oslo")
+    new = await memory.save("I live in Bergen", supersedes=old.id)
+
+    assert await memory.find("live") == [new.content]
+    assert (await memory.page()).memories == [new]
+    assert len(await memory.find("live", filter={"includes_superseded": True})) == 2
+    assert (await memory.get(old.id)).superseded_by == new.id
+    await memory.save("I live in Oslo", supersedes=new.id)
+    assert await memory.find("live") == ["I live in Oslo"]
+
+
+async def test_an_index_that_was_dropped_for_room_comes_back_whole(unstarted):
+    mesh = await (await unstarted.set(index_megabytes=0.001).start()).connect()
+    spaces = [Memories(mesh.space(name)) for name in "abc"]
+    for round_number in range(1, 4):
+        for each in spaces:
+            await each.save_all([f"note {round_number} {n}" for n in range(40)])
+            assert len(await each.search("note", limit=200)) == 40 * round_number

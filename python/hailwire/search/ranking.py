@@ -1,0 +1,120 @@
+"""Scores an index's entries: by BM25, by meaning, and by their neighbours."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hailwire.search.analysis import STOP_WORDS, analyse
+from hailwire.search.entries import code_of, pack
+from hailwire.search.index import REMOVED, Index, Mask, Slots
+
+K1 = 0.9
+B = 0.4
+STOP_WORD_WEIGHT = 0.3
+# Stop words and neighbours only adjust a ranking, so only this many of its best entries count.
+SHORTLIST = 400
+# The share of a hit's score that goes to the entries one and two places away.
+LIFTS = {-2: 0.25, -1: 0.5, 1: 0.5, 2: 0.25}
+
+Scores = NDArray[np.float64]
+
+
+def by_words(index: Index, terms: Sequence[str], allowed: Mask) -> Scores:
+    """A repeated term counts once, and stop words match alone only if there is nothing else."""
+    if not (terms and index.live_length):
+        return np.zeros(len(index.keys))
+    distinct = dict.fromkeys(terms)
+    telling = [term for term in distinct if term not in STOP_WORDS] or list(distinct)
+    common = [term for term in distinct if term in STOP_WORDS][: len(distinct) - len(telling)]
+    postings = index.postings([*map(code_of, telling + common)])
+    rarities = [_rarity(index, slots) for slots, _ in postings]
+    scores = _bm25(index, postings[: len(telling)], rarities[: len(telling)])
+    scores *= allowed
+    if common:  # They tell "the with statement" from "the if statement".
+        shortlist = _shortlist(scores, SHORTLIST)
+        among = [_among(*each, shortlist) for each in postings[len(telling) :]]
+        extra = _bm25(index, among, rarities[len(telling) :])
+        scores[shortlist] += STOP_WORD_WEIGHT * extra[shortlist]
+    return scores
+
+
+def blended(index: Index, words: Scores, vector: NDArray[np.float32], allowed: Mask) -> Scores:
+    """Half words and half meaning, each scaled to a best of 1. With no vector, it is all words."""
+    words = words / (words.max() or 1)
+    nearness = index.similarities(vector)
+    meaning = nearness.clip(0) * allowed
+    return (words + np.where(nearness == 0, words, meaning / (meaning.max() or 1))) / 2
+
+
+def lifted(index: Index, scores: Scores) -> Scores:
+    """For entries whose first number is also a label of theirs, and one more than the last's."""
+    hits = _shortlist(scores, SHORTLIST)
+    places = index.numbers[hits, 0].astype(np.int64)
+    positions, neighbours = index.holders(np.add.outer(places, list(LIFTS)).ravel())
+    lift = np.zeros_like(scores)
+    np.maximum.at(lift, neighbours, np.outer(scores[hits], [*LIFTS.values()]).ravel()[positions])
+    return scores + lift
+
+
+def best(index: Index, scores: Scores, limit: int) -> dict[int, float]:
+    """Scores by key, best first. Among equals, the latest entry comes first."""
+    slots = _shortlist(scores, limit)
+    slots = slots[scores[slots].argsort(kind="stable")[::-1][:limit]]
+    return dict(zip(index.keys[slots].tolist(), scores[slots].tolist(), strict=True))
+
+
+class Texts:
+    """Ranks a few named texts that are at hand, such as tools."""
+
+    def __init__(self, texts: dict[str, str]) -> None:
+        self._names = list(texts)
+        entries = (pack(analyse(text)) for text in texts.values())
+        self._index = Index().changed([(n, entry, None) for n, entry in enumerate(entries)])
+
+    def rank(self, query: str) -> list[str]:
+        """The names of those that match, best first."""
+        scores = by_words(self._index, analyse(query), np.ones(len(self._names), bool))
+        return [self._names[key] for key in best(self._index, scores, len(self._names))]
+
+
+def _shortlist(scores: Scores, size: int) -> Slots:
+    """The slots of the best, in order."""
+    slots = (scores > 0).nonzero()[0]
+    if len(slots) <= size:
+        return slots
+    found = scores[slots]
+    least = np.sort(found)[-size]  # Partitioning is far slower where many scores are equal.
+    above = slots[found > least]
+    return np.sort(np.append(above, slots[found == least][len(above) - size :]))
+
+
+def _rarity(index: Index, slots: NDArray[np.int32]) -> float:
+    holders = len(slots)
+    if index.live_count < len(index.keys):
+        holders = int(np.count_nonzero(index.lengths.take(slots) != REMOVED))
+    return math.log(1 + (index.live_count - holders + 0.5) / (holders + 0.5)) * (K1 + 1)
+
+
+def _among(
+    slots: NDArray[np.int32], counts: NDArray[np.uint16], shortlist: Slots
+) -> tuple[NDArray[np.int32], NDArray[np.uint16]]:
+    if len(slots) <= SHORTLIST:
+        return slots, counts
+    near = slots[:-1].searchsorted(shortlist.astype(np.int32))
+    found = near[slots[near] == shortlist]
+    return slots[found], counts[found]
+
+
+def _bm25(
+    index: Index,
+    postings: Sequence[tuple[NDArray[np.int32], NDArray[np.uint16]]],
+    rarities: Sequence[float],
+) -> Scores:
+    slots = np.concatenate([slots for slots, _ in postings], dtype=np.intp)
+    counts = np.concatenate([counts for _, counts in postings], dtype=np.float32)
+    costs = index.lengths.take(slots) * (K1 * B * index.live_count / index.live_length)
+    weights = np.repeat(rarities, [len(each) for each, _ in postings])
+    weights *= counts / (counts + costs + K1 * (1 - B))
+    return np.bincount(slots, weights, len(index.keys)).astype(np.float64, copy=False)

@@ -1,0 +1,124 @@
+"""The index of each kind in each space: loaded on demand, caught up, dropped when unused."""
+
+import asyncio
+from collections import OrderedDict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from sqlalchemy import Connection, bindparam, case, select
+
+from hailwire.search.index import Index
+from hailwire.services.items.kinds import Kind
+from hailwire.services.items.reads import OF_KIND
+from hailwire.services.items.tables import items, spaces
+from hailwire.store.statements import Statement
+from hailwire.store.store import Store
+
+# A cold load goes in steps, in a thread. The few changes since the last search are read at once.
+STEP_ROWS = 20_000
+FEW_ROWS = 32
+# Work on an index up to this size takes less time than handing it to a thread.
+SMALL_BYTES = 4 * 2**20
+SHELF_BYTES = 700
+
+Result = TypeVar("Result")
+
+_COUNTER = Statement(select(spaces.c.epoch, spaces.c.sequence).filter_by(space=bindparam("space")))
+_CHANGES = Statement(
+    select(
+        items.c.position,
+        items.c.entry,
+        case((items.c.vector_model == bindparam("model"), items.c.vector)),
+        items.c.sequence,
+    )
+    .where(OF_KIND, items.c.sequence > bindparam("seen"))
+    .order_by(items.c.sequence)
+    .limit(bindparam("count"))
+)
+_EMPTY = Index()
+
+
+@dataclass(slots=True, eq=False)
+class _Shelf:
+    epoch: str
+    index: Index = _EMPTY
+    seen: int = 0
+    complete_to: int = 0
+    counted_bytes: int = 0
+    turn: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+
+class Indexes:
+    def __init__(self, store: Store, max_bytes: int, vector_model: str) -> None:
+        self._store = store
+        self._room_bytes = max_bytes
+        self._vector_model = vector_model
+        self._shelves: OrderedDict[tuple[str, Kind], _Shelf] = OrderedDict()
+
+    async def current(self, space: str, kind: Kind) -> Index:
+        """It has every write that any server has acknowledged."""
+        key = space, kind
+        epoch, latest = await self._store.peek(_counter, space)
+        shelf = self._shelves.get(key)
+        if shelf is None or shelf.epoch != epoch:
+            self._drop(key)
+            shelf = self._shelves[key] = _Shelf(epoch)
+        self._shelves.move_to_end(key)
+        try:
+            if shelf.complete_to < latest:
+                async with shelf.turn:
+                    await self._catch_up(space, kind, shelf, latest)
+            return shelf.index
+        finally:
+            self._make_room(key, shelf)
+
+    def drop(self, space: str) -> None:
+        for key in [key for key in self._shelves if key[0] == space]:
+            self._drop(key)
+
+    async def _catch_up(self, space: str, kind: Kind, shelf: _Shelf, latest: int) -> None:
+        """Goes on to the end, past `latest`, or it could miss what an update has just moved on."""
+        read, count = self._store.peek, FEW_ROWS
+        while True:
+            wanted = {"space": space, "kind": kind.number, "seen": shelf.seen, "count": count}
+            if rows := await read(_changes, wanted, self._vector_model):
+                size_bytes = shelf.index.size_bytes + 8 * sum(len(row[1] or b"") for row in rows)
+                shelf.index = await sized(size_bytes, shelf.index.changed, [r[:3] for r in rows])
+                shelf.seen = rows[-1][3]
+            if len(rows) < count:
+                shelf.seen = shelf.complete_to = max(shelf.seen, latest)
+                return
+            read, count = self._store.read, STEP_ROWS
+
+    def _make_room(self, key: tuple[str, Kind], grown: _Shelf) -> None:
+        """Drops the least recently used, but not the one just used nor any that is loading."""
+        if self._shelves.get(key) is not grown:
+            return
+        size_bytes = SHELF_BYTES + grown.index.size_bytes
+        self._room_bytes -= size_bytes - grown.counted_bytes
+        grown.counted_bytes = size_bytes
+        while self._room_bytes < 0:
+            idle = (k for k, each in self._shelves.items() if k != key and not each.turn.locked())
+            if (oldest := next(idle, None)) is None:
+                break
+            self._drop(oldest)
+
+    def _drop(self, key: tuple[str, Kind]) -> None:
+        if shelf := self._shelves.pop(key, None):
+            self._room_bytes += shelf.counted_bytes
+
+
+async def sized(size_bytes: int, work: Callable[..., Result], *arguments: Any) -> Result:
+    """Does work on an index of this size here, or in a thread."""
+    return (
+        work(*arguments) if size_bytes <= SMALL_BYTES else await asyncio.to_thread(work, *arguments)
+    )
+
+
+def _counter(connection: Connection, space: str) -> tuple[str, int]:
+    return _COUNTER.first(connection, space=space) or ("", 0)
+
+
+def _changes(connection: Connection, wanted: dict[str, Any], model: str) -> list[Any]:
+    return _CHANGES.rows(connection, model=model, **wanted)

@@ -1,0 +1,182 @@
+"""What the memory services share: writing for a caller, searching, and showing what was found."""
+
+import asyncio
+import logging
+import time
+from collections.abc import AsyncIterator, Callable, Collection, Iterable
+from contextlib import asynccontextmanager
+from typing import Any, TypeVar
+
+from sqlalchemy import Connection, select
+
+from hailwire.rpc.call import Call
+from hailwire.rpc.chores import Chores
+from hailwire.rpc.errors import Error, Unavailable
+from hailwire.rpc.paging import page_position, page_token
+from hailwire.search import ranking
+from hailwire.search.analysis import analyse
+from hailwire.search.embedders import Embedder
+from hailwire.search.index import Filter, Index
+from hailwire.services.items import reads
+from hailwire.services.items.changes import Changes
+from hailwire.services.items.indexes import Indexes, sized
+from hailwire.services.items.kinds import CONVERSATION, TURN, WORKING_ENTRY, Kind
+from hailwire.services.items.rows import Reading
+from hailwire.services.items.tables import items
+from hailwire.services.items.vectors import keep_embedding, stored_vectors
+from hailwire.store.store import Store
+from hailwire.v1.provenance_pb2 import Provenance
+
+DEFAULT_LIMIT = 8
+# Up to this length, analysing a text costs about as much as handing it to a thread.
+SHORT_TEXT_LENGTH = 1000
+# A task that reads more than this at once is taken to have read all of the kind.
+MAX_CITATIONS = 20
+SWEEP_SECONDS = 60
+SWEEP_ROWS = 1000
+
+Result = TypeVar("Result")
+
+log = logging.getLogger(__name__)
+
+
+class Items:
+    def __init__(self, store: Store, max_index_bytes: int, embedder: Embedder | None) -> None:
+        self.store = store
+        self.indexes = Indexes(store, max_index_bytes, embedder.name if embedder else "")
+        self.lacks_vectors = asyncio.Event()
+        self._embedder = embedder
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        chores = Chores()
+        chores.start(self._keep_sweeping())
+        if self._embedder:
+            chores.start(keep_embedding(self.store, self._embedder, self.lacks_vectors))
+        try:
+            yield
+        finally:
+            await chores.cancel()
+
+    async def write(
+        self,
+        call: Call,
+        change: Callable[..., Result],
+        *arguments: Any,
+        drafts: tuple[Kind, Iterable[Any]] | None = None,
+    ) -> Result:
+        """Runs `change(changes, *arguments)`. `drafts` are like the items that it will store."""
+        readings = await self._read_ahead(*drafts) if drafts else {}
+        author = Provenance(actor=call.caller)
+        if task := call.identity.task:
+            author.agent, author.task_id = task.info.agent, task.info.id
+            author.conversation_id = task.info.conversation_id
+            author.is_untrusted = task.is_untrusted and not call.is_approved
+        written = self.store.write(
+            lambda connection: change(Changes(connection, call.space, author, readings), *arguments)
+        )
+        if self._embedder:
+            written.add_done_callback(lambda _: self.lacks_vectors.set())
+        return await asyncio.shield(written) if self._embedder else await written
+
+    async def search(
+        self, call: Call, kind: Kind, query: str, limit: int, wanted: Filter, is_whole: bool = True
+    ) -> list[tuple[Any, float]]:
+        index = await self.indexes.current(call.space, kind)
+        return await self.search_in(index, call, kind, query, limit, wanted, is_whole)
+
+    async def search_in(
+        self,
+        index: Index,
+        call: Call,
+        kind: Kind,
+        query: str,
+        limit: int,
+        wanted: Filter,
+        is_whole: bool = True,
+    ) -> list[tuple[Any, float]]:
+        if not index.live_count:
+            return []
+        vector = await self._vector_of(query) if kind.is_embedded else None
+
+        def rank() -> dict[int, float]:
+            allowed = index.allowed(wanted)
+            scores = ranking.by_words(index, analyse(query), allowed)
+            if vector is not None:
+                scores = ranking.blended(index, scores, vector, allowed)
+            scores = ranking.lifted(index, scores) if kind is TURN else scores
+            return ranking.best(index, scores, limit or DEFAULT_LIMIT)
+
+        # A short query touches little of an index, unless it is compared with every vector.
+        is_light = len(query) <= SHORT_TEXT_LENGTH
+        touched = index.size_bytes // (1 if vector is not None else 16) if is_light else 2**62
+        scores = await sized(touched, rank)
+        found = await self.store.peek(reads.fitting, call.space, kind, list(scores), is_whole)
+        show(call, kind, found.values())
+        return [(item, scores[position]) for position, item in found.items()]
+
+    async def newest(self, call: Call, kind: Kind, request: Any) -> tuple[list[Any], str]:
+        """One page of a kind, and the next page's token."""
+        start = page_position(request.page_token, reads.LAST_POSITION)
+        page = await self.store.peek(reads.newest, call.space, kind, start, request.page_size)
+        show(call, kind, page.items)
+        return page.items, page_token(page.next_position) if page.next_position else ""
+
+    async def _read_ahead(self, kind: Kind, drafts: Iterable[Any]) -> dict[str, Reading]:
+        texts = [*dict.fromkeys(map(kind.searched_text, drafts))]
+        is_short = sum(map(len, texts)) <= SHORT_TEXT_LENGTH
+        analysing = map(analyse, texts)
+        terms: list[list[str]] = (
+            [*analysing] if is_short else await asyncio.to_thread(list, analysing)
+        )
+        readings = [*map(Reading, terms)]
+        if self._embedder and kind.is_embedded:
+            try:
+                vectors = await stored_vectors(self._embedder, texts)
+                name = self._embedder.name
+                readings = [Reading(t, name, v) for t, v in zip(terms, vectors, strict=True)]
+            except Unavailable as error:
+                log.warning("saving without a vector, which will follow: %s", error)
+        return dict(zip(texts, readings, strict=True))
+
+    async def _vector_of(self, query: str) -> Any:
+        try:
+            return (await self._embedder.embed([query]))[0] if self._embedder else None
+        except Unavailable as error:
+            log.warning("searching by words alone: %s", error)
+            return None
+
+    async def _keep_sweeping(self) -> None:
+        while True:
+            await asyncio.sleep(SWEEP_SECONDS)
+            try:
+                while await self.store.read(_expired):
+                    await self.store.write(_remove_expired)
+            except Error as error:
+                log.warning("expired working memory is not yet removed: %s", error)
+
+
+def show(call: Call, kind: Kind, shown: Collection[Any]) -> None:
+    """Every item in a response goes through here, so that its mark and its forgetting follow it."""
+    if not (task := call.identity.task) or kind is CONVERSATION:
+        return
+    if any(item.provenance.is_untrusted for item in shown):
+        task.taint()
+    if kind is TURN:  # Forgetting a turn searches its own conversation's tasks anyway.
+        shown = [turn for turn in shown if turn.conversation_id != task.info.conversation_id]
+    is_many = len(shown) > MAX_CITATIONS
+    task.cite([whole_kind(call.space, kind)] if is_many else [item.id for item in shown])
+
+
+def whole_kind(space: str, kind: Kind) -> str:
+    return f"any {kind.name} of {space}"
+
+
+def _expired(connection: Connection) -> list[Any]:
+    query = select(items.c.space, items.c.id).where(items.c.expire_micros <= time.time_ns() // 1000)
+    return sorted(connection.execute(query.limit(SWEEP_ROWS)))
+
+
+def _remove_expired(connection: Connection) -> None:
+    for space, item_id in _expired(connection):
+        Changes(connection, space).remove(WORKING_ENTRY, item_id)

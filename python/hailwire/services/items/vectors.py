@@ -1,0 +1,64 @@
+"""Gives vectors to the items that lack one from the current model, in the background."""
+
+import asyncio
+import logging
+from collections import defaultdict
+from typing import Any
+
+from sqlalchemy import Connection, select, update
+
+from hailwire.rpc.backoff import backoff_seconds
+from hailwire.rpc.errors import Error
+from hailwire.search.embedders import BATCH_TEXTS, Embedder
+from hailwire.search.segments import STORED_VECTOR
+from hailwire.services.items.changes import Changes
+from hailwire.services.items.kinds import KINDS
+from hailwire.services.items.rows import item_of
+from hailwire.services.items.tables import items
+from hailwire.store.store import Store
+
+log = logging.getLogger(__name__)
+
+
+async def stored_vectors(embedder: Embedder, texts: list[str]) -> list[bytes]:
+    return [row.tobytes() for row in (await embedder.embed(texts)).astype(STORED_VECTOR)]
+
+
+async def keep_embedding(store: Store, embedder: Embedder, has_work: asyncio.Event) -> None:
+    pauses = backoff_seconds(1, 60)
+    while True:
+        has_work.clear()
+        try:
+            while rows := await store.read(_waiting, embedder.name):
+                kinds = [KINDS[row.kind] for row in rows]
+                texts = [
+                    k.searched_text(item_of(k, r.body)) for k, r in zip(kinds, rows, strict=True)
+                ]
+                await store.write(_save, embedder.name, rows, await stored_vectors(embedder, texts))
+                pauses = backoff_seconds(1, 60)
+        except Error as error:
+            log.warning("some items have no vector yet, and are found by words alone: %s", error)
+            await asyncio.sleep(next(pauses))
+        else:
+            await has_work.wait()
+
+
+def _waiting(connection: Connection, model: str) -> list[Any]:
+    query = select(items.c.space, items.c.id, items.c.kind, items.c.sequence, items.c.body)
+    for other in (items.c.vector_model < model, items.c.vector_model > model):  # Index ranges.
+        if rows := list(connection.execute(query.where(other).limit(BATCH_TEXTS))):
+            break
+    return rows
+
+
+def _save(connection: Connection, model: str, rows: list[Any], vectors: list[bytes]) -> None:
+    by_space = defaultdict(list)
+    for row, vector in zip(rows, vectors, strict=True):
+        by_space[row.space].append((row, vector))
+    for space, own in sorted(by_space.items()):
+        sequences = Changes(connection, space).reserve(len(own))
+        for row, vector in own:
+            unchanged = update(items).filter_by(space=space, id=row.id, sequence=row.sequence)
+            connection.execute(
+                unchanged.values(sequence=sequences.pop(), vector_model=model, vector=vector)
+            )

@@ -1,0 +1,126 @@
+from sqlalchemy import Connection
+
+from hailwire.rpc.call import Call
+from hailwire.rpc.ids import new_id
+from hailwire.rpc.json_text import load_json
+from hailwire.rpc.limits import check_content_size
+from hailwire.rpc.paging import page_position, page_token
+from hailwire.search.entries import label
+from hailwire.search.index import Filter
+from hailwire.services.forgetting.eraser import Eraser
+from hailwire.services.items import reads
+from hailwire.services.items.changes import Changes
+from hailwire.services.items.items import Items, show
+from hailwire.services.items.kinds import (
+    CONVERSATION,
+    TURN,
+    conversation_item_id,
+    digest,
+    turn_name,
+)
+from hailwire.services.items.rows import copy_of
+from hailwire.v1 import conversation_pb2 as pb
+
+LAST_NUMBER = 2**32 - 1
+TITLE_CHARACTERS = 80
+
+
+class ConversationService:
+    def __init__(self, items: Items, eraser: Eraser) -> None:
+        self._items = items
+        self._eraser = eraser
+
+    async def append_turns(
+        self, request: pb.AppendTurnsRequest, call: Call
+    ) -> pb.AppendTurnsResponse:
+        check_content_size(request.ByteSize(), "the request")
+        for position, turn in enumerate(request.turns):
+            load_json(turn.detail_json or "null", f"turns[{position}].detail_json")
+        appended = await self._items.write(call, _append, request, drafts=(TURN, request.turns))
+        if (task := call.identity.task) and task.info.conversation_id != request.conversation_id:
+            task.cite(appended.ids)
+        return appended
+
+    async def list_turns(self, request: pb.ListTurnsRequest, call: Call) -> pb.ListTurnsResponse:
+        is_backwards = request.is_newest_first
+        start = page_position(
+            request.page_token, request.start_number or LAST_NUMBER * is_backwards
+        )
+        start = min(start, LAST_NUMBER)
+        first, last = (0, start) if is_backwards else (start, LAST_NUMBER)
+        names = turn_name(request.conversation_id, first), turn_name(request.conversation_id, last)
+        turns, more = await self._items.store.peek(
+            reads.named_page,
+            *(call.space, TURN, names, request.page_size, not request.omits_details, is_backwards),
+        )
+        show(call, TURN, turns)
+        token = page_token(turns[-1].number + (-1 if is_backwards else 1)) if turns and more else ""
+        return pb.ListTurnsResponse(turns=turns, next_page_token=token)
+
+    async def search_turns(
+        self, request: pb.SearchTurnsRequest, call: Call
+    ) -> pb.SearchTurnsResponse:
+        within = [label("conversation", request.conversation_id)] if request.conversation_id else []
+        found = await self._items.search(
+            call, TURN, request.query, request.limit, Filter(within), is_whole=False
+        )
+        return pb.SearchTurnsResponse(
+            results=[pb.TurnResult(turn=turn, score=score) for turn, score in found]
+        )
+
+    async def list_conversations(
+        self, request: pb.ListConversationsRequest, call: Call
+    ) -> pb.ListConversationsResponse:
+        conversations, token = await self._items.newest(call, CONVERSATION, request)
+        show(call, TURN, await self._items.store.read(_add_titles, call.space, conversations))
+        return pb.ListConversationsResponse(conversations=conversations, next_page_token=token)
+
+    async def forget_conversation(
+        self, request: pb.ForgetConversationRequest, call: Call
+    ) -> pb.ForgetConversationResponse:
+        forgetting = self._eraser.forget_conversation(
+            call, request.conversation_id, request.is_dry_run
+        )
+        return pb.ForgetConversationResponse(forgotten=await forgetting)
+
+
+def _append(changes: Changes, request: pb.AppendTurnsRequest) -> pb.AppendTurnsResponse:
+    connection, space, count = changes.connection, changes.space, len(request.turns)
+    if first := reads.by_request(connection, space, TURN, request.request_id):
+        return pb.AppendTurnsResponse(
+            ids=_ids(first.id, count), last_number=first.number + count - 1
+        )
+    stored = reads.by_id(connection, space, conversation_item_id(request.conversation_id))
+    conversation = stored.item if stored else pb.Conversation(id=request.conversation_id)
+    ids = _ids(new_id(), count)
+    for turn_id, given in zip(ids, request.turns, strict=True):
+        conversation.turn_count += 1
+        turn = copy_of(given)
+        turn.id, turn.conversation_id = turn_id, conversation.id
+        turn.number = conversation.turn_count
+        told = given.provenance
+        turn.provenance.CopyFrom(changes.provenance(told.source_ids, told.is_untrusted))
+        changes.add(TURN, turn, request.request_id if turn_id == ids[0] else "")
+        if not conversation.HasField("create_time"):
+            conversation.create_time.CopyFrom(turn.create_time)
+        conversation.update_time.CopyFrom(turn.create_time)
+    (changes.rewrite if stored else changes.add)(CONVERSATION, conversation)
+    return pb.AppendTurnsResponse(ids=ids, last_number=conversation.turn_count)
+
+
+def _ids(first_id: str, count: int) -> list[str]:
+    """A retry can tell them all from the first."""
+    return [first_id, *(f"{first_id}{position:03x}" for position in range(1, count))]
+
+
+def _add_titles(
+    connection: Connection, space: str, conversations: list[pb.Conversation]
+) -> list[pb.Turn]:
+    """A title is never stored, so it goes when its turn is forgotten."""
+    firsts = []
+    for conversation in conversations:
+        names = reads.starting_with(digest(conversation.id))
+        for turn in reads.named_page(connection, space, TURN, names, 1).items:
+            conversation.title = turn.content = turn.content[:TITLE_CHARACTERS]
+            firsts.append(turn)
+    return firsts

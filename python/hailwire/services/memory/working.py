@@ -1,0 +1,159 @@
+import time
+from typing import Any
+
+from sqlalchemy import Connection, bindparam, select
+
+from hailwire.rpc.call import Call
+from hailwire.rpc.errors import NotFound, PermissionDenied
+from hailwire.rpc.paging import page_position, page_token
+from hailwire.search.index import Filter, Index
+from hailwire.services.items import reads
+from hailwire.services.items.changes import Changes
+from hailwire.services.items.indexes import sized
+from hailwire.services.items.items import Items, show
+from hailwire.services.items.kinds import WORKING_ENTRY, entry_name, filter_labels
+from hailwire.services.items.rows import copy_of, outline
+from hailwire.services.items.tables import items
+from hailwire.store.statements import Statement
+from hailwire.v1 import working_memory_pb2 as pb
+from hailwire.v1.working_memory_pb2 import WorkingEntry
+
+DEFAULT_TTL_SECONDS = 300
+DEFAULT_NAMESPACE = "default"
+PRIVATE = ("conversation/", "task/")
+
+_IN_NAMESPACE = (reads.OF_KIND, items.c.name.between(bindparam("first"), bindparam("last")))
+_TENANTS = Statement(
+    select(items.c.position, items.c.id, items.c.name, items.c.expire_micros).where(*_IN_NAMESPACE)
+)
+_ENTRIES = Statement(
+    select(items.c.position, items.c.entry, items.c.vector).where(
+        *_IN_NAMESPACE, items.c.expire_micros > bindparam("now")
+    )
+)
+
+
+class WorkingMemoryService:
+    def __init__(self, items: Items, max_entries: int) -> None:
+        self._items = items
+        self._max_entries = max_entries
+
+    async def save_entry(self, request: pb.SaveEntryRequest, call: Call) -> pb.SaveEntryResponse:
+        draft = WorkingEntry(
+            namespace=_namespace(request, call),
+            key=request.key,
+            value=request.value,
+            category=request.category,
+            tags=request.tags,
+        )
+        drafts = WORKING_ENTRY, [draft]
+        saved = await self._items.write(call, self._save, request, draft, drafts=drafts)
+        show(call, WORKING_ENTRY, [saved.entry])
+        return saved
+
+    async def get_entry(self, request: pb.GetEntryRequest, call: Call) -> pb.GetEntryResponse:
+        name = entry_name(_namespace(request, call), request.key)
+        entry = await self._items.store.peek(reads.by_name, call.space, WORKING_ENTRY, name)
+        if entry is None or not is_open_to(entry, call):
+            raise NotFound(f"working memory has no {request.key!r}; it may have expired")
+        show(call, WORKING_ENTRY, [entry])
+        return pb.GetEntryResponse(entry=entry)
+
+    async def delete_entry(
+        self, request: pb.DeleteEntryRequest, call: Call
+    ) -> pb.DeleteEntryResponse:
+        named = WorkingEntry(namespace=_namespace(request, call), key=request.key)
+        await self._items.write(call, _delete, named)
+        return pb.DeleteEntryResponse()
+
+    async def list_entries(
+        self, request: pb.ListEntriesRequest, call: Call
+    ) -> pb.ListEntriesResponse:
+        namespace, after = _namespace(request, call), page_position(request.page_token, "")
+        first, last = reads.starting_with(entry_name(namespace, request.prefix))
+        names = max(first, entry_name(namespace, after + "\0")), last
+        page = await self._items.store.peek(
+            reads.named_page, call.space, WORKING_ENTRY, names, request.page_size
+        )
+        entries = [entry for entry in page.items if is_open_to(entry, call)]
+        show(call, WORKING_ENTRY, entries)
+        token = page_token(page.items[-1].key) if page.items and page.next_position else ""
+        return pb.ListEntriesResponse(entries=entries, next_page_token=token)
+
+    async def search_entries(
+        self, request: pb.SearchEntriesRequest, call: Call
+    ) -> pb.SearchEntriesResponse:
+        # A namespace is small and changes often, so its index is not kept.
+        rows = await self._items.store.read(_entries, call.space, _namespace(request, call))
+        index = await sized(8 * sum(len(row[1]) for row in rows), Index().changed, sorted(rows))
+        wanted = Filter(filter_labels(request.category, request.tags))
+        found = await self._items.search_in(
+            index, call, WORKING_ENTRY, request.query, request.limit, wanted
+        )
+        return pb.SearchEntriesResponse(entries=[entry for entry, _ in found])
+
+    def _save(
+        self, changes: Changes, request: pb.SaveEntryRequest, draft: WorkingEntry
+    ) -> pb.SaveEntryResponse:
+        entry, now = copy_of(draft), _now_micros()
+        entry.provenance.CopyFrom(changes.provenance(request.source_ids))
+        entry.expire_time.FromMicroseconds(
+            now + (request.ttl_seconds or DEFAULT_TTL_SECONDS) * 10**6
+        )
+        bounds, others = _bounds(changes.space, entry.namespace), []
+        for _, item_id, name, expire_micros in sorted(_TENANTS.rows(changes.connection, **bounds)):
+            key = name.removeprefix(bounds["first"]).decode()
+            if key == entry.key or expire_micros <= now:
+                changes.remove(WORKING_ENTRY, item_id)
+            else:
+                others.append((item_id, key))
+        evicted = others[: max(0, len(others) + 1 - self._max_entries)]
+        for item_id, _ in evicted:
+            changes.remove(WORKING_ENTRY, item_id)
+        changes.add(WORKING_ENTRY, entry)
+        return pb.SaveEntryResponse(
+            entry=outline(WORKING_ENTRY, entry), evicted_keys=[key for _, key in evicted]
+        )
+
+
+def is_open_to(entry: WorkingEntry, call: Call) -> bool:
+    return entry.expire_time.ToMicroseconds() > _now_micros() and _may_use(entry.namespace, call)
+
+
+def _own_namespace(call: Call) -> str:
+    if not call.identity.task:
+        return DEFAULT_NAMESPACE
+    task = call.identity.task.info
+    return (
+        f"conversation/{task.conversation_id}" if task.conversation_id else f"task/{task.root_id}"
+    )
+
+
+def _may_use(namespace: str, call: Call) -> bool:
+    is_open = not (call.identity.task and namespace.startswith(PRIVATE))
+    return is_open or namespace == _own_namespace(call)
+
+
+def _namespace(request: Any, call: Call) -> str:
+    namespace: str = request.namespace or _own_namespace(call)
+    if not _may_use(namespace, call):
+        raise PermissionDenied(f"the namespace {namespace!r} belongs to other tasks")
+    return namespace
+
+
+def _bounds(space: str, namespace: str) -> dict[str, Any]:
+    first, last = reads.starting_with(entry_name(namespace, ""))
+    return {"space": space, "kind": WORKING_ENTRY.number, "first": first, "last": last}
+
+
+def _entries(connection: Connection, space: str, namespace: str) -> list[Any]:
+    return _ENTRIES.rows(connection, now=_now_micros(), **_bounds(space, namespace))
+
+
+def _delete(changes: Changes, named: WorkingEntry) -> None:
+    if entry := changes.twin_of(WORKING_ENTRY, named):
+        changes.remove(WORKING_ENTRY, entry.id)
+
+
+def _now_micros() -> int:
+    return time.time_ns() // 1000

@@ -1,0 +1,63 @@
+"""Erases payloads from journals, and keeps the entries."""
+
+from collections.abc import Collection, Iterator
+
+from sqlalchemy import Connection, update
+
+from hailwire.rpc.content import text_of
+from hailwire.services.tasks import records
+from hailwire.services.tasks.tables import journal
+from hailwire.v1.journal_pb2 import ENTRY_KIND_OUTCOME, ENTRY_KIND_OUTPUT, JournalEntry
+
+
+def without(quotes: Collection[bytes], entry: JournalEntry) -> JournalEntry:
+    return _erased(entry) if _has_any(entry.SerializeToString(), quotes) else entry
+
+
+def quoting(connection: Connection, task_id: str, quotes: Collection[bytes]) -> list[JournalEntry]:
+    """The entries with a quote, the calls that brought one, and output that has one in pieces."""
+    entries = list(with_payloads(connection, task_id))
+    found = {each.sequence: each for each in entries if _has_any(each.SerializeToString(), quotes)}
+    calls = {each.step for each in found.values() if each.kind == ENTRY_KIND_OUTCOME}
+    rest = [each for each in entries if each.sequence not in found]
+    output = "".join(text_of(each.payload.artifact.parts, "") for each in rest)
+    is_in_output = _has_any(output.encode(), quotes)
+    return [*found.values()] + [
+        each
+        for each in rest
+        if (each.step or each.prompt.step) in calls
+        or (is_in_output and each.kind == ENTRY_KIND_OUTPUT)
+    ]
+
+
+def with_payloads(connection: Connection, task_id: str) -> Iterator[JournalEntry]:
+    after = 0
+    while page := records.entries(connection, task_id, after, 2**62, None):
+        after = page[-1].sequence
+        yield from (entry for entry in page if entry.HasField("payload"))
+
+
+def erase(connection: Connection, task_id: str, entry: JournalEntry) -> None:
+    row = update(journal).filter_by(task_id=task_id, sequence=entry.sequence)
+    connection.execute(row.values(body=_erased(entry).SerializeToString()))
+
+
+def erase_citing(connection: Connection, task_id: str, source_ids: set[str]) -> int:
+    """With no ids, all of them."""
+    count = 0
+    for entry in with_payloads(connection, task_id):
+        if not source_ids or source_ids.intersection(entry.source_ids):
+            erase(connection, task_id, entry)
+            count += 1
+    return count
+
+
+def _erased(entry: JournalEntry) -> JournalEntry:
+    erased = JournalEntry(is_erased=True)
+    erased.MergeFrom(entry)
+    erased.ClearField("payload")
+    return erased
+
+
+def _has_any(data: bytes, quotes: Collection[bytes]) -> bool:
+    return any(map(data.__contains__, quotes))

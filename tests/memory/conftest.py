@@ -1,0 +1,7 @@
+import pytest
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def backend(request):
+    """These differ by database, not by wire."""
+    return request.param
