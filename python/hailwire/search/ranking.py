@@ -41,11 +41,13 @@ def by_words(index: Index, terms: Sequence[str], allowed: Mask) -> Scores:
 
 
 def blended(index: Index, words: Scores, vector: NDArray[np.float32], allowed: Mask) -> Scores:
-    """Half words and half meaning, each scaled to a best of 1. With no vector, it is all words."""
-    words = words / (words.max() or 1)
-    nearness = index.similarities(vector)
-    meaning = nearness.clip(0) * allowed
-    return (words + np.where(nearness == 0, words, meaning / (meaning.max() or 1))) / 2
+    """Half words and half meaning, each scaled from 0 to 1. With no vector, it is all words."""
+    words, nearness = words / (words.max() or 1), index.similarities(vector)
+    is_known = allowed & (nearness != 0)
+    meaning = words.copy()
+    if len(known := nearness[is_known]):  # Models differ in how near they put unrelated texts.
+        meaning[is_known] = (known - known.min()) / np.ptp(known) if np.ptp(known) else known > 0
+    return (words + meaning) / 2
 
 
 def lifted(index: Index, scores: Scores) -> Scores:
@@ -54,7 +56,7 @@ def lifted(index: Index, scores: Scores) -> Scores:
     places = index.numbers[hits, 0].astype(np.int64)
     positions, neighbours = index.holders(np.add.outer(places, list(LIFTS)).ravel())
     lift = np.zeros_like(scores)
-    np.maximum.at(lift, neighbours, np.outer(scores[hits], [*LIFTS.values()]).ravel()[positions])
+    np.add.at(lift, neighbours, np.outer(scores[hits], [*LIFTS.values()]).ravel()[positions])
     return scores + lift
 
 

@@ -102,9 +102,9 @@ class Items:
         def rank() -> dict[int, float]:
             allowed = index.allowed(wanted)
             scores = ranking.by_words(index, analyse(query), allowed)
+            scores = ranking.lifted(index, scores) if kind is TURN else scores
             if vector is not None:
                 scores = ranking.blended(index, scores, vector, allowed)
-            scores = ranking.lifted(index, scores) if kind is TURN else scores
             return ranking.best(index, scores, limit or DEFAULT_LIMIT)
 
         # A short query touches little of an index, unless it is compared with every vector.
