@@ -16,11 +16,12 @@ from hailwire.store.statements import Statement
 from hailwire.store.store import Store
 
 # A cold load goes in steps, in a thread. The few changes since the last search are read at once.
-STEP_ROWS = 20_000
+STEP_ROWS = 5000
 FEW_ROWS = 32
 # Work on an index up to this size takes less time than handing it to a thread.
 SMALL_BYTES = 4 * 2**20
-SHELF_BYTES = 700
+# With what the allocator wastes around a small index, so that the cap holds in resident memory.
+SHELF_BYTES = 1300
 
 Result = TypeVar("Result")
 
