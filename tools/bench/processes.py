@@ -14,6 +14,7 @@ HOST = "127.0.0.1"
 START_SECONDS = 60
 STOP_SECONDS = 15
 FINISH_SECONDS = 900
+NO_TELEMETRY = {"ORT_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
 
 
 class ProcessFailed(Exception):
@@ -53,7 +54,7 @@ class Process:
             self._child = subprocess.Popen(
                 argv,
                 cwd=folder,
-                env=inherited | env,
+                env=inherited | NO_TELEMETRY | env,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
