@@ -2,7 +2,7 @@
 
 from typing import TypedDict
 
-from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver  # type: ignore[import-not-found]
+from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 from langgraph.graph import START, StateGraph
 
 from tools.bench.load import Sample, closed_loop, echoes
