@@ -30,7 +30,7 @@ format: .venv/dev
 generate: .venv/dev  ## Rebuild python/hailwire/v1 from proto/.
 	$(BIN)/python -m tools.generate
 
-bench: .venv/dev  ## Measure Hailwire beside its peers. ONLY=name picks scenarios.
+bench: .venv/dev  ## Measure Hailwire beside its peers. ONLY=name picks scenarios; recall needs LOCOMO=path.
 	$(BIN)/python -m tools.bench $(ONLY)
 
 faults: .venv/dev  ## Kill servers and workers 200 times on each wire. SEED=n repeats a run.

@@ -1,9 +1,13 @@
 """The benchmark harness counts only right replies, and reports what it measured."""
 
 import asyncio
+import json
+from collections import Counter
+from pathlib import Path
 
 import pytest
 
+from tools.bench import corpus, locomo, recall
 from tools.bench.load import Operation, Sample, closed_loop, echoes
 from tools.bench.report import table
 from tools.bench.results import Reading, Row, gather_rounds
@@ -106,3 +110,47 @@ def test_a_failing_peer_is_no_win() -> None:
 
     assert (result.verdict, result.ratio) == ("failed", None)
     assert "the peer had 7 errors" in result.failures[0]
+
+
+@pytest.mark.parametrize(("percent", "verdict"), [(59, "met"), (58.99, "missed")])
+def test_a_floor_decides_a_target(percent: float, verdict: str) -> None:
+    reading = Reading(Row("recall", unit="%", at_least=59), Sample(percent))
+
+    assert f"| at least 59 % | {verdict} |" in table(gather_rounds([reading]))
+
+
+def test_the_corpus_is_repeatable_and_led_by_stop_words() -> None:
+    memories = corpus.memories(1000)
+
+    assert memories[:10] == corpus.memories(10)
+    assert Counter(" ".join(memories).split()).most_common(1)[0][0] == "the"
+
+
+def test_recall_without_data_says_how_to_give_it(
+    monkeypatch: pytest.MonkeyPatch, capsys: pytest.CaptureFixture[str]
+) -> None:
+    monkeypatch.delenv("LOCOMO", raising=False)
+
+    assert not list(recall.measure(SECONDS))
+    assert "LOCOMO=" in capsys.readouterr().err
+
+
+def test_recall_is_the_mean_share_of_evidence_that_names_a_turn(
+    tmp_path: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    conversation = {
+        "session_1_date_time": "noon",
+        "session_1": [{"dia_id": "D1:1", "speaker": "Ann", "text": "kayak"}],
+        "session_2": [{"dia_id": "D2:1", "speaker": "Bo", "text": "violin"}],
+    }
+    asked = [(1, ["D1:1", "D9:9"]), (4, ["D1:1", "D2:1"]), (2, ["D"]), (5, ["D2:1"])]
+    qa = [{"question": "kayak?", "category": kind, "evidence": ids} for kind, ids in asked]
+    (data := tmp_path / "data.json").write_text(
+        json.dumps([{"conversation": conversation, "qa": qa}])
+    )
+    monkeypatch.setenv("LOCOMO", str(data))
+    monkeypatch.setenv("BENCH_CACHE", str(tmp_path))
+    readings = recall.measure(SECONDS)
+
+    assert locomo.read(data)[0].conversations["session_1"] == {"D1:1": "Ann: kayak"}
+    assert [next(readings).hailwire.value for _ in ("memories", "turns")] == [75, 75]

@@ -1,7 +1,8 @@
 """Measures Hailwire beside its peers and prints a Markdown table.
 
 Exits non-zero if an operation failed; a missed target is only reported. Peers' venvs and data go
-under BENCH_CACHE (default ~/.cache/hailwire-bench), which must be on a real disk.
+under BENCH_CACHE (default ~/.cache/hailwire-bench), which must be on a real disk. The recall
+scenario needs LOCOMO, the path of locomo10.json.
 """
 
 import argparse
@@ -38,9 +39,10 @@ def main() -> None:
     failures: list[str] = []
     for scenario in scenarios:
         rounds: list[Reading] = []
+        count = 1 if scenario.is_deterministic else options.rounds
         try:
-            for number in range(1, options.rounds + 1):
-                print(f"{scenario.name}: round {number} of {options.rounds}", file=sys.stderr)
+            for number in range(1, count + 1):
+                print(f"{scenario.name}: round {number} of {count}", file=sys.stderr)
                 rounds += scenario.measure_round(options.seconds)
         except ProcessFailed as error:
             failures.append(f"{scenario.name}: {error}")
@@ -48,7 +50,7 @@ def main() -> None:
             readings += rounds
 
     results = gather_rounds(readings)
-    peers = {scenario.name: scenario.peer for scenario in scenarios if scenario.peer}
+    peers = [(scenario.name, peer) for scenario in scenarios for peer in scenario.peers]
     print(report.table(results), end="\n\n")
     print(report.conditions(peers, options.rounds, options.seconds))
     failures += [failure for result in results for failure in result.failures]

@@ -51,14 +51,16 @@ class Server:
 
 
 @contextmanager
-def serving(folder: Path, *agent_files: Path, broker: str = "") -> Iterator[Server]:
+def serving(
+    folder: Path, *agent_files: Path, broker: str = "", **settings: object
+) -> Iterator[Server]:
     """`hailwire serve`, entered as soon as /healthz answers 200."""
     grpc_address, http_address = free_addresses(2)
     data = folder / "data"
     options = ["--data", str(data), "--grpc", grpc_address, "--http", http_address]
-    with Process(
-        [*HAILWIRE, "serve", *agent_files, *options], folder, {"HAILWIRE_BROKER": broker}
-    ) as process:
+    settings["broker"] = broker
+    env = {f"HAILWIRE_{name.upper()}": str(value) for name, value in settings.items()}
+    with Process([*HAILWIRE, "serve", *agent_files, *options], folder, env) as process:
         process.wait_until(lambda: _is_healthy(http_address))
         key = (data / "owner.key").read_text().strip()
         yield Server(

@@ -29,8 +29,8 @@ def table(results: Iterable[Result]) -> str:
     return "\n".join([HEADER, *map(_line, results)])
 
 
-def conditions(peers: dict[str, Peer], rounds: int, seconds: float) -> str:
-    """`peers` is keyed by the scenario that each took part in."""
+def conditions(peers: list[tuple[str, Peer]], rounds: int, seconds: float) -> str:
+    """Each peer comes with the scenario that it took part in."""
     memory_gib = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") / 2**30
     lines = [
         f"Medians of alternating rounds (--rounds {rounds} --seconds {seconds:g}). "
@@ -41,7 +41,7 @@ def conditions(peers: dict[str, Peer], rounds: int, seconds: float) -> str:
         f"{_versions(sys.executable, ['hailwire', 'grpcio', 'protobuf'])}.",
         *(
             f"Peer in {scenario}: {peer.name}; {_versions(peer.python(), peer.packages)}."
-            for scenario, peer in peers.items()
+            for scenario, peer in peers
         ),
     ]
     return "\n".join(f"- {line}" for line in lines)
@@ -69,6 +69,8 @@ def _number(value: float) -> str:
 def _target(row: Row) -> str:
     if row.times_peer is not None:
         return f"at least {row.times_peer:g}x"
+    if row.at_least is not None:
+        return f"at least {row.at_least:g} {row.unit}"
     return "" if row.under is None else f"under {row.under:g} {row.unit}"
 
 

@@ -15,6 +15,8 @@ class Row:
     """The target, as the least ratio of Hailwire's value to the peer's."""
     under: float | None = None
     """The target, as a ceiling on Hailwire's value."""
+    at_least: float | None = None
+    """The target, as a floor under Hailwire's value."""
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,8 @@ class Result:
             return "met" if self.ratio >= self.row.times_peer else "missed"
         if self.row.under is not None:
             return "met" if median_value(self.hailwire) < self.row.under else "missed"
+        if self.row.at_least is not None:
+            return "met" if median_value(self.hailwire) >= self.row.at_least else "missed"
         return ""
 
 

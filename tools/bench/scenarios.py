@@ -6,7 +6,18 @@ To add a comparison, write Hailwire's side (see calls.py), a peer (see peers/), 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
-from tools.bench import a2a_tasks, calls, events, sizes, startup, task_scale, tasks
+from tools.bench import (
+    a2a_tasks,
+    calls,
+    events,
+    memories,
+    memory_scale,
+    recall,
+    sizes,
+    startup,
+    task_scale,
+    tasks,
+)
 from tools.bench.load import Sample
 from tools.bench.peer import Peer
 from tools.bench.processes import cache_folder
@@ -19,7 +30,9 @@ class Scenario:
     name: str
     measure_round: Callable[[float], Iterator[Reading]]
     """Takes the seconds that one load lasts."""
-    peer: Peer | None = None
+    peers: tuple[Peer, ...] = ()
+    is_deterministic: bool = False
+    """One round is enough."""
 
 
 def comparison(
@@ -32,7 +45,7 @@ def comparison(
             row = Row(name, in_flight, times_peer=target)
             yield Reading(row, hailwire(in_flight, seconds), peer.measure(in_flight, seconds))
 
-    return Scenario(name, measure_round, peer)
+    return Scenario(name, measure_round, (peer,))
 
 
 def broker_comparison(
@@ -52,7 +65,14 @@ def broker_comparison(
                 theirs = peer.measure(in_flight, seconds, url)
             yield Reading(Row(name, in_flight, times_peer=target), ours, theirs)
 
-    return Scenario(name, measure_round, peer)
+    return Scenario(name, measure_round, (peer,))
+
+
+def memory_search(seconds: float) -> Iterator[Reading]:
+    ours = memories.search(1, seconds)
+    for label, peer in (("mem0", MEM0), ("LangGraph's store", LANGGRAPH_STORE)):
+        row = Row(f"memory-search: beside {label}", 1, times_peer=10)
+        yield Reading(row, ours, peer.measure(1, seconds))
 
 
 AUTOGEN = Peer(
@@ -83,6 +103,20 @@ LANGGRAPH = Peer(
     packages=("langgraph", "langgraph-checkpoint-sqlite"),
     pins="langgraph.txt",
 )
+MEM0 = Peer(
+    "mem0 on local Qdrant",
+    module="mem0_search",
+    servers=(),
+    packages=("mem0ai", "qdrant-client", "onnxruntime"),
+    pins="mem0.txt",
+)
+LANGGRAPH_STORE = Peer(
+    "LangGraph's SQLite store",
+    module="langgraph_store",
+    servers=(),
+    packages=("langgraph-checkpoint-sqlite", "sqlite-vec", "onnxruntime"),
+    pins="langgraph_store.txt",
+)
 A2A_DURABLE = Peer(
     "the official A2A SDK on SQLite",
     module="a2a_sdk",
@@ -103,6 +137,9 @@ SCENARIOS = [
     comparison("a2a-task", a2a_tasks.echo, A2A_DURABLE, {64: 8, 1: 2.5}),
     comparison("a2a-task-vs-memory", a2a_tasks.echo, A2A_IN_MEMORY, {64: 1.25}),
     comparison("a2a-chunks", a2a_tasks.chunks, replace(A2A_DURABLE, load="load_chunks"), {1: 10}),
+    Scenario("recall", recall.measure, is_deterministic=True),
+    Scenario("memory-search", memory_search, (MEM0, LANGGRAPH_STORE)),
+    Scenario("memory-scale", memory_scale.measure),
     Scenario("startup", startup.measure),
     Scenario("sizes", sizes.measure),
 ]

@@ -1,0 +1,68 @@
+"""The mean share of a LoCoMo question's evidence turns that a search puts in its top 8."""
+
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from statistics import mean
+
+from hailwire.v1.conversation_pb2 import AppendTurnsRequest, SearchTurnsRequest, Turn
+from tools.bench import locomo
+from tools.bench.corpus import RESULT_COUNT
+from tools.bench.load import Sample
+from tools.bench.memories import Client, connected
+from tools.bench.processes import scratch_folder
+from tools.bench.product import serving
+from tools.bench.results import Reading, Row
+from tools.bench.roles import Job
+
+WAYS = (
+    ("plain memories", 59, False, ""),
+    ("conversation search", 65, True, ""),
+    ("conversation search with embeddings", 70, True, "Xenova/all-MiniLM-L6-v2"),
+)
+SKIPPED = (
+    "recall: skipped. Get data/locomo10.json from snap-research/LoCoMo, "
+    "and pass its path: make bench LOCOMO=path/to/locomo10.json"
+)
+
+
+def measure(seconds: float) -> Iterator[Reading]:
+    if not (path := os.environ.get("LOCOMO")):
+        print(SKIPPED, file=sys.stderr)
+        return
+    data = Path(path).expanduser().resolve()
+    for way, target, as_turns, model in WAYS:
+        with scratch_folder() as folder, serving(folder, embedding_model=model) as server:
+            percent = server.drive("recall:score", 1, seconds, data, as_turns)
+        yield Reading(Row(f"recall: {way}", unit="%", at_least=target), Sample(percent))
+
+
+async def score(job: Job, data: Path, as_turns: bool) -> float:
+    shares = []
+    async with connected(job) as client:
+        for number, history in enumerate(locomo.read(data)):
+            space, ids = f"sample-{number}", dict[str, str]()
+            for name, turns in history.conversations.items():
+                texts = [*turns.values()]
+                saved = (
+                    _append(client, space, name, texts) if as_turns else client.save(space, texts)
+                )
+                ids.update(zip(turns, await saved, strict=True))
+            for question, evidence in history.questions:
+                found = await _search(client, space, question, as_turns)
+                shares.append(mean(ids[each] in found for each in evidence))
+    return 100 * mean(shares)
+
+
+async def _append(client: Client, space: str, name: str, texts: list[str]) -> list[str]:
+    request = AppendTurnsRequest(conversation_id=name, turns=[Turn(content=t) for t in texts])
+    return [*(await client.conversations.AppendTurns(request, metadata=client.headers(space))).ids]
+
+
+async def _search(client: Client, space: str, query: str, as_turns: bool) -> set[str]:
+    if not as_turns:
+        return {each.memory.id for each in await client.search(space, query)}
+    request = SearchTurnsRequest(query=query, limit=RESULT_COUNT)
+    found = await client.conversations.SearchTurns(request, metadata=client.headers(space))
+    return {each.turn.id for each in found.results}
