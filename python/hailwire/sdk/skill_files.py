@@ -1,0 +1,149 @@
+"""Skills as SKILL.md folders, in the Agent Skills format (agentskills.io/specification)."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from hailwire.rpc.errors import AlreadyExists, InvalidArgument
+from hailwire.rpc.json_text import dump_json, load_json
+from hailwire.rpc.rules import check_rules
+from hailwire.sdk import front_matter
+from hailwire.v1.skill_pb2 import SaveSkillRequest, Skill
+
+FILE_NAME = "SKILL.md"
+MAX_FILE_BYTES = 2**20
+OWN_FIELDS = ("name", "description", "see_also", "metadata_json")
+
+
+@dataclass(frozen=True)
+class SkillFile:
+    path: Path
+    request: SaveSkillRequest
+    left_out: list[str]
+    """The other files in its folder, which a skill cannot hold."""
+    warnings: list[str]
+
+
+def read_skills(roots: Iterable[Path]) -> list[SkillFile]:
+    """The skills in and below these folders. Raises InvalidArgument at the first bad file."""
+    found: dict[str, SkillFile] = {}
+    for root in roots:
+        with _naming(root):
+            files = [root] if root.is_file() else list(_files_below(root))
+            if not (paths := [path for path in files if path.name.lower() == FILE_NAME.lower()]):
+                raise ValueError(f"no {FILE_NAME} is here or below")
+        left_out: dict[Path, list[str]] = {path.parent: [] for path in paths}
+        for other in sorted(set(files) - set(paths)):
+            if folder := next((each for each in other.parents if each in left_out), None):
+                left_out[folder].append(other.relative_to(folder).as_posix())
+        for path in paths:
+            with _naming(path):
+                request, warnings = _read(path, groups=path.relative_to(root).parts[:-2])
+                file = SkillFile(path, request, left_out[path.parent], warnings)
+                if not (first := found.setdefault(request.name, file)).path.samefile(path):
+                    raise ValueError(f"{first.path} is also named {request.name!r}; rename one")
+    return list(found.values())
+
+
+def write_skills(skills: Iterable[Skill], root: Path, overwrite: bool = False) -> list[Path]:
+    """Checks every place before it writes to any."""
+    files = {root / skill.name / FILE_NAME: _text_of(skill).encode() for skill in skills}
+    folders = {folder for path in files for folder in path.parents}
+    for path, data in files.items():
+        with _naming(path):
+            if not Path(os.path.realpath(path)).is_relative_to(os.path.realpath(root)):
+                raise ValueError(f"leads outside {root}; export to another folder")
+            if path in folders:
+                raise ValueError("is also the folder of another skill; rename that one")
+            if path.exists() and path.read_bytes() != data and not overwrite:
+                raise AlreadyExists(f"{path} differs from its skill; --overwrite replaces it")
+    written: set[tuple[int, int]] = set()
+    for path, data in files.items():
+        with _naming(path):
+            if path.exists() and _identity(path) in written:  # As where case is ignored.
+                raise ValueError("is also the file of another skill here; rename one")
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(data)
+            written.add(_identity(path))
+    return list(files)
+
+
+def _identity(path: Path) -> tuple[int, int]:
+    status = path.stat()
+    return status.st_dev, status.st_ino
+
+
+@contextmanager
+def _naming(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except UnicodeDecodeError:
+        raise InvalidArgument(f"{path}: is not UTF-8; save it as UTF-8") from None
+    except OSError as error:
+        raise InvalidArgument(f"{error.filename or path}: {error.strerror}") from error
+    except (ValueError, InvalidArgument) as error:
+        raise InvalidArgument(f"{path}: {error}") from error
+
+
+def _files_below(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
+    """Follows links, since installers link skills into place, but never in a circle."""
+    if (real := folder.resolve()) not in above:
+        for path in sorted(folder.iterdir()):
+            if not path.is_dir():
+                yield path
+            elif not path.name.startswith("."):
+                yield from _files_below(path, (*above, real))
+
+
+def _read(path: Path, groups: tuple[str, ...]) -> tuple[SaveSkillRequest, list[str]]:
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise ValueError("is over 1 MiB")
+    fields, body, warnings = front_matter.split(path.read_bytes().decode("utf-8-sig"))
+    name, summary = _take_text(fields, "name"), _take_text(fields, "description")
+    metadata_json = _take_text(fields, "metadata_json")
+    folder_name = Path(os.path.normpath(path.absolute())).parent.name
+    if not re.fullmatch(r"[\w./-]*", name, re.ASCII):
+        warnings.append(f"{name!r} is no name for a skill, so it has that of its folder")
+        name = ""
+    see_also = fields.pop("see_also", None) or []
+    if isinstance(see_also, str):
+        see_also = see_also.replace(",", " ").split()
+    if not isinstance(see_also, list) or not all(isinstance(each, str) for each in see_also):
+        raise ValueError("see_also must be a list of names")
+    if not isinstance(hidden := load_json(metadata_json or "{}", "metadata_json"), dict):
+        raise ValueError("metadata_json must be a JSON object")
+    request = SaveSkillRequest(
+        name=name if "/" in name else "/".join([*groups, name or folder_name]),
+        summary=summary,
+        body=body or summary,  # The format allows an empty body, and the service does not.
+        see_also=see_also,
+        metadata_json=dump_json(fields | hidden).decode() if fields or hidden else "",
+    )
+    check_rules(request)
+    return request, warnings
+
+
+def _take_text(fields: dict[str, Any], key: str) -> str:
+    value = fields.pop(key, None)
+    if isinstance(value, list | dict):
+        raise ValueError(f"{key} must be text; put it in quotes")
+    if value is None:
+        return ""
+    return value if isinstance(value, str) else dump_json(value).decode()
+
+
+def _text_of(skill: Skill) -> str:
+    # The format wants the name to be that of the folder.
+    fields: dict[str, Any] = {"name": skill.name.rpartition("/")[2], "description": skill.summary}
+    if skill.see_also:
+        fields["see_also"] = list(skill.see_also)
+    others = load_json(skill.metadata_json or "{}", f"metadata_json of {skill.name}")
+    if not isinstance(others, dict):
+        raise InvalidArgument(f"metadata_json of {skill.name} is not an object; save it again")
+    if hidden := {key: others.pop(key) for key in OWN_FIELDS if key in others}:
+        fields["metadata_json"] = dump_json(hidden).decode()
+    return front_matter.join(fields | others, skill.body)
