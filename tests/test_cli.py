@@ -67,7 +67,7 @@ async def test_memory(served):
     await served.hailwire("memory", "update", saved["id"], "Gate 14")
 
     assert "Gate 14" in await served.hailwire("memory", "search", "which gate?")
-    assert "trip" in await served.hailwire("memory", "get", saved["id"])
+    assert "trip" in await served.hailwire("memory", "show", saved["id"])
     await served.hailwire("memory", "delete", saved["id"])
     assert json.loads(await served.hailwire("memory", "--json")) == []
 

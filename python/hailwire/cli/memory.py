@@ -1,27 +1,62 @@
-import sys
-from typing import Annotated
+from datetime import UTC, datetime
+from typing import Annotated, Any
 
 import typer
+from google.protobuf.timestamp_pb2 import Timestamp
 
 from hailwire import Mesh
+from hailwire.cli import forgetting, items, transfer
 from hailwire.cli.connection import connected
-from hailwire.cli.output import AsJson, local_time, print_fields, print_json, print_table
+from hailwire.cli.listing import (
+    MAX_UINT32,
+    Limit,
+    Words,
+    excerpt,
+    first_items,
+    print_items,
+    print_removed,
+)
+from hailwire.cli.output import AsJson, local_time, print_fields, print_json
 from hailwire.cli.stdin import text_or_stdin
-from hailwire.v1 import memory_pb2 as messages
-from hailwire.v1.memory_pb2_grpc import MemoryServiceStub
+from hailwire.v1 import memory_pb2 as pb
 
-MAX_PAGE_SIZE = 1000
-MAX_UINT32 = 2**32 - 1
-EXCERPT_CHARACTERS = 200
+COLUMNS = ("CATEGORY", "TAGS", "CONTENT")
 
-app = typer.Typer(name="memory", help="Save, change and search memories.")
+app = typer.Typer(name="memory", help="Save, search, forget, export and import memories.")
+app.command("show")(items.show)
+app.command("forget")(forgetting.forget_items)
+app.command("export")(transfer.export_items)
+app.command("import")(transfer.import_items)
+app.command("erase-space")(forgetting.erase_space)
 
-Id = Annotated[str, typer.Argument(metavar="ID", help="From save, list or search.")]
+
+def _instant(text: str) -> Timestamp:
+    instant = Timestamp()
+    try:
+        instant.FromDatetime(datetime.fromisoformat(text).astimezone(UTC))
+    except (ValueError, OverflowError, OSError):
+        raise typer.BadParameter("give a time such as 2026-03-01 or 2026-03-01T14:30Z") from None
+    return instant
+
+
+def _time_option(name: str, meaning: str) -> object:
+    return typer.Option(name, metavar="TIME", parser=_instant, help=f"{meaning}, in ISO 8601.")
+
+
+CONTENT = typer.Argument(metavar="TEXT", help="The content, or - to read standard input.")
 Tags = Annotated[
     list[str] | None, typer.Option("--tag", metavar="TAG", help="A label; repeat it for more.")
 ]
-Limit = Annotated[int, typer.Option(metavar="N", min=1, max=MAX_UINT32, help="The most to show.")]
-CONTENT = typer.Argument(metavar="TEXT", help="The content, or - to read standard input.")
+Category = Annotated[str | None, typer.Option(metavar="PATH", help="Such as preferences/food.")]
+Importance = Annotated[float | None, typer.Option(metavar="N", min=0, max=1, help="From 0 to 1.")]
+Time = Annotated[Timestamp | None, _time_option("--time", "When it happened")]
+Since = Annotated[Timestamp | None, _time_option("--since", "Happened at or after this")]
+Before = Annotated[Timestamp | None, _time_option("--before", "Happened before this")]
+Superseded = Annotated[bool, typer.Option("--superseded", help="Include superseded memories.")]
+Sources = Annotated[
+    list[str] | None,
+    typer.Option("--source", metavar="ID", help="An item it is derived from; repeat it for more."),
+]
 
 
 @app.command()
@@ -30,15 +65,30 @@ async def save(
     mesh: Mesh,
     content: Annotated[str, CONTENT],
     tags: Tags = None,
+    category: Category = None,
+    importance: Importance = None,
+    time: Time = None,
+    supersedes: Annotated[
+        str, typer.Option(metavar="ID", help="The memory that this makes out of date.")
+    ] = "",
+    sources: Sources = None,
     request_id: Annotated[
         str, typer.Option(metavar="ID", help="A repeat with the same id saves nothing new.")
     ] = "",
     as_json: AsJson = False,
 ) -> None:
     """Save a memory and print its id."""
-    saved = await MemoryServiceStub(mesh.channel).SaveMemory(
-        messages.SaveMemoryRequest(content=text_or_stdin(content), tags=tags, request_id=request_id)
+    request = pb.SaveMemoryRequest(
+        content=text_or_stdin(content),
+        tags=tags,
+        category=category or "",
+        importance=importance,
+        event_time=time,
+        supersedes=supersedes,
+        source_ids=sources,
+        request_id=request_id,
     )
+    saved = await mesh.send("MemoryService/SaveMemory", request)
     if as_json:
         print_json(saved.memory)
     else:
@@ -47,109 +97,136 @@ async def save(
 
 @app.command()
 @connected
-async def get(mesh: Mesh, memory_id: Id, as_json: AsJson = False) -> None:
-    """Show one memory in full."""
-    found = await MemoryServiceStub(mesh.channel).GetMemory(messages.GetMemoryRequest(id=memory_id))
-    _print_memory(found.memory, as_json)
-
-
-@app.command()
-@connected
 async def update(
     mesh: Mesh,
-    memory_id: Id,
+    memory_id: items.Id,
     content: Annotated[str | None, CONTENT] = None,
     tags: Tags = None,
     no_tags: Annotated[bool, typer.Option("--no-tags", help="Remove every tag.")] = False,
+    category: Category = None,
+    importance: Importance = None,
+    time: Time = None,
+    sources: Sources = None,
     if_version: Annotated[
         int | None,
         typer.Option(metavar="N", min=1, max=MAX_UINT32, help="Fail unless it is at this version."),
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Replace a memory's content, its tags, or both."""
+    """Replace the parts of a memory that you give. The earlier version is kept."""
     if tags and no_tags:
         raise typer.BadParameter("give --tag or --no-tags, not both")
-    request = messages.UpdateMemoryRequest(id=memory_id, tags=tags, version=if_version or 0)
-    if content is not None:
-        request.content = text_or_stdin(content)
-        request.update_mask.paths.append("content")
-    if tags or no_tags:
-        request.update_mask.paths.append("tags")
+    changes: dict[str, Any] = {
+        "content": content and text_or_stdin(content),
+        "tags": [] if no_tags else tags or None,
+        "category": category,
+        "importance": importance,
+        "event_time": time,
+    }
+    request = pb.UpdateMemoryRequest(
+        id=memory_id, version=if_version or 0, source_ids=sources, **changes
+    )
+    request.update_mask.paths.extend(name for name, value in changes.items() if value is not None)
     if not request.update_mask.paths:
-        raise typer.BadParameter("nothing to change: give new text, --tag or --no-tags")
-    updated = await MemoryServiceStub(mesh.channel).UpdateMemory(request)
-    _print_memory(updated.memory, as_json)
+        raise typer.BadParameter("nothing to change: give new text, or an option such as --tag")
+    updated = await mesh.send("MemoryService/UpdateMemory", request)
+    if as_json:
+        print_json(updated.memory)
+    else:
+        print_fields(items.fields_of(updated.memory))
 
 
 @app.command()
 @connected
-async def delete(mesh: Mesh, memory_id: Id, as_json: AsJson = False) -> None:
-    """Remove a memory."""
-    await MemoryServiceStub(mesh.channel).DeleteMemory(messages.DeleteMemoryRequest(id=memory_id))
-    if as_json:
-        print_json({"id": memory_id})
-    else:
-        print(f"Deleted {memory_id}.")
+async def delete(mesh: Mesh, memory_id: items.Id, as_json: AsJson = False) -> None:
+    """Remove a memory, but not what was derived from it."""
+    await mesh.send("MemoryService/DeleteMemory", pb.DeleteMemoryRequest(id=memory_id))
+    print_removed("id", memory_id, as_json)
 
 
 @app.command("list")
 @connected
-async def list_memories(mesh: Mesh, limit: Limit = 50, as_json: AsJson = False) -> None:
+async def list_memories(
+    mesh: Mesh,
+    category: Category = None,
+    tags: Tags = None,
+    min_importance: Importance = None,
+    since: Since = None,
+    before: Before = None,
+    superseded: Superseded = False,
+    limit: Limit = 50,
+    as_json: AsJson = False,
+) -> None:
     """List memories, newest first."""
-    memories: list[messages.Memory] = []
-    request = messages.ListMemoriesRequest()
-    while len(memories) < limit:
-        request.page_size = min(limit - len(memories), MAX_PAGE_SIZE)
-        page = await MemoryServiceStub(mesh.channel).ListMemories(request)
-        memories += page.memories
-        request.page_token = page.next_page_token
-        if not request.page_token:
-            break
-    if as_json:
-        print_json(memories)
-    else:
-        rows = [(each.id, local_time(each.create_time), *_cells(each)) for each in memories]
-        print_table(("ID", "SAVED", "TAGS", "CONTENT"), rows, "No memories in this space.")
-    if request.page_token:
-        print(f"These are the newest {limit}; raise --limit for more.", file=sys.stderr)
+    only = _filter(category, tags, min_importance, since, before, superseded)
+    request = pb.ListMemoriesRequest(filter=only)
+    print_items(
+        await first_items(mesh, "MemoryService/ListMemories", request, "memories", limit),
+        as_json,
+        ("ID", "SAVED", *COLUMNS),
+        lambda memory: (memory.id, local_time(memory.create_time), *_cells(memory)),
+        "No memory matches." if only.ByteSize() else "No memories in this space.",
+    )
 
 
 @app.command()
 @connected
 async def search(
     mesh: Mesh,
-    words: Annotated[list[str], typer.Argument(metavar="WORD", help="Plain words or a question.")],
+    words: Words,
+    category: Category = None,
+    tags: Tags = None,
+    min_importance: Importance = None,
+    since: Since = None,
+    before: Before = None,
+    superseded: Superseded = False,
     limit: Limit = 8,
     as_json: AsJson = False,
 ) -> None:
     """Find the memories that best match some words."""
-    found = await MemoryServiceStub(mesh.channel).SearchMemories(
-        messages.SearchMemoriesRequest(query=" ".join(words), limit=limit)
+    only = _filter(category, tags, min_importance, since, before, superseded)
+    request = pb.SearchMemoriesRequest(query=" ".join(words), limit=limit, filter=only)
+    print_items(
+        (await mesh.send("MemoryService/SearchMemories", request)).results,
+        as_json,
+        ("ID", "SCORE", *COLUMNS),
+        lambda hit: (hit.memory.id, f"{hit.score:.2f}", *_cells(hit.memory)),
+        "No memory matches.",
     )
-    if as_json:
-        print_json(list(found.results))
-    else:
-        rows = [(hit.memory.id, f"{hit.score:.2f}", *_cells(hit.memory)) for hit in found.results]
-        print_table(("ID", "SCORE", "TAGS", "CONTENT"), rows, "No memory matches.")
 
 
-def _cells(memory: messages.Memory) -> tuple[str, str]:
-    cut = len(memory.content) > EXCERPT_CHARACTERS
-    return ", ".join(memory.tags), memory.content[:EXCERPT_CHARACTERS] + ("..." if cut else "")
-
-
-def _print_memory(memory: messages.Memory, as_json: bool) -> None:
-    if as_json:
-        print_json(memory)
-        return
-    print_fields(
-        {
-            "id": memory.id,
-            "version": memory.version,
-            "saved": local_time(memory.create_time),
-            "changed": local_time(memory.update_time) if memory.version > 1 else "",
-            "tags": ", ".join(memory.tags),
-            "content": memory.content,
-        }
+@app.command()
+@connected
+async def categories(mesh: Mesh, limit: Limit = 1000, as_json: AsJson = False) -> None:
+    """List the categories in use, by name."""
+    request = pb.ListCategoriesRequest()
+    print_items(
+        await first_items(mesh, "MemoryService/ListCategories", request, "categories", limit),
+        as_json,
+        ("CATEGORY", "MEMORIES"),
+        lambda category: (category.name, category.memory_count),
+        "No categories in this space.",
     )
+
+
+def _filter(
+    category: str | None,
+    tags: list[str] | None,
+    min_importance: float | None,
+    since: Timestamp | None,
+    before: Timestamp | None,
+    superseded: bool,
+) -> pb.MemoryFilter:
+    return pb.MemoryFilter(
+        category=category or "",
+        tags=tags,
+        min_importance=min_importance or 0,
+        since_time=since,
+        before_time=before,
+        includes_superseded=superseded,
+    )
+
+
+def _cells(memory: pb.Memory) -> tuple[str, str, str]:
+    mark = "(superseded) " if memory.superseded_by else ""
+    return memory.category, ", ".join(memory.tags), mark + excerpt(memory.content)
