@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import pty
+import re
 import subprocess
 
 import pytest
@@ -79,13 +80,14 @@ async def test_a_space_is_moved_and_erased(shell, client):
     export = shell.folder / "all.jsonl"
     await shell.hailwire("memory", "export", export)
     lines = export.read_text()
+    respelt = re.sub(r'T([0-9:.]+)Z"', r' \1+0000"', lines)
 
     _, fault, _ = await asyncio.gather(
-        shell.hailwire("memory", "import", "-", "--space", "copy", stdin=lines),
+        shell.hailwire("memory", "import", "-", "--space", "copy", stdin=respelt),
         shell.run(*HAILWIRE, "memory", "import", "-", stdin=lines + "{oops\n"),
         shell.failure("memory", "export", export, "--space", "\n"),
     )
-    assert "line 2" in fault.stderr
+    assert "line 2: is not one JSON object" in fault.stderr
     assert (export.read_text(), export.stat().st_mode & 0o777) == (lines, 0o600)
     assert sorted(path.name for path in shell.folder.iterdir()) == [".hailwire", "all.jsonl"]
     assert await shell.hailwire("memory", "export", "--space", "copy") == lines

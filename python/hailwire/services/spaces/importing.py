@@ -2,6 +2,8 @@
 
 import codecs
 import itertools
+import json
+import re
 from typing import Any, NamedTuple
 
 from google.protobuf import json_format
@@ -25,6 +27,8 @@ from hailwire.v1.space_pb2 import Item
 MAX_LINE_BYTES = 32 * 2**20
 
 _BY_NAME = {kind.name: kind for kind in KINDS.values()}
+# As Python's str() and strftime() write a time. Quotes within a string are escaped, so never match.
+_TIME = re.compile(r'([Tt]ime"\s*:\s*"[0-9-]{10})[ T]([0-9:.]+)(?:Z|([+-][0-9]{2}):?([0-9]{2}))"')
 
 
 class _Row(NamedTuple):
@@ -53,7 +57,7 @@ class Import:
             try:
                 # Files that were joined have a mark at the start of each.
                 if text := line.removeprefix(codecs.BOM_UTF8).decode().strip():
-                    self._add(json_format.Parse(text, Item()))
+                    self._add(_parse(text))
             except UnicodeDecodeError:
                 raise _refusal(self._line_number, "is not UTF-8; save the file as UTF-8") from None
             except (json_format.ParseError, Error, ValueError) as error:
@@ -149,6 +153,20 @@ class Import:
                 connection.execute(delete(items).filter_by(space=space, id=item_id))
             connection.execute(update(spaces).filter_by(space=space).values(epoch=new_id()))
         return new
+
+
+def _parse(text: str) -> Item:
+    try:
+        return json_format.Parse(text, Item())
+    except json_format.ParseError as error:
+        if isinstance(cause := error.__cause__, json.JSONDecodeError):
+            fault = f"{cause.msg}, column {cause.colno}"
+            raise ValueError(f"is not one JSON object ({fault}); give each item a line") from None
+    return json_format.Parse(_TIME.sub(_as_rfc_3339, text), Item())
+
+
+def _as_rfc_3339(time: re.Match[str]) -> str:
+    return f'{time[1]}T{time[2]}{time[3] or "+00"}:{time[4] or "00"}"'
 
 
 def _extend(changes: Changes, imported: Conversation) -> None:
