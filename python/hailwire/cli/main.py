@@ -8,23 +8,7 @@ import typer
 from typer.core import TyperGroup
 
 from hailwire import process
-from hailwire.cli import (
-    agents,
-    call,
-    control,
-    conversations,
-    events,
-    init,
-    keys,
-    memory,
-    remotes,
-    rules,
-    run,
-    serve,
-    skills,
-    tasks,
-    tools,
-)
+from hailwire.cli import call, events, init, keys, run, serve
 from hailwire.cli.output import one_line
 from hailwire.rpc.errors import Error
 from hailwire.settings import SetupError
@@ -43,23 +27,39 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in (init.init, serve.serve, run.run, call.call, events.publish, keys.key):
+COMMANDS = (init.init, serve.serve, run.run, call.call, events.publish, keys.key)
+for command in COMMANDS:
     app.command()(command)
-for steering in (*control.COMMANDS, *remotes.COMMANDS):
-    agents.app.command()(steering)
-for group in (
-    agents.app,
-    tools.app,
-    tasks.app,
-    memory.app,
-    conversations.app,
-    skills.app,
-    rules.app,
-    events.subscriptions,
-    events.dead_letters,
-    keys.app,
-):
-    app.add_typer(group, cls=ListByDefault)
+
+
+def _add_groups() -> None:
+    from hailwire.cli import (
+        agents,
+        control,
+        conversations,
+        memory,
+        remotes,
+        rules,
+        skills,
+        tasks,
+        tools,
+    )
+
+    for steering in (*control.COMMANDS, *remotes.COMMANDS):
+        agents.app.command()(steering)
+    for group in (
+        agents.app,
+        tools.app,
+        tasks.app,
+        memory.app,
+        conversations.app,
+        skills.app,
+        rules.app,
+        events.subscriptions,
+        events.dead_letters,
+        keys.app,
+    ):
+        app.add_typer(group, cls=ListByDefault)
 
 
 @app.callback(invoke_without_command=True)
@@ -85,6 +85,9 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Line by line, so that a pipe sees `serve` get ready and `watch` report as it happens.
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", line_buffering=True)
+    # Typer builds every command that it knows of, which `hailwire call` need not wait for.
+    if not any(sys.argv[1:2] == [each.__name__] for each in COMMANDS):
+        _add_groups()
     process.leave(_run_command())
 
 
