@@ -1,5 +1,8 @@
 """Hailwire: tools, memory and tasks for AI agents, as protobuf services."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from hailwire.rpc.errors import (
     Aborted,
     AlreadyExists,
@@ -32,11 +35,26 @@ from hailwire.sdk.served_call import ServiceCall, ToolCall
 from hailwire.sdk.tasks.task import Task
 from hailwire.settings import SetupError
 
+if TYPE_CHECKING:
+    from hailwire.assistant.assistant import Assistant
+    from hailwire.assistant.sections import Section, Situation
+
+# Slow to import, and few programs need them.
+_LAZY = {"Assistant": "assistant", "Section": "sections", "Situation": "sections"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'hailwire' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"hailwire.assistant.{_LAZY[name]}"), name)
+
+
 __all__ = [
     "Aborted",
     "Agent",
     "Allowance",
     "AlreadyExists",
+    "Assistant",
     "Cancelled",
     "DataLoss",
     "DeadlineExceeded",
@@ -55,8 +73,10 @@ __all__ = [
     "ResourceExhausted",
     "Result",
     "Run",
+    "Section",
     "ServiceCall",
     "SetupError",
+    "Situation",
     "StepFailed",
     "Task",
     "TaskFailed",

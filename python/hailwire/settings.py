@@ -11,19 +11,54 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+)
 
 OWNER_KEY_FILE = "owner.key"
 URL_FILE = "server.url"
 SETTINGS_FILE = "hailwire.toml"
 DOTENV_FILE = ".env"
 PREFIX = "HAILWIRE_"
+OUR_VARIABLE = re.compile(rf"{PREFIX}|\bLLM_", re.IGNORECASE)
+NO_MODEL = (
+    "no model is set: put LLM_ENDPOINT, LLM_API_KEY and LLM_MODEL_ID in .env or the environment, "
+    "and start the server again"
+)
 HTTP_URL = r"^(https?://[^\s/@]+(/\S*)?)?$"
 BROKER_SCHEMES = ("nats", "tls", "amqp", "amqps")
 
 
+def _stripped(value: object) -> object:
+    return value.strip() if isinstance(value, str) else value
+
+
 class SetupError(Exception):
     """A fault in how Hailwire was set up, in one line that is fit to print as it is."""
+
+
+Secret = Annotated[str, Field(pattern=r"^[!-~]*$", repr=False), BeforeValidator(_stripped)]
+Endpoint = Annotated[str, Field(pattern=HTTP_URL), BeforeValidator(_stripped)]
+
+
+class Behaviour(BaseModel):
+    """How to treat the models whose ids start alike."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    prompt: str = ""
+    context_tokens: Annotated[int, Field(ge=256, le=900_000)] = 32_000
+    result_characters: Annotated[int, Field(ge=200, le=400_000)] = 16_000
+    max_iterations: Annotated[int, Field(ge=1, le=10_000)] = 50
+    max_reprompts: Annotated[int, Field(ge=0, le=10)] = 1
+    follows_up: bool = True
+    extra_body: dict[str, Any] = {}
 
 
 class Settings(BaseModel):
@@ -59,11 +94,31 @@ class Settings(BaseModel):
     working_memory_entries: Annotated[int, Field(gt=0, le=10_000)] = 50
     index_megabytes: Annotated[float, Field(gt=0)] = 256
     embedding_model: str = ""
-    embedding_endpoint: Annotated[str, Field(pattern=HTTP_URL)] = ""
-    embedding_api_key: Annotated[str, Field(pattern=r"^[!-~]*$", repr=False)] = ""
+    embedding_endpoint: Endpoint = ""
+    embedding_api_key: Secret = ""
+    llm_provider: Literal["openai", "copilot"] = "openai"
+    llm_endpoint: Endpoint = ""
+    llm_api_key: Secret = ""
+    llm_model_id: str = ""
+    llm_low_endpoint: Endpoint = ""
+    llm_low_api_key: Secret = ""
+    llm_low_model_id: str = ""
+    llm_high_endpoint: Endpoint = ""
+    llm_high_api_key: Secret = ""
+    llm_high_model_id: str = ""
+    llm_concurrency: Annotated[int, Field(gt=0)] = 16
+    llm_timeout_seconds: Annotated[float, Field(gt=0)] = 300
+    llm_space_daily_tokens: Annotated[int, Field(gt=0, lt=2**63)] = 5_000_000
+    llm_daily_tokens: Annotated[int, Field(gt=0, lt=2**63)] = 50_000_000
+    models: dict[str, Behaviour] = {}
+    profile: Path = Path("profile")
     log_level: Literal["DEBUG", "INFO", "WARNING", "ERROR"] = "INFO"
     url: str | None = Field(default=None, repr=False)
     key: str | None = Field(default=None, repr=False)
+
+    @property
+    def has_model(self) -> bool:
+        return bool(self.llm_model_id and (self.llm_endpoint or self.llm_provider != "openai"))
 
     def client_url(self) -> str:
         """Where a client finds the server."""
@@ -139,7 +194,7 @@ class Settings(BaseModel):
             raise ValueError("is empty; name a folder")
         return folder
 
-    @field_validator("data", "tls_cert", "tls_key", "tls_ca")
+    @field_validator("data", "tls_cert", "tls_key", "tls_ca", "profile")
     @classmethod
     def _expand_home(cls, path: Path | None) -> Path | None:
         return path and Path(os.path.expanduser(path))  # noqa: PTH111 (Path's raises on ~nobody)
@@ -167,6 +222,11 @@ class Settings(BaseModel):
             return value
         return dict(pair.partition("=")[::2] for pair in value.replace(",", " ").split())
 
+    @field_validator("llm_provider", mode="before")
+    @classmethod
+    def _lower_case(cls, name: object) -> object:
+        return name.lower() if isinstance(name, str) else name
+
     @field_validator("log_level", mode="before")
     @classmethod
     def _ignore_case(cls, level: object) -> object:
@@ -188,7 +248,13 @@ def load_settings(base: Settings | None = None, **overrides: Any) -> Settings:
         return Settings(**values)
     except ValidationError as error:
         faults = [
-            f"{origins[str(fault['loc'][0])]}: {fault['msg'].removeprefix('Value error, ')}"
+            ": ".join(
+                [
+                    origins[str(fault["loc"][0])],
+                    *map(str, fault["loc"][1:]),
+                    fault["msg"].removeprefix("Value error, "),
+                ]
+            )
             for fault in error.errors()
         ]
         raise SetupError("; ".join(faults)) from None
@@ -232,9 +298,11 @@ def _plain_names(source: str, values: Mapping[str, Any]) -> Iterator[tuple[str, 
 
 def _variables(source: str, values: Mapping[str, str | None]) -> Iterator[tuple[str, str, Any]]:
     for variable, value in values.items():
-        if not variable.upper().startswith(PREFIX):
+        name = variable.lower().removeprefix(PREFIX.lower())
+        # Other programs have LLM_ variables too, so an unknown one is no fault.
+        is_about_models = name.startswith("llm_") and name in Settings.model_fields
+        if not (is_about_models or variable.upper().startswith(PREFIX)):
             continue
-        name = variable[len(PREFIX) :].lower()
         if name not in Settings.model_fields:
             raise _unknown(source, variable, name, [*map(str.upper, Settings.model_fields)], PREFIX)
         if value or name == "key":
@@ -259,14 +327,14 @@ def _read_toml() -> dict[str, Any]:
 def _read_dotenv() -> Mapping[str, str | None]:
     # A virtual environment is sometimes called .env.
     text = "" if Path(DOTENV_FILE).is_dir() else read_text(Path(DOTENV_FILE))
-    if PREFIX not in text.upper():
+    if not OUR_VARIABLE.search(text):
         return {}
     from dotenv import dotenv_values
     from dotenv.parser import parse_stream
 
     # python-dotenv skips a line that it cannot read, which would drop a setting unnoticed.
     for line in parse_stream(StringIO(text)):
-        if line.error and PREFIX in line.original.string.upper():
+        if line.error and OUR_VARIABLE.search(line.original.string):
             raise SetupError(f"line {line.original.line} of {DOTENV_FILE} is not NAME=value")
     return dotenv_values(stream=StringIO(text))
 

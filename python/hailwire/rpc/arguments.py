@@ -42,9 +42,12 @@ class ArgumentSchema:
         arguments = load_json(text, "arguments")
         if not isinstance(arguments, dict):
             raise self.refuse([("arguments", "must be a JSON object")])
-        if not self._validator.is_valid(arguments):
-            raise self.refuse(list(itertools.islice(self._violations(arguments), MAX_VIOLATIONS)))
+        self.check_value(arguments)
         return arguments
+
+    def check_value(self, value: Any) -> None:
+        if not self._validator.is_valid(value):
+            raise self.refuse(list(itertools.islice(self._violations(value), MAX_VIOLATIONS)))
 
     def checked(self, request: CallToolRequest) -> CallToolRequest:
         """The same request with its arguments as text, so that agents need read only one form."""

@@ -58,6 +58,9 @@ class InTask(Protocol):
     def cite(self, source_ids: Iterable[str]) -> None:
         """Its journal may come to hold copies of these items."""
 
+    def charge(self, token_count: int) -> None:
+        """Counts model tokens against its allowance, which may end it."""
+
     def taint(self) -> None:
         """It has read untrusted content."""
 

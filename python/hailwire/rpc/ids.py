@@ -1,5 +1,8 @@
+import hashlib
 import random
 import time
+
+DIGEST_BYTES = 16
 
 _random = random.Random()  # Its own, which a user's `random.seed` cannot make repeat.
 
@@ -7,3 +10,8 @@ _random = random.Random()  # Its own, which a user's `random.seed` cannot make r
 def new_id() -> str:
     """Unique but no secret, and ordered by time so that database indexes grow at one end."""
     return f"{time.time_ns() // 1000 << 64 | _random.getrandbits(64):030x}"
+
+
+def digest(*parts: object) -> bytes:
+    joined = "".join(f"{len(text)} {text}" for text in map(str, parts))
+    return hashlib.blake2b(joined.encode(), digest_size=DIGEST_BYTES).digest()

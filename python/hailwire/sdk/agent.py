@@ -29,11 +29,13 @@ class Agent:
         event_concurrency: int = 0,
         task_concurrency: int = 0,
         public: bool = False,
+        model_driven: bool = False,
+        guide: str = "",
     ) -> None:
         labels = [capabilities] if isinstance(capabilities, str) else capabilities
         card = AgentCard(name=name, description=description, capabilities=labels)
         card.event_concurrency, card.task_concurrency = event_concurrency, task_concurrency
-        card.is_public = public
+        card.is_public, card.is_model_driven, card.guide = public, model_driven, guide
         _check(card)
         self.name = name
         self._definition = Definition(card)

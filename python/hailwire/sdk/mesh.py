@@ -96,6 +96,7 @@ class Mesh:
         allowance: Allowance | None = None,
         metadata: Mapping[str, Any] | None = None,
         untrusted: bool = False,
+        unattended: bool = False,
     ) -> Run:
         """Starts a task on `agent` or `agent.handler`. A repeated `request_id` gives the same."""
         name, _, handler = agent.partition(".")
@@ -107,6 +108,7 @@ class Mesh:
             request_id=request_id,
             allowance=allowance.to_message() if allowance else None,
             is_untrusted=untrusted,
+            is_unattended=unattended,
             metadata_json=dump_json(metadata).decode() if metadata else "",
         )
         return Run(self, (await self.send("TaskService/StartTask", request)).task.id)

@@ -1,7 +1,7 @@
 """A task, as its caller sees it."""
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
@@ -97,7 +97,7 @@ class Run:
     def __aiter__(self) -> AsyncIterator[Update]:
         return self.watch()
 
-    async def watch(self, after: int = 0) -> AsyncIterator[Update]:
+    async def watch(self, after: int = 0) -> AsyncGenerator[Update]:
         """The journal from this sequence number on, as it grows."""
         pauses = backoff_seconds()
         while True:

@@ -21,6 +21,7 @@ from hailwire.server.installation import owner_secret, server_key
 from hailwire.server.listeners import check_exposure, listen_grpc, listen_http
 from hailwire.server.services import build_services
 from hailwire.services.keys.keyring import Keyring
+from hailwire.services.models.providers import Provider, Providers
 from hailwire.settings import URL_FILE, Settings
 from hailwire.store.store import open_store
 from hailwire.toolkits.a2a.hosting import remote_agents
@@ -41,9 +42,16 @@ class Server:
         agents: Sequence[Agent] = (),
         middleware: Sequence[Middleware] = (),
         listens: bool = True,
+        provider: Provider | None = None,
     ) -> None:
+        """A `provider` answers for every model, in place of the one that the settings name."""
+        self._provider = provider
         self.settings = settings
-        self._agents = agents
+        self.agents = list(agents)
+        if (settings.has_model or provider) and all(each.name != "assistant" for each in agents):
+            from hailwire.assistant.assistant import Assistant  # Slow to import.
+
+            self.agents.append(Assistant(profile=settings.profile))
         self._listens = listens
         self._middleware = middleware
         self._is_draining = False
@@ -66,7 +74,10 @@ class Server:
         keyring = Keyring(store, server_key(settings.data))
         self.owner_key = await owner_secret(settings.data, keyring)
         embedder = await enter(open_embedder(settings))
-        self.services = await build_services(settings, store, keyring, embedder, self._middleware)
+        providers = await enter(Providers(settings, self._provider).opened())
+        self.services = await build_services(
+            settings, store, keyring, embedder, providers, self._middleware
+        )
         router = self.services.router
         stack.push_async_callback(self.services.pusher.drain, 0)
         await enter(self.services.tasks.running())
@@ -79,7 +90,7 @@ class Server:
             await enter(BrokerDoor(site, keyring.server_key, router, self._use_broker).opened())
         self.mesh = Mesh(Connection(local_dial(router.dispatch), self.owner_key))
         # Hosted agents come first, so that no caller finds the server up and them missing.
-        for agent in self._agents:
+        for agent in self.agents:
             await enter(agent.serve(self.mesh, drain_seconds=0))
         if self._listens:
             await enter(remote_agents(settings, self.mesh))

@@ -8,6 +8,7 @@ from hailwire.rpc.deadlines import TimeLimits
 from hailwire.rpc.middleware import OpenCalls, check_messages, hide_faults
 from hailwire.rpc.router import Router
 from hailwire.search.embedders import Embedder
+from hailwire.services.approvals.service import ApprovalService
 from hailwire.services.bus.pushing import Pusher
 from hailwire.services.bus.service import BusService
 from hailwire.services.bus.sql_queues import SqlQueues
@@ -21,11 +22,14 @@ from hailwire.services.keys.guard import Guard
 from hailwire.services.keys.keyring import Keyring
 from hailwire.services.keys.service import KeyService
 from hailwire.services.memory.conversations import ConversationService
+from hailwire.services.memory.feedback import FeedbackService
 from hailwire.services.memory.graph import GraphService
 from hailwire.services.memory.long_term import MemoryService
 from hailwire.services.memory.rules import RuleService
 from hailwire.services.memory.skills import SkillService
 from hailwire.services.memory.working import WorkingMemoryService
+from hailwire.services.models.providers import Providers
+from hailwire.services.models.service import ModelService
 from hailwire.services.registry.directory import Directory
 from hailwire.services.registry.foreign import ForeignServices
 from hailwire.services.registry.forwarding import Forwarder
@@ -57,6 +61,7 @@ async def build_services(
     store: Store,
     keyring: Keyring,
     embedder: Embedder | None,
+    providers: Providers,
     middleware: Sequence[Middleware],
 ) -> Services:
     open_calls = OpenCalls("the server")
@@ -82,6 +87,8 @@ async def build_services(
     items = Items(store, int(settings.index_megabytes * 2**20), embedder)
     eraser = Eraser(items, tasks, queues)
 
+    task_service = TaskService(tasks, store, directory)
+
     def method_grants() -> list[str]:
         return [method.grant for method in router.methods.values() if method.grant]
 
@@ -96,10 +103,13 @@ async def build_services(
         SkillService(items),
         RuleService(items),
         SpaceService(items, eraser),
+        FeedbackService(items, task_service),
+        ApprovalService(store),
+        ModelService(settings, store, providers),
         FileService(store),
         registry,
         tools,
-        TaskService(tasks, store, directory),
+        task_service,
         WorkerService(tasks, registry),
     ):
         router.add(type(service).__name__, service)

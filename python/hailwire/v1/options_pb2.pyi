@@ -6,6 +6,7 @@ isort:skip_file
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import descriptor_pb2 as _descriptor_pb2
 from google.protobuf import message as _message
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from google.protobuf.internal import extension_dict as _extension_dict
 import builtins as _builtins
 import sys
@@ -17,6 +18,30 @@ else:
     from typing_extensions import TypeAlias as _TypeAlias, Never as _Never
 
 DESCRIPTOR: _descriptor.FileDescriptor
+
+class _Caution:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _CautionEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Caution.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    CAUTION_UNSPECIFIED: _Caution.ValueType  # 0
+    """It reads or remembers, so it never asks."""
+    CAUTION_WHEN_EXPOSED: _Caution.ValueType  # 1
+    """It removes something or steers later turns, so it asks in an untrusted or unattended task."""
+    CAUTION_ALWAYS: _Caution.ValueType  # 2
+    """It always asks."""
+
+class Caution(_Caution, metaclass=_CautionEnumTypeWrapper):
+    """How much care one of the server's own tools calls for."""
+
+CAUTION_UNSPECIFIED: Caution.ValueType  # 0
+"""It reads or remembers, so it never asks."""
+CAUTION_WHEN_EXPOSED: Caution.ValueType  # 1
+"""It removes something or steers later turns, so it asks in an untrusted or unattended task."""
+CAUTION_ALWAYS: Caution.ValueType  # 2
+"""It always asks."""
+Global___Caution: _TypeAlias = Caution  # noqa: Y015
 
 @_typing.final
 class FieldRule(_message.Message):
@@ -61,16 +86,20 @@ class ToolOption(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     NAME_FIELD_NUMBER: _builtins.int
+    CAUTION_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """The tool's name, such as "save_memory". It has no dot, so no agent's tool can shadow it."""
+    caution: Global___Caution.ValueType
+    """When a model must ask before it calls the tool. A dry run never asks."""
     def __init__(
         self,
         *,
         name: _builtins.str = ...,
+        caution: Global___Caution.ValueType = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["caution", b"caution", "name", b"name"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

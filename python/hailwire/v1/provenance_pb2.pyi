@@ -21,7 +21,7 @@ DESCRIPTOR: _descriptor.FileDescriptor
 @_typing.final
 class Provenance(_message.Message):
     """Where one version of an item came from. An item is a memory, working entry, conversation, turn,
-    entity, triple, skill or rule.
+    entity, triple, skill, rule or rating.
     """
 
     DESCRIPTOR: _descriptor.Descriptor

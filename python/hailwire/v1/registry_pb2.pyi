@@ -39,6 +39,8 @@ class AgentCard(_message.Message):
     IS_PUBLIC_FIELD_NUMBER: _builtins.int
     IS_UNTRUSTED_FIELD_NUMBER: _builtins.int
     CLEANS_UP_FIELD_NUMBER: _builtins.int
+    IS_MODEL_DRIVEN_FIELD_NUMBER: _builtins.int
+    GUIDE_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Letters, digits, "_" and "-"; at most 64."""
     description: _builtins.str
@@ -55,6 +57,10 @@ class AgentCard(_message.Message):
     """When one of its tasks that has run is cancelled or runs out of allowance, start another whose
     handler is "on.cancel" and whose text is that task's id.
     """
+    is_model_driven: _builtins.bool
+    """A model chooses its tasks' tool calls, so those that change something need approval."""
+    guide: _builtins.str
+    """How to use its tools well, in Markdown. The first line sums it up."""
     @_builtins.property
     def capabilities(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Short labels to be discovered by, such as "greeting"."""
@@ -92,10 +98,12 @@ class AgentCard(_message.Message):
         is_public: _builtins.bool = ...,
         is_untrusted: _builtins.bool = ...,
         cleans_up: _builtins.bool = ...,
+        is_model_driven: _builtins.bool = ...,
+        guide: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["capabilities", b"capabilities", "cleans_up", b"cleans_up", "description", b"description", "event_concurrency", b"event_concurrency", "handlers", b"handlers", "is_public", b"is_public", "is_untrusted", b"is_untrusted", "name", b"name", "services", b"services", "subscriptions", b"subscriptions", "task_concurrency", b"task_concurrency", "tools", b"tools"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["capabilities", b"capabilities", "cleans_up", b"cleans_up", "description", b"description", "event_concurrency", b"event_concurrency", "guide", b"guide", "handlers", b"handlers", "is_model_driven", b"is_model_driven", "is_public", b"is_public", "is_untrusted", b"is_untrusted", "name", b"name", "services", b"services", "subscriptions", b"subscriptions", "task_concurrency", b"task_concurrency", "tools", b"tools"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -27,7 +27,7 @@ from hailwire.v1 import options_pb2 as hailwire_dot_v1_dot_options__pb2
 from hailwire.v1 import provenance_pb2 as hailwire_dot_v1_dot_provenance__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16hailwire/v1/rule.proto\x12\x0bhailwire.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x19hailwire/v1/options.proto\x1a\x1chailwire/v1/provenance.proto\"\xbb\x01\n\x04Rule\x12\x1e\n\x02id\x18\x01 \x01(\tB\x0e\xd2\xb2\x19\n\x10@\"\x06[ -~]+R\x02id\x12\x1d\n\x04text\x18\x02 \x01(\tB\t\xd2\xb2\x19\x05\x08\x01\x10\xd0\x0fR\x04text\x12;\n\x0b\x63reate_time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.TimestampR\ncreateTime\x12\x37\n\nprovenance\x18\x04 \x01(\x0b\x32\x17.hailwire.v1.ProvenanceR\nprovenance\"a\n\x0e\x41\x64\x64RuleRequest\x12\x1d\n\x04text\x18\x01 \x01(\tB\t\xd2\xb2\x19\x05\x08\x01\x10\xd0\x0fR\x04text\x12\x30\n\nsource_ids\x18\x02 \x03(\tB\x11\xd2\xb2\x19\r\x10@\x18\xe8\x07\"\x06[ -~]+R\tsourceIds\"8\n\x0f\x41\x64\x64RuleResponse\x12%\n\x04rule\x18\x01 \x01(\x0b\x32\x11.hailwire.v1.RuleR\x04rule\"<\n\x11RemoveRuleRequest\x12\'\n\nid_or_text\x18\x01 \x01(\tB\t\xd2\xb2\x19\x05\x08\x01\x10\xd0\x0fR\x08idOrText\"\x14\n\x12RemoveRuleResponse\"\x12\n\x10ListRulesRequest\"<\n\x11ListRulesResponse\x12\'\n\x05rules\x18\x01 \x03(\x0b\x32\x11.hailwire.v1.RuleR\x05rules2\xac\x02\n\x0bRuleService\x12W\n\x07\x41\x64\x64Rule\x12\x1b.hailwire.v1.AddRuleRequest\x1a\x1c.hailwire.v1.AddRuleResponse\"\x11\x90\x02\x02\xd2\xb2\x19\n\n\x08\x61\x64\x64_rule\x12\x63\n\nRemoveRule\x12\x1e.hailwire.v1.RemoveRuleRequest\x1a\x1f.hailwire.v1.RemoveRuleResponse\"\x14\x90\x02\x02\xd2\xb2\x19\r\n\x0bremove_rule\x12_\n\tListRules\x12\x1d.hailwire.v1.ListRulesRequest\x1a\x1e.hailwire.v1.ListRulesResponse\"\x13\x90\x02\x01\xd2\xb2\x19\x0c\n\nlist_rulesb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16hailwire/v1/rule.proto\x12\x0bhailwire.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x19hailwire/v1/options.proto\x1a\x1chailwire/v1/provenance.proto\"\xbb\x01\n\x04Rule\x12\x1e\n\x02id\x18\x01 \x01(\tB\x0e\xd2\xb2\x19\n\x10@\"\x06[ -~]+R\x02id\x12\x1d\n\x04text\x18\x02 \x01(\tB\t\xd2\xb2\x19\x05\x08\x01\x10\xd0\x0fR\x04text\x12;\n\x0b\x63reate_time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.TimestampR\ncreateTime\x12\x37\n\nprovenance\x18\x04 \x01(\x0b\x32\x17.hailwire.v1.ProvenanceR\nprovenance\"a\n\x0e\x41\x64\x64RuleRequest\x12\x1d\n\x04text\x18\x01 \x01(\tB\t\xd2\xb2\x19\x05\x08\x01\x10\xd0\x0fR\x04text\x12\x30\n\nsource_ids\x18\x02 \x03(\tB\x11\xd2\xb2\x19\r\x10@\x18\xe8\x07\"\x06[ -~]+R\tsourceIds\"8\n\x0f\x41\x64\x64RuleResponse\x12%\n\x04rule\x18\x01 \x01(\x0b\x32\x11.hailwire.v1.RuleR\x04rule\"<\n\x11RemoveRuleRequest\x12\'\n\nid_or_text\x18\x01 \x01(\tB\t\xd2\xb2\x19\x05\x08\x01\x10\xd0\x0fR\x08idOrText\"\x14\n\x12RemoveRuleResponse\"\x12\n\x10ListRulesRequest\"<\n\x11ListRulesResponse\x12\'\n\x05rules\x18\x01 \x03(\x0b\x32\x11.hailwire.v1.RuleR\x05rules2\xb0\x02\n\x0bRuleService\x12Y\n\x07\x41\x64\x64Rule\x12\x1b.hailwire.v1.AddRuleRequest\x1a\x1c.hailwire.v1.AddRuleResponse\"\x13\x90\x02\x02\xd2\xb2\x19\x0c\n\x08\x61\x64\x64_rule\x10\x01\x12\x65\n\nRemoveRule\x12\x1e.hailwire.v1.RemoveRuleRequest\x1a\x1f.hailwire.v1.RemoveRuleResponse\"\x16\x90\x02\x02\xd2\xb2\x19\x0f\n\x0bremove_rule\x10\x01\x12_\n\tListRules\x12\x1d.hailwire.v1.ListRulesRequest\x1a\x1e.hailwire.v1.ListRulesResponse\"\x13\x90\x02\x01\xd2\xb2\x19\x0c\n\nlist_rulesb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -45,9 +45,9 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_REMOVERULEREQUEST'].fields_by_name['id_or_text']._loaded_options = None
   _globals['_REMOVERULEREQUEST'].fields_by_name['id_or_text']._serialized_options = b'\322\262\031\005\010\001\020\320\017'
   _globals['_RULESERVICE'].methods_by_name['AddRule']._loaded_options = None
-  _globals['_RULESERVICE'].methods_by_name['AddRule']._serialized_options = b'\220\002\002\322\262\031\n\n\010add_rule'
+  _globals['_RULESERVICE'].methods_by_name['AddRule']._serialized_options = b'\220\002\002\322\262\031\014\n\010add_rule\020\001'
   _globals['_RULESERVICE'].methods_by_name['RemoveRule']._loaded_options = None
-  _globals['_RULESERVICE'].methods_by_name['RemoveRule']._serialized_options = b'\220\002\002\322\262\031\r\n\013remove_rule'
+  _globals['_RULESERVICE'].methods_by_name['RemoveRule']._serialized_options = b'\220\002\002\322\262\031\017\n\013remove_rule\020\001'
   _globals['_RULESERVICE'].methods_by_name['ListRules']._loaded_options = None
   _globals['_RULESERVICE'].methods_by_name['ListRules']._serialized_options = b'\220\002\001\322\262\031\014\n\nlist_rules'
   _globals['_RULE']._serialized_start=130
@@ -65,5 +65,5 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_LISTRULESRESPONSE']._serialized_start=580
   _globals['_LISTRULESRESPONSE']._serialized_end=640
   _globals['_RULESERVICE']._serialized_start=643
-  _globals['_RULESERVICE']._serialized_end=943
+  _globals['_RULESERVICE']._serialized_end=947
 # @@protoc_insertion_point(module_scope)

@@ -8,6 +8,7 @@ from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
 from hailwire.v1 import conversation_pb2 as _conversation_pb2
+from hailwire.v1 import feedback_pb2 as _feedback_pb2
 from hailwire.v1 import graph_pb2 as _graph_pb2
 from hailwire.v1 import memory_pb2 as _memory_pb2
 from hailwire.v1 import rule_pb2 as _rule_pb2
@@ -38,6 +39,7 @@ class Item(_message.Message):
     TRIPLE_FIELD_NUMBER: _builtins.int
     SKILL_FIELD_NUMBER: _builtins.int
     RULE_FIELD_NUMBER: _builtins.int
+    FEEDBACK_FIELD_NUMBER: _builtins.int
     IS_EARLIER_VERSION_FIELD_NUMBER: _builtins.int
     is_earlier_version: _builtins.bool
     """Another line has the same id and a later version."""
@@ -73,6 +75,10 @@ class Item(_message.Message):
     def rule(self) -> _rule_pb2.Rule:
         """From RuleService."""
 
+    @_builtins.property
+    def feedback(self) -> _feedback_pb2.Feedback:
+        """From FeedbackService."""
+
     def __init__(
         self,
         *,
@@ -84,13 +90,14 @@ class Item(_message.Message):
         triple: _graph_pb2.Triple | None = ...,
         skill: _skill_pb2.Skill | None = ...,
         rule: _rule_pb2.Rule | None = ...,
+        feedback: _feedback_pb2.Feedback | None = ...,
         is_earlier_version: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["conversation", b"conversation", "entity", b"entity", "kind", b"kind", "memory", b"memory", "rule", b"rule", "skill", b"skill", "triple", b"triple", "turn", b"turn", "working_entry", b"working_entry"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["conversation", b"conversation", "entity", b"entity", "feedback", b"feedback", "kind", b"kind", "memory", b"memory", "rule", b"rule", "skill", b"skill", "triple", b"triple", "turn", b"turn", "working_entry", b"working_entry"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["conversation", b"conversation", "entity", b"entity", "is_earlier_version", b"is_earlier_version", "kind", b"kind", "memory", b"memory", "rule", b"rule", "skill", b"skill", "triple", b"triple", "turn", b"turn", "working_entry", b"working_entry"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["conversation", b"conversation", "entity", b"entity", "feedback", b"feedback", "is_earlier_version", b"is_earlier_version", "kind", b"kind", "memory", b"memory", "rule", b"rule", "skill", b"skill", "triple", b"triple", "turn", b"turn", "working_entry", b"working_entry"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["memory", "working_entry", "conversation", "turn", "entity", "triple", "skill", "rule"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["memory", "working_entry", "conversation", "turn", "entity", "triple", "skill", "rule", "feedback"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -324,3 +331,90 @@ class EraseSpaceResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___EraseSpaceResponse: _TypeAlias = EraseSpaceResponse  # noqa: Y015
+
+@_typing.final
+class SetTimeZoneRequest(_message.Message):
+    """A time zone for this space."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TIMEZONE_ID_FIELD_NUMBER: _builtins.int
+    timezone_id: _builtins.str
+    """An IANA name, such as "Europe/Oslo"."""
+    def __init__(
+        self,
+        *,
+        timezone_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["timezone_id", b"timezone_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SetTimeZoneRequest: _TypeAlias = SetTimeZoneRequest  # noqa: Y015
+
+@_typing.final
+class SetTimeZoneResponse(_message.Message):
+    """The zone is set."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    LOCAL_TIME_FIELD_NUMBER: _builtins.int
+    local_time: _builtins.str
+    """There and now, in RFC 3339."""
+    def __init__(
+        self,
+        *,
+        local_time: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["local_time", b"local_time"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SetTimeZoneResponse: _TypeAlias = SetTimeZoneResponse  # noqa: Y015
+
+@_typing.final
+class GetLocalTimeRequest(_message.Message):
+    """Asks for the time."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetLocalTimeRequest: _TypeAlias = GetLocalTimeRequest  # noqa: Y015
+
+@_typing.final
+class GetLocalTimeResponse(_message.Message):
+    """The time in this space."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    LOCAL_TIME_FIELD_NUMBER: _builtins.int
+    TIMEZONE_ID_FIELD_NUMBER: _builtins.int
+    local_time: _builtins.str
+    """In RFC 3339, to the second."""
+    timezone_id: _builtins.str
+    """Empty if none has been set, so that the server's own is used."""
+    def __init__(
+        self,
+        *,
+        local_time: _builtins.str = ...,
+        timezone_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["local_time", b"local_time", "timezone_id", b"timezone_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetLocalTimeResponse: _TypeAlias = GetLocalTimeResponse  # noqa: Y015

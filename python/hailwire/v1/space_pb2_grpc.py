@@ -55,6 +55,16 @@ class SpaceServiceStub:
                 request_serializer=hailwire_dot_v1_dot_space__pb2.EraseSpaceRequest.SerializeToString,
                 response_deserializer=hailwire_dot_v1_dot_space__pb2.EraseSpaceResponse.FromString,
                 _registered_method=True)
+        self.SetTimeZone = channel.unary_unary(
+                '/hailwire.v1.SpaceService/SetTimeZone',
+                request_serializer=hailwire_dot_v1_dot_space__pb2.SetTimeZoneRequest.SerializeToString,
+                response_deserializer=hailwire_dot_v1_dot_space__pb2.SetTimeZoneResponse.FromString,
+                _registered_method=True)
+        self.GetLocalTime = channel.unary_unary(
+                '/hailwire.v1.SpaceService/GetLocalTime',
+                request_serializer=hailwire_dot_v1_dot_space__pb2.GetLocalTimeRequest.SerializeToString,
+                response_deserializer=hailwire_dot_v1_dot_space__pb2.GetLocalTimeResponse.FromString,
+                _registered_method=True)
 
 
 class SpaceServiceServicer:
@@ -92,6 +102,20 @@ class SpaceServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def SetTimeZone(self, request, context):
+        """Sets the user's time zone, which governs the clock and schedules from now on.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetLocalTime(self, request, context):
+        """Gives the user's local date, time and time zone.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_SpaceServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -114,6 +138,16 @@ def add_SpaceServiceServicer_to_server(servicer, server):
                     servicer.EraseSpace,
                     request_deserializer=hailwire_dot_v1_dot_space__pb2.EraseSpaceRequest.FromString,
                     response_serializer=hailwire_dot_v1_dot_space__pb2.EraseSpaceResponse.SerializeToString,
+            ),
+            'SetTimeZone': grpc.unary_unary_rpc_method_handler(
+                    servicer.SetTimeZone,
+                    request_deserializer=hailwire_dot_v1_dot_space__pb2.SetTimeZoneRequest.FromString,
+                    response_serializer=hailwire_dot_v1_dot_space__pb2.SetTimeZoneResponse.SerializeToString,
+            ),
+            'GetLocalTime': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetLocalTime,
+                    request_deserializer=hailwire_dot_v1_dot_space__pb2.GetLocalTimeRequest.FromString,
+                    response_serializer=hailwire_dot_v1_dot_space__pb2.GetLocalTimeResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -225,6 +259,60 @@ class SpaceService:
             '/hailwire.v1.SpaceService/EraseSpace',
             hailwire_dot_v1_dot_space__pb2.EraseSpaceRequest.SerializeToString,
             hailwire_dot_v1_dot_space__pb2.EraseSpaceResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SetTimeZone(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/hailwire.v1.SpaceService/SetTimeZone',
+            hailwire_dot_v1_dot_space__pb2.SetTimeZoneRequest.SerializeToString,
+            hailwire_dot_v1_dot_space__pb2.SetTimeZoneResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetLocalTime(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/hailwire.v1.SpaceService/GetLocalTime',
+            hailwire_dot_v1_dot_space__pb2.GetLocalTimeRequest.SerializeToString,
+            hailwire_dot_v1_dot_space__pb2.GetLocalTimeResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -46,6 +46,10 @@ class SpaceServiceStub:
     """
     EraseSpace: _grpc.UnaryUnaryMultiCallable[_space_pb2.EraseSpaceRequest, _space_pb2.EraseSpaceResponse]
     """Cancels the space's tasks, and erases them with its items, files and dead letters, for good."""
+    SetTimeZone: _grpc.UnaryUnaryMultiCallable[_space_pb2.SetTimeZoneRequest, _space_pb2.SetTimeZoneResponse]
+    """Sets the user's time zone, which governs the clock and schedules from now on."""
+    GetLocalTime: _grpc.UnaryUnaryMultiCallable[_space_pb2.GetLocalTimeRequest, _space_pb2.GetLocalTimeResponse]
+    """Gives the user's local date, time and time zone."""
 
 @_typing.type_check_only
 class SpaceServiceAsyncStub(SpaceServiceStub):
@@ -65,6 +69,10 @@ class SpaceServiceAsyncStub(SpaceServiceStub):
     """
     EraseSpace: _aio.UnaryUnaryMultiCallable[_space_pb2.EraseSpaceRequest, _space_pb2.EraseSpaceResponse]  # type: ignore[assignment]
     """Cancels the space's tasks, and erases them with its items, files and dead letters, for good."""
+    SetTimeZone: _aio.UnaryUnaryMultiCallable[_space_pb2.SetTimeZoneRequest, _space_pb2.SetTimeZoneResponse]  # type: ignore[assignment]
+    """Sets the user's time zone, which governs the clock and schedules from now on."""
+    GetLocalTime: _aio.UnaryUnaryMultiCallable[_space_pb2.GetLocalTimeRequest, _space_pb2.GetLocalTimeResponse]  # type: ignore[assignment]
+    """Gives the user's local date, time and time zone."""
 
 class SpaceServiceServicer(metaclass=_abc_1.ABCMeta):
     """All that the caller's space remembers, of every kind."""
@@ -105,5 +113,21 @@ class SpaceServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_space_pb2.EraseSpaceResponse, _abc.Awaitable[_space_pb2.EraseSpaceResponse]]:
         """Cancels the space's tasks, and erases them with its items, files and dead letters, for good."""
+
+    @_abc_1.abstractmethod
+    def SetTimeZone(
+        self,
+        request: _space_pb2.SetTimeZoneRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_space_pb2.SetTimeZoneResponse, _abc.Awaitable[_space_pb2.SetTimeZoneResponse]]:
+        """Sets the user's time zone, which governs the clock and schedules from now on."""
+
+    @_abc_1.abstractmethod
+    def GetLocalTime(
+        self,
+        request: _space_pb2.GetLocalTimeRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_space_pb2.GetLocalTimeResponse, _abc.Awaitable[_space_pb2.GetLocalTimeResponse]]:
+        """Gives the user's local date, time and time zone."""
 
 def add_SpaceServiceServicer_to_server(servicer: SpaceServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -54,6 +54,8 @@ class Task(_message.Message):
     METADATA_JSON_FIELD_NUMBER: _builtins.int
     IS_TRUNCATED_FIELD_NUMBER: _builtins.int
     CALLER_ID_FIELD_NUMBER: _builtins.int
+    IS_MODEL_DRIVEN_FIELD_NUMBER: _builtins.int
+    IS_UNATTENDED_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Opaque."""
     space: _builtins.str
@@ -90,6 +92,10 @@ class Task(_message.Message):
     """Some content was left out to fit in one message. WatchTask has it all."""
     caller_id: _builtins.str
     """The id of the key that it acts for. This is no content."""
+    is_model_driven: _builtins.bool
+    """Its agent's calls are chosen by a model, so those that change something need approval."""
+    is_unattended: _builtins.bool
+    """No person is watching it, or a task above it."""
     @_builtins.property
     def create_time(self) -> _timestamp_pb2.Timestamp:
         """When it was accepted."""
@@ -151,10 +157,12 @@ class Task(_message.Message):
         metadata_json: _builtins.str = ...,
         is_truncated: _builtins.bool = ...,
         caller_id: _builtins.str = ...,
+        is_model_driven: _builtins.bool = ...,
+        is_unattended: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["allowance", b"allowance", "create_time", b"create_time", "error", b"error", "status_message", b"status_message", "update_time", b"update_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "allowance", b"allowance", "artifacts", b"artifacts", "caller", b"caller", "caller_id", b"caller_id", "child_count", b"child_count", "conversation_id", b"conversation_id", "create_time", b"create_time", "error", b"error", "handler", b"handler", "history", b"history", "id", b"id", "is_parked", b"is_parked", "is_truncated", b"is_truncated", "is_untrusted", b"is_untrusted", "last_sequence", b"last_sequence", "metadata_json", b"metadata_json", "parent_id", b"parent_id", "prompts", b"prompts", "result_json", b"result_json", "root_id", b"root_id", "space", b"space", "state", b"state", "status_message", b"status_message", "token_count", b"token_count", "update_time", b"update_time"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "allowance", b"allowance", "artifacts", b"artifacts", "caller", b"caller", "caller_id", b"caller_id", "child_count", b"child_count", "conversation_id", b"conversation_id", "create_time", b"create_time", "error", b"error", "handler", b"handler", "history", b"history", "id", b"id", "is_model_driven", b"is_model_driven", "is_parked", b"is_parked", "is_truncated", b"is_truncated", "is_unattended", b"is_unattended", "is_untrusted", b"is_untrusted", "last_sequence", b"last_sequence", "metadata_json", b"metadata_json", "parent_id", b"parent_id", "prompts", b"prompts", "result_json", b"result_json", "root_id", b"root_id", "space", b"space", "state", b"state", "status_message", b"status_message", "token_count", b"token_count", "update_time", b"update_time"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -174,6 +182,7 @@ class StartTaskRequest(_message.Message):
     ALLOWANCE_FIELD_NUMBER: _builtins.int
     IS_UNTRUSTED_FIELD_NUMBER: _builtins.int
     METADATA_JSON_FIELD_NUMBER: _builtins.int
+    IS_UNATTENDED_FIELD_NUMBER: _builtins.int
     agent: _builtins.str
     """The agent's name."""
     handler: _builtins.str
@@ -186,6 +195,8 @@ class StartTaskRequest(_message.Message):
     """The message may have been written by an outsider."""
     metadata_json: _builtins.str
     """A JSON object for the handler, as text. Optional."""
+    is_unattended: _builtins.bool
+    """No person is watching. Its model calls go last, and more of a model's calls need approval."""
     @_builtins.property
     def message(self) -> _message_pb2.Message:
         """What to do."""
@@ -205,10 +216,11 @@ class StartTaskRequest(_message.Message):
         allowance: _journal_pb2.Allowance | None = ...,
         is_untrusted: _builtins.bool = ...,
         metadata_json: _builtins.str = ...,
+        is_unattended: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["allowance", b"allowance", "message", b"message"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "allowance", b"allowance", "conversation_id", b"conversation_id", "handler", b"handler", "is_untrusted", b"is_untrusted", "message", b"message", "metadata_json", b"metadata_json", "request_id", b"request_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "allowance", b"allowance", "conversation_id", b"conversation_id", "handler", b"handler", "is_unattended", b"is_unattended", "is_untrusted", b"is_untrusted", "message", b"message", "metadata_json", b"metadata_json", "request_id", b"request_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

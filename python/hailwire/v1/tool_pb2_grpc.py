@@ -46,6 +46,16 @@ class ToolServiceStub:
                 request_serializer=hailwire_dot_v1_dot_tool__pb2.CallToolRequest.SerializeToString,
                 response_deserializer=hailwire_dot_v1_dot_tool__pb2.CallToolResponse.FromString,
                 _registered_method=True)
+        self.ListGuides = channel.unary_unary(
+                '/hailwire.v1.ToolService/ListGuides',
+                request_serializer=hailwire_dot_v1_dot_tool__pb2.ListGuidesRequest.SerializeToString,
+                response_deserializer=hailwire_dot_v1_dot_tool__pb2.ListGuidesResponse.FromString,
+                _registered_method=True)
+        self.GetGuide = channel.unary_unary(
+                '/hailwire.v1.ToolService/GetGuide',
+                request_serializer=hailwire_dot_v1_dot_tool__pb2.GetGuideRequest.SerializeToString,
+                response_deserializer=hailwire_dot_v1_dot_tool__pb2.GetGuideResponse.FromString,
+                _registered_method=True)
 
 
 class ToolServiceServicer:
@@ -71,6 +81,21 @@ class ToolServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListGuides(self, request, context):
+        """Lists the guides, which say how to use a group of tools well.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetGuide(self, request, context):
+        """Reads the guide to an agent's tools, or the one named "memory". Fails with NOT_FOUND if there
+        is none, or the key may call none of its tools.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_ToolServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -83,6 +108,16 @@ def add_ToolServiceServicer_to_server(servicer, server):
                     servicer.CallTool,
                     request_deserializer=hailwire_dot_v1_dot_tool__pb2.CallToolRequest.FromString,
                     response_serializer=hailwire_dot_v1_dot_tool__pb2.CallToolResponse.SerializeToString,
+            ),
+            'ListGuides': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListGuides,
+                    request_deserializer=hailwire_dot_v1_dot_tool__pb2.ListGuidesRequest.FromString,
+                    response_serializer=hailwire_dot_v1_dot_tool__pb2.ListGuidesResponse.SerializeToString,
+            ),
+            'GetGuide': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetGuide,
+                    request_deserializer=hailwire_dot_v1_dot_tool__pb2.GetGuideRequest.FromString,
+                    response_serializer=hailwire_dot_v1_dot_tool__pb2.GetGuideResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -141,6 +176,60 @@ class ToolService:
             '/hailwire.v1.ToolService/CallTool',
             hailwire_dot_v1_dot_tool__pb2.CallToolRequest.SerializeToString,
             hailwire_dot_v1_dot_tool__pb2.CallToolResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListGuides(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/hailwire.v1.ToolService/ListGuides',
+            hailwire_dot_v1_dot_tool__pb2.ListGuidesRequest.SerializeToString,
+            hailwire_dot_v1_dot_tool__pb2.ListGuidesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetGuide(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/hailwire.v1.ToolService/GetGuide',
+            hailwire_dot_v1_dot_tool__pb2.GetGuideRequest.SerializeToString,
+            hailwire_dot_v1_dot_tool__pb2.GetGuideResponse.FromString,
             options,
             channel_credentials,
             insecure,

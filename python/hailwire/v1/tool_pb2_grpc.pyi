@@ -44,6 +44,12 @@ class ToolServiceStub:
     UNAVAILABLE is safe to retry if its ErrorInfo has the reason NOT_DELIVERED; otherwise the
     tool may have run.
     """
+    ListGuides: _grpc.UnaryUnaryMultiCallable[_tool_pb2.ListGuidesRequest, _tool_pb2.ListGuidesResponse]
+    """Lists the guides, which say how to use a group of tools well."""
+    GetGuide: _grpc.UnaryUnaryMultiCallable[_tool_pb2.GetGuideRequest, _tool_pb2.GetGuideResponse]
+    """Reads the guide to an agent's tools, or the one named "memory". Fails with NOT_FOUND if there
+    is none, or the key may call none of its tools.
+    """
 
 @_typing.type_check_only
 class ToolServiceAsyncStub(ToolServiceStub):
@@ -60,6 +66,12 @@ class ToolServiceAsyncStub(ToolServiceStub):
     NOT_FOUND gives the nearest names. UNKNOWN means that the tool itself raised an error.
     UNAVAILABLE is safe to retry if its ErrorInfo has the reason NOT_DELIVERED; otherwise the
     tool may have run.
+    """
+    ListGuides: _aio.UnaryUnaryMultiCallable[_tool_pb2.ListGuidesRequest, _tool_pb2.ListGuidesResponse]  # type: ignore[assignment]
+    """Lists the guides, which say how to use a group of tools well."""
+    GetGuide: _aio.UnaryUnaryMultiCallable[_tool_pb2.GetGuideRequest, _tool_pb2.GetGuideResponse]  # type: ignore[assignment]
+    """Reads the guide to an agent's tools, or the one named "memory". Fails with NOT_FOUND if there
+    is none, or the key may call none of its tools.
     """
 
 class ToolServiceServicer(metaclass=_abc_1.ABCMeta):
@@ -86,6 +98,24 @@ class ToolServiceServicer(metaclass=_abc_1.ABCMeta):
         NOT_FOUND gives the nearest names. UNKNOWN means that the tool itself raised an error.
         UNAVAILABLE is safe to retry if its ErrorInfo has the reason NOT_DELIVERED; otherwise the
         tool may have run.
+        """
+
+    @_abc_1.abstractmethod
+    def ListGuides(
+        self,
+        request: _tool_pb2.ListGuidesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_tool_pb2.ListGuidesResponse, _abc.Awaitable[_tool_pb2.ListGuidesResponse]]:
+        """Lists the guides, which say how to use a group of tools well."""
+
+    @_abc_1.abstractmethod
+    def GetGuide(
+        self,
+        request: _tool_pb2.GetGuideRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_tool_pb2.GetGuideResponse, _abc.Awaitable[_tool_pb2.GetGuideResponse]]:
+        """Reads the guide to an agent's tools, or the one named "memory". Fails with NOT_FOUND if there
+        is none, or the key may call none of its tools.
         """
 
 def add_ToolServiceServicer_to_server(servicer: ToolServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

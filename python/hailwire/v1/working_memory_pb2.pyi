@@ -95,6 +95,7 @@ class SaveEntryRequest(_message.Message):
     CATEGORY_FIELD_NUMBER: _builtins.int
     TAGS_FIELD_NUMBER: _builtins.int
     SOURCE_IDS_FIELD_NUMBER: _builtins.int
+    IS_UNTRUSTED_FIELD_NUMBER: _builtins.int
     namespace: _builtins.str
     """Empty means the caller's own."""
     key: _builtins.str
@@ -105,6 +106,8 @@ class SaveEntryRequest(_message.Message):
     """How long to keep it. 0 means 300; at most a year."""
     category: _builtins.str
     """A path. Optional."""
+    is_untrusted: _builtins.bool
+    """An outsider may have written it."""
     @_builtins.property
     def tags(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Labels. Optional."""
@@ -125,10 +128,11 @@ class SaveEntryRequest(_message.Message):
         category: _builtins.str = ...,
         tags: _abc.Iterable[_builtins.str] | None = ...,
         source_ids: _abc.Iterable[_builtins.str] | None = ...,
+        is_untrusted: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["category", b"category", "key", b"key", "namespace", b"namespace", "source_ids", b"source_ids", "tags", b"tags", "ttl_seconds", b"ttl_seconds", "value", b"value"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["category", b"category", "is_untrusted", b"is_untrusted", "key", b"key", "namespace", b"namespace", "source_ids", b"source_ids", "tags", b"tags", "ttl_seconds", b"ttl_seconds", "value", b"value"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

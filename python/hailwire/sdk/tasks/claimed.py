@@ -143,8 +143,6 @@ class Claimed:
             if execution.ending.done():
                 return
             last = self._ended_by(fault, handler, execution)
-            if isinstance(fault, DataLoss):  # No code could get past an erased payload.
-                execution.end(last)
         if missing := execution.missing_step():
             execution.diverge(f"the journal has {missing} next, but the handler ended")
         execution.end(last)

@@ -265,7 +265,9 @@ class Execution:
             cue = script.popleft()
             if cue.is_delivery:
                 self._held.pop(cue.step, None)
-                self._deliver(self.history.results[cue.step])
+                self._deliver(result := self.history.results[cue.step])
+                if result.is_erased:  # The handler cannot do what it did before.
+                    script.clear()
                 break
         if not script:
             self._go_live()

@@ -2,7 +2,6 @@
 
 import functools
 import math
-import re
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, NoReturn
 
@@ -15,6 +14,7 @@ from hailwire.rpc.json_text import dump_json
 from hailwire.sdk.content import Allowance, Said, to_message, to_parts
 from hailwire.sdk.effect import Effect
 from hailwire.sdk.mesh import Mesh
+from hailwire.sdk.model_names import model_name
 from hailwire.sdk.tasks.execution import Execution
 from hailwire.sdk.tasks.steps import Step, current_step
 from hailwire.sdk.tasks.values import bound_arguments, digest_of, raise_recorded, value_of
@@ -266,13 +266,8 @@ async def _list_tools(mesh: Mesh, names: Sequence[str]) -> list[list[str]]:
     tools = {tool.name: tool for tool in await mesh.tools()}
     if missing := [name for name in names if name not in tools]:
         raise Unavailable(f"no tool {', '.join(missing)} is available to this task now")
-    listed: dict[str, list[str]] = {}
-    for tool in (tools[name] for name in names or tools):
-        name = re.sub(r"[^A-Za-z0-9_-]", "_", tool.name)[:64]
-        if name in listed:
-            name = f"{name[:55]}_{digest_of(tool.name).hex()[:8]}"
-        listed[name] = [tool.name, name, tool.description, tool.input_schema_json]
-    return list(listed.values())
+    chosen = (tools[name] for name in dict.fromkeys(names or tools))
+    return [[t.name, model_name(t.name), t.description, t.input_schema_json] for t in chosen]
 
 
 def _ms(seconds: float) -> int:

@@ -17,22 +17,8 @@ from pydantic_core import from_json, to_jsonable_python
 from hailwire.rpc.errors import DataLoss, Error
 from hailwire.v1.journal_pb2 import JournalEntry
 
-_PLAIN = (
-    None,
-    str,
-    int,
-    float,
-    bool,
-    dict,
-    list,
-    "None",
-    "str",
-    "int",
-    "float",
-    "bool",
-    "dict",
-    "list",
-)
+_PLAIN: tuple[Any, ...] = (None, Any, str, int, float, bool, dict, list)
+_PLAIN += ("None", "Any", "str", "int", "float", "bool", "dict", "list")
 
 
 def digest_of(arguments: Any) -> bytes:

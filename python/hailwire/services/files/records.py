@@ -7,6 +7,7 @@ from sqlalchemy import Connection
 
 from hailwire.rpc.errors import FailedPrecondition, NotFound, OutOfRange, ResourceExhausted
 from hailwire.store.schema import metadata
+from hailwire.store.statements import Statement
 from hailwire.v1.file_pb2 import File, UploadFileRequest
 
 MAX_FILE_BYTES = 2**30
@@ -26,6 +27,10 @@ parts = sa.Table(
     sa.Column("file_id", sa.Text, primary_key=True),
     sa.Column("end_bytes", sa.BigInteger, primary_key=True),
     sa.Column("data", sa.LargeBinary, nullable=False),
+)
+
+_BY_ID = Statement(
+    sa.select(files.c.body).filter_by(space=sa.bindparam("space"), id=sa.bindparam("id"))
 )
 
 
@@ -68,10 +73,9 @@ def write(
 
 
 def get(connection: Connection, space: str, file_id: str) -> File:
-    body = connection.scalar(sa.select(files.c.body).filter_by(space=space, id=file_id))
-    if body is None:
+    if not (row := _BY_ID.first(connection, space=space, id=file_id)):
         raise NotFound(f"this space has no file {file_id!r}")
-    return File.FromString(body)
+    return File.FromString(row[0])
 
 
 def read(connection: Connection, file_id: str, offset: int) -> bytes:

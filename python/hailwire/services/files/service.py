@@ -45,7 +45,7 @@ class FileService:
             yield pb.DownloadFileResponse(data=data)
 
     async def get_file(self, request: pb.GetFileRequest, call: Call) -> pb.GetFileResponse:
-        return pb.GetFileResponse(file=await self._store.read(records.get, call.space, request.id))
+        return pb.GetFileResponse(file=await self._store.peek(records.get, call.space, request.id))
 
     async def list_files(self, request: pb.ListFilesRequest, call: Call) -> pb.ListFilesResponse:
         after, size = page_position(request.page_token, ""), request.page_size or DEFAULT_PAGE_SIZE

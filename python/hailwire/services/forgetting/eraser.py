@@ -10,6 +10,7 @@ from hailwire.rpc.call import Call
 from hailwire.rpc.chores import Chores
 from hailwire.rpc.content import FINAL_STATES
 from hailwire.rpc.errors import Cancelled
+from hailwire.services.approvals.records import approvals
 from hailwire.services.bus.sql_queues import SqlQueues
 from hailwire.services.bus.tables import dead_letters
 from hailwire.services.files.records import files, parts
@@ -19,6 +20,7 @@ from hailwire.services.items.changes import Changes
 from hailwire.services.items.items import Items, show
 from hailwire.services.items.kinds import CONVERSATION, conversation_item_id
 from hailwire.services.items.tables import items, sources, spaces, versions
+from hailwire.services.spaces.clock import time_zones
 from hailwire.services.tasks import records
 from hailwire.services.tasks.engine import EngineHolder
 from hailwire.services.tasks.tables import citations, journal, tasks, webhooks
@@ -138,6 +140,6 @@ def _erase_space(connection: Connection, space: str) -> EraseSpaceResponse:
         connection.execute(delete(table).where(table.c.task_id.in_(task_ids)))
     connection.execute(delete(parts).where(parts.c.file_id.in_(file_ids)))
     erased.task_count = connection.execute(delete(tasks).filter_by(space=space)).rowcount
-    for table in (files, dead_letters, items, versions, sources, spaces):
+    for table in (files, dead_letters, approvals, time_zones, items, versions, sources, spaces):
         connection.execute(delete(table).filter_by(space=space))
     return erased

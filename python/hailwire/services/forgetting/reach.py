@@ -6,8 +6,9 @@ from typing import Any
 
 from sqlalchemy import Connection, bindparam, select
 
+from hailwire.rpc.ids import digest
 from hailwire.services.forgetting.quotes import quotes_of
-from hailwire.services.items import kinds, reads
+from hailwire.services.items import reads
 from hailwire.services.items.changes import Changes
 from hailwire.services.items.items import whole_kind
 from hailwire.services.items.kinds import CONVERSATION, TURN, WORKING_ENTRY, Kind
@@ -133,7 +134,7 @@ class Reach:
                 self.copies[item.id] = reads.Stored(kind, item)
 
     def _turns(self, conversation_id: str) -> Iterable[Any]:
-        return self._named(TURN, kinds.digest(conversation_id))
+        return self._named(TURN, digest(conversation_id))
 
     def _named(self, kind: Kind, prefix: bytes) -> Iterable[Any]:
         positions = reads.named(self._connection, self._space, kind, reads.starting_with(prefix))

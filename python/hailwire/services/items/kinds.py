@@ -1,20 +1,20 @@
 """How each kind of item is named, searched and quoted."""
 
-import hashlib
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from hailwire.rpc.ids import digest
 from hailwire.search.analysis import words_of
 from hailwire.search.entries import Numbers, label
 from hailwire.v1.conversation_pb2 import Conversation, Turn
+from hailwire.v1.feedback_pb2 import Feedback
 from hailwire.v1.graph_pb2 import Entity, Triple
 from hailwire.v1.memory_pb2 import Memory
 from hailwire.v1.rule_pb2 import Rule
 from hailwire.v1.skill_pb2 import Skill
 from hailwire.v1.working_memory_pb2 import WorkingEntry
 
-DIGEST_BYTES = 16
 DEFAULT_IMPORTANCE = 0.5
 MAX_SEARCHED_CHARACTERS = 100_000
 SUPERSEDED = label("superseded")
@@ -44,11 +44,6 @@ class Kind:
         if self.context_of is None:
             return ""
         return " ".join([*self.context_of(item), self.text_of(item)[:MAX_SEARCHED_CHARACTERS]])
-
-
-def digest(*parts: object) -> bytes:
-    joined = "".join(f"{len(text)} {text}" for text in map(str, parts))
-    return hashlib.blake2b(joined.encode(), digest_size=DIGEST_BYTES).digest()
 
 
 def conversation_item_id(conversation_id: str) -> str:
@@ -170,8 +165,15 @@ SKILL = Kind(
 RULE = Kind(
     "rule", 8, Rule, name_of=lambda rule: digest(rule.text.strip()), text_of=lambda rule: rule.text
 )
+FEEDBACK = Kind(
+    "feedback",
+    9,
+    Feedback,
+    name_of=lambda feedback: feedback.task_id.encode(),
+    text_of=lambda feedback: feedback.comment,
+)
 
 KINDS = {
     kind.number: kind
-    for kind in (MEMORY, WORKING_ENTRY, CONVERSATION, TURN, ENTITY, TRIPLE, SKILL, RULE)
+    for kind in (MEMORY, WORKING_ENTRY, CONVERSATION, TURN, ENTITY, TRIPLE, SKILL, RULE, FEEDBACK)
 }

@@ -35,7 +35,8 @@ AGENT_GRANTS = (
     "subscribe:*",
     "task:*",
     "oversee:*",
-    "method:SpaceService/GetItems",
+    *(f"method:SpaceService/{name}" for name in ("GetItems", "GetLocalTime", "SetTimeZone")),
+    "method:ModelService/*",
     *(
         f"method:{name}Service/*"
         for name in ("Memory", "WorkingMemory", "Conversation", "Graph", "Skill", "Rule", "File")

@@ -1,7 +1,7 @@
 from sqlalchemy import Connection
 
 from hailwire.rpc.call import Call
-from hailwire.rpc.ids import new_id
+from hailwire.rpc.ids import digest, new_id
 from hailwire.rpc.json_text import load_json
 from hailwire.rpc.limits import check_content_size
 from hailwire.rpc.paging import page_position, page_token
@@ -15,7 +15,6 @@ from hailwire.services.items.kinds import (
     CONVERSATION,
     TURN,
     conversation_item_id,
-    digest,
     turn_name,
 )
 from hailwire.services.items.rows import copy_of

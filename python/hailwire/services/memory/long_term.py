@@ -7,13 +7,14 @@ from sqlalchemy import Connection, func, select
 
 from hailwire.rpc.call import Call
 from hailwire.rpc.errors import InvalidArgument
+from hailwire.rpc.ids import DIGEST_BYTES
 from hailwire.rpc.paging import DEFAULT_PAGE_SIZE, page_position, page_token
 from hailwire.search.index import Filter
 from hailwire.services.forgetting.eraser import Eraser
 from hailwire.services.items import reads
 from hailwire.services.items.changes import Changes, delete_by_id, require_version
 from hailwire.services.items.items import Items, show
-from hailwire.services.items.kinds import DIGEST_BYTES, MEMORY, SUPERSEDED, filter_labels
+from hailwire.services.items.kinds import MEMORY, SUPERSEDED, filter_labels
 from hailwire.services.items.rows import copy_of
 from hailwire.services.items.tables import items
 from hailwire.v1 import memory_pb2 as pb

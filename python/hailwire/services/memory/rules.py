@@ -4,10 +4,11 @@ from sqlalchemy import Connection
 
 from hailwire.rpc.call import Call
 from hailwire.rpc.errors import InvalidArgument, ResourceExhausted
+from hailwire.rpc.ids import DIGEST_BYTES
 from hailwire.services.items import reads
 from hailwire.services.items.changes import Changes
 from hailwire.services.items.items import Items, show
-from hailwire.services.items.kinds import DIGEST_BYTES, RULE
+from hailwire.services.items.kinds import RULE
 from hailwire.v1 import rule_pb2 as pb
 
 MAX_RULES = 200

@@ -96,7 +96,7 @@ class WorkingMemoryService:
         self, changes: Changes, request: pb.SaveEntryRequest, draft: WorkingEntry
     ) -> pb.SaveEntryResponse:
         entry, now = copy_of(draft), _now_micros()
-        entry.provenance.CopyFrom(changes.provenance(request.source_ids))
+        entry.provenance.CopyFrom(changes.provenance(request.source_ids, request.is_untrusted))
         entry.expire_time.FromMicroseconds(
             now + (request.ttl_seconds or DEFAULT_TTL_SECONDS) * 10**6
         )

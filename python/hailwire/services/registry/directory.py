@@ -9,6 +9,7 @@ from hailwire.bus.consumer import Consumer, Sink
 from hailwire.rpc.arguments import ArgumentSchema
 from hailwire.rpc.authority import Identity
 from hailwire.rpc.call import Peer
+from hailwire.rpc.ids import new_id
 from hailwire.search.ranking import Texts
 from hailwire.v1.registry_pb2 import AgentCard, AgentInfo, AgentInstance
 
@@ -49,6 +50,8 @@ class Directory:
         """Held while an agent joins or is steered, so that no new process misses a change."""
         self.watchers: set[Callable[[str], None]] = set()
         self._texts: Texts | None = None
+        self.revision = new_id()
+        """Changes whenever an agent does."""
 
     def add(self, instance: Instance) -> None:
         self._describe(instance.card).instances.append(instance)
@@ -95,6 +98,7 @@ class Directory:
         return entry
 
     def announce(self, name: str) -> None:
+        self.revision = new_id()
         for watcher in self.watchers:
             watcher(name)
 

@@ -13,7 +13,7 @@ from hailwire.services.items import reads
 from hailwire.services.items.items import Items, show, whole_kind
 from hailwire.services.items.kinds import KINDS, WORKING_ENTRY
 from hailwire.services.memory.working import is_open_to
-from hailwire.services.spaces import exporting
+from hailwire.services.spaces import clock, exporting
 from hailwire.services.spaces.importing import Import
 from hailwire.v1 import space_pb2 as pb
 
@@ -73,6 +73,19 @@ class SpaceService:
         yield pb.ImportItemsResponse(
             checked_bytes=offset, is_applied=True, added_count=added, skipped_count=skipped
         )
+
+    async def set_time_zone(
+        self, request: pb.SetTimeZoneRequest, call: Call
+    ) -> pb.SetTimeZoneResponse:
+        name = await asyncio.to_thread(clock.proper_name, request.timezone_id)
+        await self._store.write(clock.set_zone, call.space, name)
+        return pb.SetTimeZoneResponse(local_time=clock.now_in(name))
+
+    async def get_local_time(
+        self, request: pb.GetLocalTimeRequest, call: Call
+    ) -> pb.GetLocalTimeResponse:
+        name = await self._store.peek(clock.zone_of, call.space)
+        return pb.GetLocalTimeResponse(local_time=clock.now_in(name), timezone_id=name)
 
     async def erase_space(self, request: pb.EraseSpaceRequest, call: Call) -> pb.EraseSpaceResponse:
         if request.space != call.space:

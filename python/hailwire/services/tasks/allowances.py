@@ -15,6 +15,7 @@ ALWAYS_GRANTED = (
     "task:*",
     "oversee:*",
     *(f"method:FileService/{verb}File" for verb in ("Upload", "Download", "Get")),
+    "method:ModelService/*",
 )
 
 

@@ -120,6 +120,12 @@ class Appending:
         if child := await self._ledger.load(child_id):
             self._lifecycle.stop(child, kinds.TASK_STATE_CANCELED, error)
 
+    def charge_for_model(self, task: LiveTask, token_count: int) -> None:
+        if not task.is_finished:  # With a step, replay does not take it for the handler's own note.
+            usage = JournalEntry(kind=kinds.ENTRY_KIND_USAGE, step="model", token_count=token_count)
+            self._ledger.append(task, usage)
+        self._charge(task, token_count)
+
     def _charge(self, task: LiveTask, token_count: int) -> None:
         spent = None
         for above in task.lineage():

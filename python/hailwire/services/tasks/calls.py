@@ -21,6 +21,7 @@ from hailwire.rpc.errors import (
 from hailwire.rpc.limits import check_content_size
 from hailwire.rpc.method import method_at
 from hailwire.rpc.router import Router
+from hailwire.services.tasks.caution import Verdict, judge
 from hailwire.services.tasks.inside import Inside
 from hailwire.services.tasks.ledger import Ledger
 from hailwire.services.tasks.lifecycle import Lifecycle
@@ -29,7 +30,7 @@ from hailwire.services.tasks.prompts import open_prompt
 from hailwire.services.tools.service import ToolService
 from hailwire.v1 import journal_pb2 as kinds
 from hailwire.v1.journal_pb2 import JournalEntry, Payload, Prompt
-from hailwire.v1.tool_pb2 import EFFECT_IDEMPOTENT, EFFECT_READ_ONLY, CallToolRequest
+from hailwire.v1.tool_pb2 import EFFECT_IDEMPOTENT, EFFECT_READ_ONLY, CallToolRequest, Tool
 
 CALL_TOOL = method_at("/hailwire.v1.ToolService/CallTool")
 DEFAULT_TIMEOUT_MS = 60_000
@@ -105,7 +106,18 @@ class Calls:
         tool, wait = self._tools.vet(request, call), task.record.waits[step]
         if wait.is_withdrawn and not wait.failure_count:
             raise NotDelivered(f"task {task.id} stopped waiting for {step}")
-        if tool.needs_approval and not wait.is_approved:
+        is_approved = wait.is_approved
+        if task.task.is_model_driven and not wait.is_approved:
+            caution = self._tools.caution_of(tool.name)
+            verdict = await judge(self._ledger, task, tool, caution, entry)
+            tool, is_approved = (
+                Tool(name=tool.name, effect=tool.effect),
+                verdict is Verdict.STANDING,
+            )
+            tool.needs_approval = verdict is not Verdict.FREE
+            if step not in task.record.waits or wait.is_withdrawn:
+                raise NotDelivered(f"task {task.id} stopped waiting for {step}")
+        if tool.needs_approval and not is_approved:
             wait.is_sent = False
             prompt = Prompt(kind=kinds.PROMPT_KIND_APPROVAL, step=step, subject=tool.name)
             asking = agent_says(f"Allow {task.task.agent} to call {tool.name}?")
@@ -113,7 +125,7 @@ class Calls:
                 self._ledger, task, prompt, Payload(message=asking, json=entry.payload.json)
             )
             return
-        call.is_approved = wait.is_approved
+        call.is_approved = is_approved
         wait.is_repeatable = tool.effect in (EFFECT_READ_ONLY, EFFECT_IDEMPOTENT)
         if tool.effect != EFFECT_READ_ONLY:
             self._ledger.touch(task)

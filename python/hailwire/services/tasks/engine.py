@@ -46,6 +46,7 @@ class Engine:
         self.appending = Appending(ledger, self.claims, self.lifecycle, self.calls)
         self._timers = Timers(ledger, self.lifecycle, self.calls)
         ledger.on_load, ledger.on_due = self._resume, self._timers.note
+        ledger.on_charge = self.appending.charge_for_model
 
     async def recover(self) -> None:
         ready = map(

@@ -24,6 +24,9 @@ class Inside:
     def is_untrusted(self) -> bool:
         return self.live.task.is_untrusted
 
+    def charge(self, token_count: int) -> None:
+        self.ledger.on_charge(self.live, token_count)
+
     def taint(self) -> None:
         self.ledger.taint(self.live)
 

@@ -38,6 +38,7 @@ class Ledger:
         self._loop = asyncio.get_running_loop()
         self.broken: asyncio.Future[Error] = self._loop.create_future()
         self.on_load: Callable[[LiveTask], None] = lambda _: None
+        self.on_charge: Callable[[LiveTask, int], None] = lambda *_: None
         self.on_due: Callable[[int], None] = lambda _: None
         # A task stays for as long as a claim, call, child, watcher or uncommitted change holds it.
         self.in_memory: weakref.WeakValueDictionary[str, LiveTask] = weakref.WeakValueDictionary()

@@ -54,7 +54,9 @@ class Lifecycle:
         task.agent, task.handler = request.agent, self._handler(request, caller)
         task.conversation_id, task.is_untrusted = request.conversation_id, request.is_untrusted
         task.caller_id = caller.key_id
-        task.is_untrusted |= self._directory.entries[task.agent].card.is_untrusted
+        card = self._directory.entries[task.agent].card
+        task.is_untrusted |= card.is_untrusted
+        task.is_model_driven, task.is_unattended = card.is_model_driven, request.is_unattended
         task.allowance.CopyFrom(allowances.narrow(request.allowance, parent))
         first = JournalEntry(kind=kinds.ENTRY_KIND_CREATED, actor=caller.name)
         first.payload.message.CopyFrom(request.message)
@@ -70,6 +72,7 @@ class Lifecycle:
             task.parent_id, task.conversation_id = parent.id, parent.task.conversation_id
             task.root_id = parent.root.id if parent_step else task_id
             task.is_untrusted |= parent.task.is_untrusted
+            task.is_unattended = parent.task.is_unattended
             for above in parent.lineage():
                 above.task.child_count += 1
                 self._ledger.touch(above)

@@ -21,8 +21,11 @@ class ContractTool:
         # A task's idempotency key becomes the request id, which makes a repeat harmless.
         has_request_id = "request_id" in method.request_type.DESCRIPTOR.fields_by_name
         self.as_task_call = Tool(
-            name=name, effect=EFFECT_IDEMPOTENT if has_request_id else self.tool.effect
+            name=name,
+            effect=EFFECT_IDEMPOTENT if has_request_id else self.tool.effect,
+            input_schema_json=self.tool.input_schema_json,
         )
+        self.caution = method.descriptor.GetOptions().Extensions[options_pb2.tool].caution
         self._method = method
         self._router = router
 

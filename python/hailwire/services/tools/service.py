@@ -1,15 +1,20 @@
 import functools
+from pathlib import Path
 
 from hailwire.rpc.authority import Identity
 from hailwire.rpc.call import Call
 from hailwire.rpc.errors import Error, FailedPrecondition, NotFound, suggest
+from hailwire.rpc.ids import digest
 from hailwire.rpc.paging import fill_page, page_position, page_token
 from hailwire.rpc.router import Router
 from hailwire.services.registry.directory import Directory, Entry, Instance
 from hailwire.services.registry.forwarding import Forwarder, absent
 from hailwire.services.tools.contract_tools import ContractTool, contract_tools
 from hailwire.v1 import tool_pb2
+from hailwire.v1.options_pb2 import Caution
 from hailwire.v1.tool_pb2 import EFFECT_UNSAFE, CallToolRequest, CallToolResponse, Tool
+
+MEMORY_GUIDE = Path(__file__).with_name("memory_guide.md").read_text(encoding="utf-8")
 
 
 class ToolService:
@@ -26,11 +31,29 @@ class ToolService:
         self, request: tool_pb2.ListToolsRequest, call: Call
     ) -> tool_pb2.ListToolsResponse:
         after, offered = page_position(request.page_token, ""), self._offered(call.identity)
+        etag = digest(self._directory.revision, request.agent, " ".join(offered)).hex()
+        if request.etag == etag:
+            return tool_pb2.ListToolsResponse(etag=etag)
         prefix = f"{request.agent}." if request.agent else ""
         names = sorted(name for name in offered if name > after and name.startswith(prefix))
         tools, more = fill_page((offered[name] for name in names), request.page_size)
         token = page_token(tools[-1].name) if more else ""
-        return tool_pb2.ListToolsResponse(tools=tools, next_page_token=token)
+        return tool_pb2.ListToolsResponse(tools=tools, next_page_token=token, etag=etag)
+
+    async def list_guides(
+        self, request: tool_pb2.ListGuidesRequest, call: Call
+    ) -> tool_pb2.ListGuidesResponse:
+        guides = self._guides(call.identity).items()
+        return tool_pb2.ListGuidesResponse(
+            summaries={name: text.strip().partition("\n")[0][:200] for name, text in guides}
+        )
+
+    async def get_guide(
+        self, request: tool_pb2.GetGuideRequest, call: Call
+    ) -> tool_pb2.GetGuideResponse:
+        if request.name not in (guides := self._guides(call.identity)):
+            raise NotFound(f"there is no guide {request.name!r}{suggest(request.name, guides)}")
+        return tool_pb2.GetGuideResponse(text=guides[request.name])
 
     async def call_tool(self, request: CallToolRequest, call: Call) -> CallToolResponse:
         if own := self._own.get(request.tool):
@@ -58,9 +81,13 @@ class ToolService:
         able[0].checked(request)
         # While two versions run, either may get the call, so assume the worse of each.
         effect = max(each.tool.effect or EFFECT_UNSAFE for each in able)
-        return Tool(
-            name=name, effect=effect, needs_approval=any(v.tool.needs_approval for v in able)
-        )
+        vetted = Tool(name=name, effect=effect, input_schema_json=able[0].tool.input_schema_json)
+        vetted.needs_approval = any(each.tool.needs_approval for each in able)
+        return vetted
+
+    def caution_of(self, tool: str) -> Caution.ValueType | None:
+        """None unless the tool is the server's own."""
+        return self._own[tool].caution if tool in self._own else None
 
     def own_grants(self) -> dict[str, str]:
         return {name: own.grant for name, own in self._own.items()}
@@ -87,6 +114,14 @@ class ToolService:
                 tools = instance.card.tools if is_shared else ()
                 offered |= {t.name: t for t in tools if f"tool:{t.name}" in identity.grants}
         return offered
+
+    def _guides(self, identity: Identity) -> dict[str, str]:
+        offered = self._offered(identity)
+        agents = {name.partition(".")[0] for name in offered if "." in name}
+        guides = {name: self._directory.entries[name].card.guide for name in agents}
+        if "save_memory" in offered:
+            guides["memory"] = MEMORY_GUIDE
+        return {name: text for name, text in guides.items() if text}
 
     def _unknown(self, tool: str, call: Call) -> Error:
         return NotFound(f"there is no tool {tool!r}{suggest(tool, self._offered(call.identity))}")

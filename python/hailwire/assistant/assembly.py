@@ -1,0 +1,124 @@
+"""Gathers a turn's context from the providers."""
+
+import asyncio
+import logging
+from collections import OrderedDict
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from pydantic_core import to_json
+
+from hailwire.assistant import history, question
+from hailwire.assistant.catalogue import Catalogue, Catalogues
+from hailwire.assistant.context import Context
+from hailwire.assistant.messages import BYTES_PER_TOKEN, shortened
+from hailwire.assistant.profile import Profile
+from hailwire.assistant.providers import BUILT_IN
+from hailwire.assistant.sections import Provider, Section, Situation, line_of
+from hailwire.assistant.tiers import NAMED, choose_tier
+from hailwire.rpc.errors import Error, NotFound, PermissionDenied
+from hailwire.sdk.tasks.task import Task
+from hailwire.v1.file_pb2 import GetFileRequest
+from hailwire.v1.memory_pb2 import Memory
+from hailwire.v1.model_pb2 import TIER_BALANCED, TIER_HIGH, ListModelsRequest
+from hailwire.v1.rule_pb2 import Rule
+from hailwire.v1.skill_pb2 import Skill
+
+# The most of the model's window that one section may take. Rules are never left out.
+SECTION_SHARE = 0.1
+MAX_QUERY_CHARACTERS = 2000
+CARRIED_ITEMS = 24
+KEPT_FILES = 10_000
+LIMITS = ("context_tokens", "result_characters", "max_iterations", "max_reprompts", "follows_up")
+
+log = logging.getLogger(__name__)
+
+
+class Assembler:
+    def __init__(self, profile: Profile, catalogues: Catalogues) -> None:
+        self.catalogues = catalogues
+        self.providers: list[Provider] = list(BUILT_IN)
+        self._profile = profile
+        self._files: OrderedDict[Any, str] = OrderedDict()
+
+    async def assemble(self, task: Task) -> tuple[Context, Catalogue, dict[str, Any]]:
+        """Also adds the user's message to the conversation. The last is the journal's plan."""
+        mesh, text = task.mesh, question.text_of(task.message)
+        models = (await mesh.send("ModelService/ListModels", ListModelsRequest())).models
+        turns = await history.recent_turns(task)
+        earlier = next(filter(None, map(history.detail_of, reversed(turns))), {})
+        chosen = choose_tier(text)
+        # A follow-up to a hard question is often short.
+        tier = TIER_HIGH if earlier.get("is_hard") and chosen == TIER_BALANCED else chosen
+        asked = task.metadata.get("tier") if isinstance(task.metadata, dict) else None
+        model = next(each for each in models if each.tier == NAMED.get(str(asked), tier))
+
+        catalogue = await self.catalogues.current(mesh, task.info.caller)
+        query = shortened(text, MAX_QUERY_CHARACTERS) or "?"
+        now = Situation(task, mesh, query, not turns, earlier.get("recalled", ()), catalogue)
+        _, *given = await asyncio.gather(
+            history.add_question(task, text), *(_provided(each, now) for each in self.providers)
+        )
+        sections = _fitted(given, int(model.context_tokens * BYTES_PER_TOKEN * SECTION_SHARE))
+        profile = "\n\n".join(filter(None, [self._profile.text(), model.prompt]))
+        attached = await question.attached_text(mesh, task.message.parts)
+        context = Context(profile, catalogue.core_specs, sections, turns, task.message, attached)
+        fresh = (item for each in sections if not each.is_stable for item in each.items)
+        plan = {
+            **context.plan(),
+            **{name: getattr(model, name) for name in LIMITS},
+            "file_id": await self._stored(task, profile, catalogue),
+            "tier": model.tier,
+            "is_hard": chosen == TIER_HIGH,
+            "recalled": [each.id for each in fresh if isinstance(each, Memory | Skill)][
+                :CARRIED_ITEMS
+            ],
+            "loaded": earlier.get("loaded", []),
+        }
+        return context, catalogue, plan
+
+    async def _stored(self, task: Task, profile: str, catalogue: Catalogue) -> str:
+        """The profile and core tools are large and seldom change, so turns share a file."""
+        key = task.info.space, profile, catalogue.core_json
+        if file_id := self._files.pop(key, None):
+            with suppress(NotFound):
+                self._files[key] = file_id
+                await task.mesh.send("FileService/GetFile", GetFileRequest(id=file_id))
+                return file_id
+        data = b"[%s,%s]" % (to_json(profile), catalogue.core_json)
+        file = await task.mesh.upload(data, name=f"{task.info.agent}-prompt.json")
+        if not file.is_untrusted:  # Or it would mark each later turn that resumes.
+            self._files[key] = file.id
+        if len(self._files) > KEPT_FILES:
+            self._files.popitem(last=False)
+        return file.id
+
+
+async def _provided(provider: Provider, now: Situation) -> Section | None:
+    try:
+        return await provider(now)
+    except PermissionDenied:
+        return None
+    except Exception as fault:
+        if provider in BUILT_IN and isinstance(fault, Error):
+            raise
+        log.exception("the context provider %r failed, so the turn goes on without it", provider)
+        return None
+
+
+def _fitted(sections: Iterable[Section | None], room_characters: int) -> Sequence[Section]:
+    """Each within its share, and no item twice."""
+    fitted, shown = [], set()
+    for section in (each for each in sections if each and (each.text or each.items)):
+        text, items = shortened(section.text, room_characters), []
+        room = room_characters - len(text)
+        for item in section.items:
+            size = 0 if isinstance(item, Rule) else len(line_of(item, section.is_stable))
+            if size <= max(room, 0) and (item.id, section.is_stable) not in shown:
+                shown.add((item.id, section.is_stable))
+                items.append(item)
+                room -= size
+        fitted.append(replace(section, text=text, items=items))
+    return fitted

@@ -1,0 +1,41 @@
+from collections.abc import Sequence
+from pathlib import Path
+
+from hailwire.assistant.assembly import Assembler
+from hailwire.assistant.catalogue import Catalogues
+from hailwire.assistant.outsiders import add_outsider_skills
+from hailwire.assistant.own_tools import add_own_tools
+from hailwire.assistant.profile import Profile
+from hailwire.assistant.sections import Provider
+from hailwire.assistant.turn import take_turn
+from hailwire.sdk.agent import Agent
+from hailwire.sdk.tasks.task import Task
+
+
+class Assistant(Agent):
+    """An agent whose `chat` task is one turn of a conversation with the server's model."""
+
+    def __init__(
+        self,
+        name: str = "assistant",
+        *,
+        profile: str | Path = "profile",
+        tools: Sequence[str] | None = None,
+        description: str = "A personal assistant.",
+        public: bool = False,
+    ) -> None:
+        """`profile` is a folder. `tools` are patterns, such as "mail.*"; None means all."""
+        super().__init__(name, description, public=public, model_driven=True)
+        catalogues = Catalogues(name, [tools] if isinstance(tools, str) else tools)
+        self._assembler = Assembler(Profile(name, Path(profile)), catalogues)
+        self.task(name="chat", description="Talk, remember, and use tools.")(self._chat)
+        add_outsider_skills(self)
+        add_own_tools(self, catalogues)
+
+    def context(self, provider: Provider) -> Provider:
+        """Has `async def provider(situation)` add a `Section`, or None, to each turn's context."""
+        self._assembler.providers.append(provider)
+        return provider
+
+    async def _chat(self, task: Task) -> str:
+        return await take_turn(task, self._assembler)

@@ -1,0 +1,125 @@
+"""The tools and agents that a caller can use, as a model is shown them."""
+
+from collections import OrderedDict
+from collections.abc import Sequence
+from functools import cached_property
+
+from pydantic_core import from_json, to_json
+
+from hailwire.assistant.messages import Said
+from hailwire.rpc.authority import Patterns
+from hailwire.sdk.mesh import Mesh
+from hailwire.sdk.model_names import model_name
+from hailwire.search.ranking import Texts
+from hailwire.v1.registry_pb2 import AgentCard
+from hailwire.v1.tool_pb2 import ListToolsRequest, Tool
+
+CORE = frozenset(
+    {
+        *("save_memory", "search_memories", "update_memory", "forget_memory"),
+        *("search_conversations", "save_to_working_memory", "get_from_working_memory"),
+        *("get_skill", "save_skill", "add_rule", "remove_rule", "set_timezone", "get_tool_guide"),
+        *("search_known_services", "invoke_agent", "list_known_agents", "get_agent_details"),
+    }
+)
+# Up to this many, agents' tools are all in the core. Beyond it they are found by search.
+FEW_TOOLS = 24
+FEW_TOOLS_BYTES = 24_000
+MAX_DESCRIPTION = 1024
+KEPT_CATALOGUES = 64
+# The server fills in the first; the others only confuse a model.
+HIDDEN_FIELDS = ("request_id", "is_untrusted", "update_mask", "metadata_json", "page_size")
+
+
+class Catalogue:
+    def __init__(self, own_name: str, tools: Sequence[Tool], agents: Sequence[AgentCard]) -> None:
+        own = f"{own_name}."
+        self.tools = {model_name(t.name): t for t in tools if not t.name.startswith(own)}
+        """By the name that a model knows."""
+        for tool in (each for each in tools if each.name.startswith(own)):
+            short = model_name(tool.name.removeprefix(own))
+            self.tools[model_name(tool.name) if short in self.tools else short] = tool
+        self.agents = {card.name: card for card in agents if card.name != own_name}
+        others = [
+            name for name, tool in self.tools.items() if "." in tool.name and name not in CORE
+        ]
+        size_bytes = sum(len(str(self.spec(name))) for name in others[:FEW_TOOLS])
+        are_few = len(others) <= FEW_TOOLS and size_bytes <= FEW_TOOLS_BYTES
+        self.core = sorted(CORE.intersection(self.tools)) + (sorted(others) if are_few else [])
+
+    def spec(self, name: str) -> Said:
+        tool = self.tools[name]
+        schema = from_json(tool.input_schema_json or "{}")
+        for field in HIDDEN_FIELDS if "." not in tool.name else ():
+            schema["properties"].pop(field, None)
+        return {
+            "name": name,
+            "description": tool.description[:MAX_DESCRIPTION],
+            "input_schema_json": to_json(schema).decode(),
+        }
+
+    @cached_property
+    def core_specs(self) -> list[Said]:
+        return [*map(self.spec, self.core)]
+
+    @cached_property
+    def core_json(self) -> bytes:
+        return to_json(self.core_specs)
+
+    @cached_property
+    def has_more(self) -> bool:
+        """Whether any agent offers something beyond the core."""
+        rest = self.tools.keys() - self.core
+        return any("." in self.tools[name].name for name in rest) or bool(self._workers)
+
+    def matching(self, query: str) -> tuple[list[str], list[AgentCard]]:
+        """Tools, and agents that do tasks, best first."""
+        ranked = self._texts.rank(query)
+        agents = [self.agents[name[1:]] for name in ranked if name.startswith("@")]
+        return [name for name in ranked if name in self.tools], agents
+
+    @cached_property
+    def _workers(self) -> list[AgentCard]:
+        return [card for card in self.agents.values() if card.handlers]
+
+    @cached_property
+    def _texts(self) -> Texts:
+        texts = {}
+        for name, tool in self.tools.items():
+            owner = self.agents.get(tool.name.partition(".")[0], AgentCard())
+            texts[name] = f"{tool.name} {tool.description} {owner.description[:MAX_DESCRIPTION]}"
+        for card in self._workers:
+            skills = [f"{each.name} {each.description}" for each in card.handlers]
+            texts[f"@{card.name}"] = " ".join(
+                [card.name, card.description, *card.capabilities, *skills]
+            )
+        return Texts(texts)
+
+
+class Catalogues:
+    """Keeps the latest few, so that a turn need only ask whether anything has changed."""
+
+    def __init__(self, own_name: str, allowed: Sequence[str] | None) -> None:
+        self._own_name = own_name
+        self._allowed = Patterns(["*"] if allowed is None else [*allowed, f"{own_name}.*"])
+        self._kept: OrderedDict[tuple[str, str], Catalogue] = OrderedDict()
+
+    async def current(self, mesh: Mesh, caller: str) -> Catalogue:
+        key = next((each for each in reversed(self._kept) if each[0] == caller), (caller, ""))
+        known, request = self._kept.get(key), ListToolsRequest(etag=key[1], page_size=1)
+        etag = (await mesh.send("ToolService/ListTools", request)).etag
+        catalogue = known if etag == key[1] else self._kept.get((caller, etag))
+        if catalogue is None:
+            tools = [tool for tool in await mesh.tools() if tool.name in self._allowed]
+            cards = [each.card for each in await mesh.discover(include_down=True)]
+            agents = [card for card in cards if self._allowed.touches(f"{card.name}.")]
+            catalogue = Catalogue(self._own_name, tools, agents)
+        self._kept[caller, etag] = catalogue
+        self._kept.move_to_end((caller, etag))
+        if len(self._kept) > KEPT_CATALOGUES:
+            self._kept.popitem(last=False)
+        return catalogue
+
+
+def summary(description: str) -> str:
+    return " ".join(description.partition("\n\n")[0].split())[:200]

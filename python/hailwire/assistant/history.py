@@ -1,0 +1,125 @@
+"""A conversation's recent turns: reading them as chat messages, and adding to them."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from pydantic_core import from_json, to_json
+
+from hailwire.assistant.messages import Said, rounds_of, said, shortened
+from hailwire.assistant.transcript import Transcript
+from hailwire.rpc.content import FINAL_STATES, state_name
+from hailwire.rpc.errors import NotFound, PermissionDenied
+from hailwire.sdk.mesh import Mesh
+from hailwire.sdk.tasks.task import Task
+from hailwire.v1.conversation_pb2 import AppendTurnsRequest, ListTurnsRequest, Turn
+from hailwire.v1.message_pb2 import ROLE_AGENT, ROLE_USER
+
+# The window's start moves in strides, so that providers' caches hold for several turns.
+RECENT_TURNS = 20
+STRIDE = 10
+KEPT_ROUNDS = 20
+KEPT_CHARACTERS = 2000
+MAX_CONTENT_CHARACTERS = 500_000
+UNANSWERED = "(I have not answered this.)"
+
+
+def conversation_of(task: Task) -> str:
+    """A child shares its parent's conversation id, but is not one of its turns."""
+    return "" if task.info.parent_id else task.info.conversation_id
+
+
+async def recent_turns(task: Task) -> list[Turn]:
+    """Without this task's own. One that an earlier task left unanswered gets what it had done."""
+    if not (conversation_id := conversation_of(task)):
+        return []
+    turns = await _window(task, conversation_id)
+    answered = {detail_of(turn).get("task") for turn in turns if turn.role == ROLE_AGENT}
+    open_ids = [
+        turn.provenance.task_id
+        for turn in turns
+        if turn.role == ROLE_USER
+        and turn.provenance.agent == task.info.agent
+        and turn.provenance.task_id not in answered
+    ]
+    are_closed = [await _close(task.mesh, conversation_id, each) for each in open_ids]
+    return await _window(task, conversation_id) if any(are_closed) else turns
+
+
+def exchanges(turns: Sequence[Turn]) -> list[list[Said]]:
+    """Each is a user's message and all that answers it, even if that came later."""
+    by_task: dict[str, list[Said]] = {}
+    found: list[list[Said]] = []
+    for turn in turns:
+        if turn.role != ROLE_AGENT:
+            found.append([said("user", turn.content)])
+            by_task[turn.provenance.task_id] = found[-1]
+            continue
+        detail = detail_of(turn)
+        if exchange := by_task.get(detail["task"]) if detail else (found[-1] if found else None):
+            exchange += [*detail.get("steps", ()), said("assistant", turn.content)]
+    return [each if len(each) > 1 else [*each, said("assistant", UNANSWERED)] for each in found]
+
+
+def detail_of(turn: Turn) -> dict[str, Any]:
+    """Empty for a turn that some other program has added."""
+    return from_json(turn.detail_json) if turn.detail_json.startswith('{"task":') else {}
+
+
+async def add_question(task: Task, text: str) -> None:
+    turn = Turn(role=ROLE_USER, content=shortened(text, MAX_CONTENT_CHARACTERS))
+    await _append(task.mesh, conversation_of(task), turn, f"{task.id}/question")
+
+
+async def add_answer(
+    mesh: Mesh, conversation_id: str, task_id: str, text: str, since: Sequence[Said], **notes: Any
+) -> None:
+    used = [each for each in rounds_of(since) if "tool_calls" in each[0]][-KEPT_ROUNDS:]
+    steps = [_briefly(message) for each in used for message in each]
+    detail = to_json({"task": task_id, "steps": steps, **notes})
+    if len(detail) > MAX_CONTENT_CHARACTERS:
+        detail = to_json({"task": task_id, **notes})
+    content = shortened(text, MAX_CONTENT_CHARACTERS)
+    turn = Turn(role=ROLE_AGENT, content=content, detail_json=detail.decode())
+    await _append(mesh, conversation_id, turn, f"{task_id}/answer")
+
+
+async def _window(task: Task, conversation_id: str) -> list[Turn]:
+    request = ListTurnsRequest(
+        conversation_id=conversation_id, is_newest_first=True, page_size=RECENT_TURNS + STRIDE
+    )
+    turns: list[Turn] = []
+    with suppress(PermissionDenied):
+        turns += (await task.mesh.send("ConversationService/ListTurns", request)).turns
+    turns = [
+        each for each in turns if each.role == ROLE_AGENT or each.provenance.task_id != task.id
+    ]
+    start = (turns[0].number - RECENT_TURNS) // STRIDE * STRIDE if turns else 0
+    return [turn for turn in reversed(turns) if turn.number > start]
+
+
+async def _close(mesh: Mesh, conversation_id: str, task_id: str) -> bool:
+    try:
+        earlier = await mesh.task(task_id).get()
+    except NotFound:
+        return False
+    if earlier.state not in FINAL_STATES:
+        return False
+    transcript = await Transcript.read(mesh, earlier)
+    text = f"(This turn was interrupted: it ended as {state_name(earlier.state)}.)"
+    await add_answer(mesh, conversation_id, task_id, text, transcript.messages())
+    return True
+
+
+async def _append(mesh: Mesh, conversation_id: str, turn: Turn, request_id: str) -> None:
+    request = AppendTurnsRequest(
+        conversation_id=conversation_id, turns=[turn], request_id=request_id
+    )
+    with suppress(PermissionDenied, NotFound):  # The latter if it has been added, and forgotten.
+        if conversation_id:
+            await mesh.send("ConversationService/AppendTurns", request)
+
+
+def _briefly(message: Said) -> Said:
+    long = {name: message[name] for name in ("text", "reasoning") if name in message}
+    return message | {name: shortened(text, KEPT_CHARACTERS) for name, text in long.items()}

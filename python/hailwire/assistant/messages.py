@@ -1,0 +1,49 @@
+"""Chat messages as dictionaries with the fields of `ChatMessage`, which a journal can hold."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from hailwire.v1.model_pb2 import ChatRequest
+
+Said = dict[str, Any]
+
+# Fewer than English needs, since JSON and other languages take more tokens.
+BYTES_PER_TOKEN = 3.5
+MESSAGE_BYTES = 20
+
+
+def said(role: str, text: str) -> Said:
+    return {"role": role, "text": text}
+
+
+def result_of(call: Said, text: str) -> Said:
+    return {"role": "tool", "tool_call_id": call["id"], "text": text}
+
+
+def size_bytes(message: Said) -> int:
+    size = MESSAGE_BYTES + len(message["text"].encode()) + len(message.get("reasoning", ""))
+    for call in message.get("tool_calls", ()):
+        size += 3 * MESSAGE_BYTES + len(call["arguments_json"].encode())
+    return size
+
+
+def chat_request(messages: list[Any], tools: list[Any]) -> ChatRequest:
+    return ChatRequest(messages=messages, tools=tools)
+
+
+def shortened(text: str, characters: int) -> str:
+    if len(text) <= characters:
+        return text
+    half = characters // 2
+    return f"{text[:half]}\n[{len(text) - 2 * half:,} characters left out]\n{text[-half:]}"
+
+
+def rounds_of(messages: Iterable[Said]) -> list[list[Said]]:
+    """Each message with the tool results that follow it. Nothing may part those."""
+    rounds: list[list[Said]] = []
+    for message in messages:
+        if message["role"] == "tool":
+            rounds[-1].append(message)
+        else:
+            rounds.append([message])
+    return rounds

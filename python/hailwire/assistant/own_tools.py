@@ -1,0 +1,74 @@
+"""The tools with which an assistant finds other tools and agents."""
+
+from typing import Any
+
+from hailwire.assistant.catalogue import Catalogues, summary
+from hailwire.rpc.errors import NotFound, suggest
+from hailwire.sdk.agent import Agent
+from hailwire.sdk.effect import Effect
+from hailwire.sdk.served_call import ToolCall
+from hailwire.v1.registry_pb2 import AgentCard
+
+FOUND_TOOLS = 8
+FOUND_AGENTS = 3
+
+
+def add_own_tools(agent: Agent, catalogues: Catalogues) -> None:
+    async def card_of(call: ToolCall, name: str) -> AgentCard:
+        agents = (await catalogues.current(call.mesh, call.caller)).agents
+        if name not in agents:
+            raise NotFound(f"there is no agent {name!r}{suggest(name, agents)}")
+        return agents[name]
+
+    @agent.tool(effect=Effect.READ_ONLY)
+    async def search_known_services(call: ToolCall, query: str) -> dict[str, Any]:
+        """Find more tools, and agents that take on tasks. The tools found can be called at once.
+
+        Args:
+            query: A few words on what you need to do. If nothing fits, try other words.
+        """
+        catalogue = await catalogues.current(call.mesh, call.caller)
+        names, cards = catalogue.matching(query)
+        tools = {name: summary(catalogue.tools[name].description) for name in names[:FOUND_TOOLS]}
+        if not (tools or cards):  # What there is may suggest better words.
+            cards = list(catalogue.agents.values())
+        return {"tools": tools, "agents": [*map(_outline, cards[: FOUND_AGENTS if tools else 50])]}
+
+    @agent.tool(effect=Effect.READ_ONLY)
+    async def list_known_agents(call: ToolCall, skill: str = "") -> list[dict[str, Any]]:
+        """List the other agents, or those with one skill or capability."""
+        cards = (await catalogues.current(call.mesh, call.caller)).agents.values()
+        return [
+            _outline(card)
+            for card in cards
+            if skill in ("", *card.capabilities, *(each.name for each in card.handlers))
+        ]
+
+    @agent.tool(effect=Effect.READ_ONLY)
+    async def get_agent_details(call: ToolCall, agent_name: str) -> dict[str, Any]:
+        """Describe one agent in full, with its skills and tools."""
+        card = await card_of(call, agent_name)
+        return {
+            "description": card.description,
+            "skills": {each.name: each.description for each in card.handlers},
+            "tools": {each.name: summary(each.description) for each in card.tools},
+            "has_guide": bool(card.guide),
+        }
+
+    # An agent's task may do anything, so this stands for it when approval is asked.
+    @agent.tool(effect=Effect.IDEMPOTENT, needs_approval=True)
+    async def invoke_agent(
+        call: ToolCall, agent_name: str, message: str, skill: str = "", timeout_minutes: int = 60
+    ) -> None:
+        """Give another agent a task, and wait for its result.
+
+        Args:
+            message: All that it needs to know. It sees nothing of this conversation.
+            skill: One of its skills. Empty means its first.
+        """
+        await card_of(call, agent_name)
+
+
+def _outline(card: AgentCard) -> dict[str, Any]:
+    skills = [each.name for each in card.handlers]
+    return {"name": card.name, "summary": summary(card.description), "skills": skills}

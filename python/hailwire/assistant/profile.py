@@ -1,0 +1,47 @@
+"""The files that say who an assistant is. Each that a user leaves out follows our default."""
+
+from pathlib import Path
+
+from hailwire.rpc.errors import FailedPrecondition
+from hailwire.settings import SetupError, read_text
+
+FILES = ("soul.md", "directives.md", "memory-rules.md", "style.md")
+DEFAULTS = Path(__file__).with_name("defaults")
+MAX_FILE_BYTES = 200_000
+
+
+class Profile:
+    def __init__(self, name: str, folder: Path) -> None:
+        self._name = name
+        self._paths = [folder.absolute() / each for each in FILES]
+        self._stamps: object = None
+        self._text = ""
+
+    def text(self) -> str:
+        """As the files are now."""
+        stamps = [*map(_stamp, self._paths)]
+        if stamps != self._stamps:
+            texts = [_read(path, stamp) for path, stamp in zip(self._paths, stamps, strict=True)]
+            self._text = "\n\n".join(filter(None, [f"Your name is {self._name}.", *texts]))
+            self._stamps = stamps
+        return self._text
+
+
+def _stamp(path: Path) -> tuple[int, int] | None:
+    try:
+        found = path.stat()
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    return found.st_size, found.st_mtime_ns
+
+
+def _read(path: Path, stamp: tuple[int, int] | None) -> str:
+    if stamp and stamp[0] > MAX_FILE_BYTES:
+        raise FailedPrecondition(f"the profile's {path.name} is over {MAX_FILE_BYTES:,} bytes")
+    try:
+        text = read_text(path if stamp else DEFAULTS / path.name)
+    except SetupError as error:
+        raise FailedPrecondition(str(error)) from None
+    if "\0" in text:
+        raise FailedPrecondition(f"cannot read {path}: save it as UTF-8")
+    return text.strip()

@@ -1,0 +1,68 @@
+"""What a turn's journal says that its model was told, and answered."""
+
+from collections.abc import Iterable
+from contextlib import aclosing, suppress
+from typing import Any, Self
+
+from pydantic_core import from_json
+
+from hailwire.assistant.messages import Said, result_of
+from hailwire.sdk.mesh import Mesh
+from hailwire.v1 import journal_pb2 as kinds
+from hailwire.v1 import task_pb2
+from hailwire.v1.journal_pb2 import JournalEntry
+
+CONTEXT_STEP, MODEL_STEP = "context", "model"
+INTERRUPTED = "Interrupted: this call may or may not have had its effect."
+
+
+class Transcript:
+    def __init__(self, entries: Iterable[JournalEntry]) -> None:
+        self.plan: dict[str, Any] | None = None
+        self.model_calls: list[dict[str, Any]] = []
+        """Each holds only what is new since the one before."""
+        self._calls: dict[str, JournalEntry] = {}
+        self._outcomes: dict[str, JournalEntry] = {}
+        for entry in entries:
+            name, is_result = entry.step.partition("#")[0], entry.kind == kinds.ENTRY_KIND_RESULT
+            if is_result and entry.is_erased and name == MODEL_STEP:  # What follows builds on it.
+                break
+            if is_result and entry.payload.json and name == CONTEXT_STEP:
+                self.plan = from_json(entry.payload.json)
+            elif is_result and entry.payload.json and name == MODEL_STEP:
+                self.model_calls.append(from_json(entry.payload.json))
+                self._calls = {}
+            elif entry.kind == kinds.ENTRY_KIND_CALL:
+                self._calls[entry.step] = entry
+            elif entry.kind == kinds.ENTRY_KIND_OUTCOME:
+                self._outcomes[entry.step] = entry
+
+    @classmethod
+    async def read(cls, mesh: Mesh, task: task_pb2.Task) -> Self:
+        entries = []
+        async with aclosing(mesh.task(task.id).watch()) as updates:
+            async for update in updates:
+                entries.append(update.entry)
+                if update.sequence >= task.last_sequence:
+                    break
+        return cls(entries)
+
+    def messages(self) -> list[Said]:
+        """Each call has a result, even if the turn was cut short."""
+        messages = [each for call in self.model_calls for each in (*call["added"], call["reply"])]
+        for last in self.model_calls[-1:]:
+            unused = dict(self._calls)
+            for call, tool in zip(last["reply"].get("tool_calls", ()), last["called"], strict=True):
+                messages.append(result_of(call, self._outcome(unused, call, tool)))
+        return messages
+
+    def _outcome(self, unused: dict[str, JournalEntry], call: Said, tool: Said | None) -> str:
+        for step, entry in unused.items():
+            with suppress(ValueError):
+                is_alike = from_json(entry.payload.json) == from_json(call["arguments_json"])
+                if is_alike and tool and entry.target == tool["name"]:
+                    del unused[step]
+                    payload = self._outcomes.get(step, JournalEntry()).payload
+                    is_whole = payload.json and not entry.target.endswith(".invoke_agent")
+                    return (payload.json if is_whole else payload.error.message) or INTERRUPTED
+        return INTERRUPTED

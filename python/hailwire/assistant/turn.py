@@ -1,0 +1,98 @@
+"""One turn: the model and its tools take turns until it has an answer."""
+
+from hailwire.assistant import completion, history
+from hailwire.assistant.assembly import Assembler
+from hailwire.assistant.messages import said
+from hailwire.assistant.model_calls import ModelCalls
+from hailwire.assistant.tool_use import ToolUse, is_erasure
+from hailwire.rpc.errors import Error, OutcomeUnknown, PermissionDenied
+from hailwire.sdk.effect import Effect
+from hailwire.sdk.tasks.task import Task
+
+FOLLOW_UP_CALLS = 3
+FORGOTTEN = (
+    "It is forgotten, and my notes for this turn went with it. "
+    "If anything that you asked for is still undone, please ask again."
+)
+NO_ANSWER = "I could not come to an answer."
+
+
+async def take_turn(task: Task, assembler: Assembler) -> str:
+    model = ModelCalls(task, assembler)
+    use: ToolUse | None
+    try:
+        await model.prepare()
+        use = ToolUse(task, model.plan["result_characters"], model.plan["loaded"])
+        text = await _answer(model, use) or await _say(task, NO_ANSWER)
+        if model.plan["follows_up"] and any("." in name for name in use.changes):
+            text += await _follow_up(task, model, use)
+    except PermissionDenied as error:
+        task.reject(
+            f"{error}. Without more grants, use the skill notify-user or query-availability."
+        )
+    except Error as error:
+        if not is_erasure(error):
+            raise
+        text, use = await _say(task, f"\n\n{FORGOTTEN}"), None
+    if conversation_id := history.conversation_of(task):
+        # What was read on the way to forgetting something may quote it.
+        is_kept = use and not any(name.startswith("forget_") for name in use.changes)
+        notes = {name: model.plan[name] for name in ("recalled", "is_hard")} if use else {}
+
+        async def record() -> None:
+            steps, loaded = model.messages if is_kept else [], use.loaded if use else []
+            await history.add_answer(
+                task.mesh, conversation_id, task.id, text.strip(), steps, **notes, loaded=loaded
+            )
+
+        await task.step("record", record, effect=Effect.IDEMPOTENT)
+    return text.strip()
+
+
+async def _answer(model: ModelCalls, use: ToolUse) -> str:
+    reprompts_left = model.plan["max_reprompts"]
+    while True:
+        must_close = use.is_stuck or model.count >= model.plan["max_iterations"]
+        if must_close:
+            model.messages.append(said("user", completion.note(completion.SUM_UP)))
+        reply, called = await model.ask(use.loaded, forbids_calls=must_close)
+        if called:
+            model.messages += await use.run(reply["tool_calls"], called, may_change=True)
+        elif (
+            must_close
+            or not reprompts_left
+            or not (fault := completion.complaint(reply["text"], use))
+        ):
+            return str(reply["text"]).strip()
+        else:
+            reprompts_left -= 1
+            model.messages.append(said("user", completion.note(fault)))
+
+
+async def _follow_up(task: Task, model: ModelCalls, use: ToolUse) -> str:
+    """What a look at the outcome adds. Nothing if no tool was read, or if the look fails."""
+    model.messages.append(said("user", completion.note(completion.FOLLOW_UP)))
+    successes = use.call_count - use.failure_count
+    try:
+        for calls_left in reversed(range(FOLLOW_UP_CALLS)):
+            reply, called = await model.ask(
+                use.loaded, forbids_calls=not calls_left, is_shown=False
+            )
+            if not called:
+                break
+            model.messages += await use.run(reply["tool_calls"], called, may_change=False)
+    except Error as error:
+        if is_erasure(error) or isinstance(error, OutcomeUnknown):
+            raise
+        return ""
+    has_read, text = use.call_count - use.failure_count > successes, reply["text"].strip()
+    return (
+        await _say(task, f"\n\n{text}")
+        if has_read and text.lower().strip(".") not in ("", "none")
+        else ""
+    )
+
+
+async def _say(task: Task, text: str) -> str:
+    await task.emit(text)
+    return text

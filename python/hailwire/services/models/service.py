@@ -1,0 +1,139 @@
+import asyncio
+import functools
+import logging
+import time
+
+from hailwire.rpc.call import Call
+from hailwire.rpc.errors import DataLoss, Error, InvalidArgument, OutOfRange, ResourceExhausted
+from hailwire.rpc.json_text import load_json
+from hailwire.services.models.budgets import Budgets
+from hailwire.services.models.providers import Busy, Model, Providers
+from hailwire.services.models.requests import check_chat, output_schema, with_images
+from hailwire.services.models.seats import Seats
+from hailwire.settings import Settings
+from hailwire.store.store import Store
+from hailwire.v1 import model_pb2 as pb
+
+BUSY_ROUNDS = 4
+FIRST_PAUSE_SECONDS = 1
+# A longer Retry-After is reported to the caller instead of being waited out.
+MAX_PAUSE_SECONDS = 60
+BYTES_PER_TOKEN = 4
+TOKENS_PER_IMAGE = 1000
+
+log = logging.getLogger(__name__)
+
+
+class _CutOffError(Exception):
+    """Text has been sent, so no other model can take over. `__cause__` is why."""
+
+
+class ModelService:
+    def __init__(self, settings: Settings, store: Store, providers: Providers) -> None:
+        self._settings = settings
+        self._store = store
+        self._providers = providers
+        self._budgets = Budgets(settings, store)
+        self._seats = Seats(settings.llm_concurrency)
+
+    async def chat(self, request: pb.ChatRequest, call: Call) -> None:
+        models, schema = self._providers.in_order(request.tier), output_schema(request)
+        check_chat(request)
+        reply = await self._first_reply(models, await with_images(self._store, request, call), call)
+        if schema and not reply.message.tool_calls:
+            try:
+                schema.check_value(load_json(reply.message.text, "the reply"))
+            except InvalidArgument as error:
+                raise DataLoss(f"what {reply.model_id} wrote does not fit: {error}") from None
+        await call.send(pb.ChatResponse(reply=reply))
+
+    async def list_models(self, request: pb.ListModelsRequest, call: Call) -> pb.ListModelsResponse:
+        return pb.ListModelsResponse(models=self._infos)
+
+    async def get_usage(self, request: pb.GetUsageRequest, call: Call) -> pb.GetUsageResponse:
+        days = await self._budgets.history(call.space, request.day_count or 1)
+        return pb.GetUsageResponse(
+            days=days, daily_token_limit=self._settings.llm_space_daily_tokens
+        )
+
+    @functools.cached_property
+    def _infos(self) -> list[pb.ModelInfo]:
+        return [
+            pb.ModelInfo(tier=tier, model_id=m.id, **m.behaviour.model_dump(exclude={"extra_body"}))
+            for tier, m in self._providers.tiers.items()
+        ]
+
+    async def _first_reply(
+        self, models: list[Model], request: pb.ChatRequest, call: Call
+    ) -> pb.ChatReply:
+        """If all fail, the error is that of the model asked for."""
+        errors: dict[Model, Error] = {}
+        waiting = list(models)
+        for round_number in range(BUSY_ROUNDS):
+            for model in [each for each in waiting if each.not_before <= time.monotonic()]:
+                try:
+                    return await self._reply(model, request, call)
+                except _CutOffError as cut:
+                    raise cut.__cause__ from None  # type: ignore[misc]
+                except Busy as busy:
+                    errors[model] = busy
+                    usual = FIRST_PAUSE_SECONDS * 2**round_number
+                    model.not_before = time.monotonic() + min(max(0, busy.seconds or usual), 86_400)
+                except Error as error:
+                    await self._budgets.require_room(call.space)
+                    if isinstance(error, OutOfRange):  # Shortening it beats asking a dearer model.
+                        raise
+                    log.warning("the model %s failed: %s", model.id, error.code().name)
+                    errors[model] = error
+                    waiting.remove(model)
+            pause = min((each.not_before for each in waiting), default=0) - time.monotonic()
+            if not waiting or pause > MAX_PAUSE_SECONDS or round_number + 1 == BUSY_ROUNDS:
+                break
+            await asyncio.sleep(pause + 0.002)  # Timers are rounded to the millisecond.
+        if (error_of_first := errors.get(models[0])) and not isinstance(error_of_first, Busy):
+            raise error_of_first
+        raise ResourceExhausted(
+            f"the provider of {models[0].id} is limiting the rate of calls; "
+            f"try again in {max(1, pause):.0f} s"
+        )
+
+    async def _reply(self, model: Model, request: pb.ChatRequest, call: Call) -> pb.ChatReply:
+        task, sent_count = call.identity.task, 0
+
+        async def send_text(text: str) -> None:
+            nonlocal sent_count
+            sent_count += len(text)
+            await call.send(pb.ChatResponse(text_delta=text))
+
+        def charge(usage: pb.Usage) -> None:
+            token_count = self._budgets.spend(call.space, model.id, usage)
+            if task:
+                task.charge(token_count)
+
+        provider = await self._providers.of(model)
+        async with self._seats.taken(
+            request.is_background or bool(task and task.info.is_unattended)
+        ):
+            await self._budgets.require_room(call.space)
+            try:
+                reply = await provider.chat(model, request, send_text)
+            except BaseException as fault:
+                if sent_count or isinstance(fault, asyncio.CancelledError):  # It is paid for.
+                    charge(_estimate(request, sent_count))
+                if sent_count and isinstance(fault, Error):
+                    raise _CutOffError from fault
+                raise
+        reply.model_id = model.id
+        if not reply.usage.input_tokens:
+            reply.usage.CopyFrom(_estimate(request, reply.message.ByteSize()))
+        charge(reply.usage)
+        return reply
+
+
+def _estimate(request: pb.ChatRequest, output_bytes: int) -> pb.Usage:
+    images = [image for message in request.messages for image in message.images]
+    text_bytes = request.ByteSize() - sum(len(image.raw) for image in images)
+    return pb.Usage(
+        input_tokens=text_bytes // BYTES_PER_TOKEN + TOKENS_PER_IMAGE * len(images),
+        output_tokens=output_bytes // BYTES_PER_TOKEN + 1,
+    )

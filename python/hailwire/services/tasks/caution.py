@@ -1,0 +1,115 @@
+"""Which of a model's tool calls need approval, and whether a standing one covers them."""
+
+import enum
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from hailwire.rpc.errors import Unauthenticated
+from hailwire.rpc.json_text import dump_json, load_json
+from hailwire.services.approvals import records as approvals
+from hailwire.services.tasks.ledger import Ledger
+from hailwire.services.tasks.live import LiveTask
+from hailwire.v1 import journal_pb2 as kinds
+from hailwire.v1.approval_pb2 import StandingApproval
+from hailwire.v1.journal_pb2 import JournalEntry
+from hailwire.v1.options_pb2 import CAUTION_ALWAYS, CAUTION_WHEN_EXPOSED, Caution
+from hailwire.v1.tool_pb2 import EFFECT_IDEMPOTENT, EFFECT_READ_ONLY, Tool
+
+_ADDRESS_NAME = re.compile(r"(?i)(ur[li]|link|href|endpoint|host|hostname|domain|site)s?$")
+_TELLING = (kinds.ENTRY_KIND_CREATED, kinds.ENTRY_KIND_CALL, kinds.ENTRY_KIND_OUTCOME)
+
+
+class Verdict(enum.Enum):
+    FREE = enum.auto()
+    STANDING = enum.auto()
+    ASK = enum.auto()
+
+
+async def judge(
+    ledger: Ledger,
+    live: LiveTask,
+    tool: Tool,
+    caution: Caution.ValueType | None,
+    call: JournalEntry,
+) -> Verdict:
+    """`caution` is None unless the tool is the server's own."""
+    task, arguments = live.task, load_json(call.payload.json or "{}", "arguments")
+    if not isinstance(arguments, dict):  # The tool will refuse it.
+        return Verdict.FREE
+    needs_pins = task.is_untrusted
+    if caution is not None:
+        needs_pins |= task.is_unattended
+        asks = caution == CAUTION_ALWAYS or (caution == CAUTION_WHEN_EXPOSED and needs_pins)
+        asks &= arguments.get("is_dry_run") is not True
+    elif tool.needs_approval or tool.effect not in (EFFECT_READ_ONLY, EFFECT_IDEMPOTENT):
+        asks = True
+    else:
+        asks = task.is_untrusted and (
+            tool.effect == EFFECT_IDEMPOTENT or await _has_composed(ledger, live, arguments)
+        )
+    if not asks:
+        return Verdict.FREE
+    standing = await ledger.store.read(approvals.matching, {"space": task.space, "tool": tool.name})
+    for key_id, approval in standing:
+        if _covers(approval, tool, arguments, needs_pins) and all(
+            [await _may_approve(ledger, each, tool) for each in (key_id, task.caller_id)]
+        ):
+            return Verdict.STANDING
+    return Verdict.ASK
+
+
+def _covers(
+    approval: StandingApproval, tool: Tool, given: dict[str, Any], needs_pins: bool
+) -> bool:
+    if not (pins := json.loads(approval.pinned_json or "{}")):
+        return not needs_pins
+    required = json.loads(tool.input_schema_json or "{}").get("required", ())
+    # As text, since Python takes true for 1.
+    are_equal = json.dumps(pins, sort_keys=True) == json.dumps(
+        {name: given.get(name) for name in pins}, sort_keys=True
+    )
+    return are_equal and given.keys() <= {*pins, *required, *approval.free_arguments}
+
+
+async def _may_approve(ledger: Ledger, key_id: str, tool: Tool) -> bool:
+    try:
+        return f"approve:{tool.name}" in (await ledger.keyring.identify_id(key_id)).grants
+    except Unauthenticated:
+        return False
+
+
+async def _has_composed(ledger: Ledger, live: LiveTask, arguments: dict[str, Any]) -> bool:
+    """Whether they hold an address that did not first come from the caller or an agent's tool.
+
+    One that the model makes up can carry a secret out, even in a call that only reads.
+    """
+    if not (unseen := set(_addresses(arguments, ""))):
+        return False
+    await ledger.committed()
+    after = 0
+    while unseen and (page := await ledger.entries(live, after, live.saved_sequence, _TELLING)):
+        after = page[-1].sequence
+        for entry in page:
+            data = entry.payload.SerializeToString()
+            met = {
+                each for each in unseen if each.encode() in data or dump_json(each)[1:-1] in data
+            }
+            # The server's own tools could give back what the model saved in an earlier turn.
+            is_told = entry.kind == kinds.ENTRY_KIND_OUTCOME and "." in entry.step
+            if met and not (is_told or entry.kind == kinds.ENTRY_KIND_CREATED):
+                return True
+            unseen -= met
+    return bool(unseen)
+
+
+def _addresses(value: Any, name: str) -> Iterator[str]:
+    if isinstance(value, dict):
+        for key, inner in value.items():
+            yield from _addresses(inner, key)
+    elif isinstance(value, list):
+        for inner in value:
+            yield from _addresses(inner, name)
+    elif isinstance(value, str) and value and ("://" in value or _ADDRESS_NAME.search(name)):
+        yield value
