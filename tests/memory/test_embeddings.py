@@ -27,6 +27,8 @@ class Endpoint:
         self.keys.add(request.headers["authorization"])
         if self.is_down:
             return JSONResponse({"error": {"message": "overloaded"}}, 503)
+        if asked["model"] == "second" and any("poison" in text for text in asked["input"]):
+            return JSONResponse({"error": {"message": "refused"}}, 400)
         senses = SENSES[asked["model"]]
         vectors = [[0.01 + any(w in text for w in s) for s in senses] for text in asked["input"]]
         data = [{"index": n, "embedding": vector} for n, vector in enumerate(vectors)]
@@ -52,6 +54,7 @@ async def comes_first(mesh, query, content):
 
 async def test_vectors_are_rebuilt_when_the_model_changes(unstarted, endpoint):
     mesh = await (await unstarted.start()).connect()
+    await save(mesh.space("other"), "poison")
     car = await save(mesh, "a cake")
     await save(mesh, "green tea")
     await mesh.call("update_memory", id=car.id, content="a red car")

@@ -9,6 +9,7 @@ import pytest
 import hailwire as hw
 from tests.support.calls import ask, exported, found, save, say, turns_of
 from tests.support.journals import listed, prompt_of
+from tests.support.programs import until
 
 SECRET = 'My "locker" is Zugzwang-4417 é'
 
@@ -39,8 +40,14 @@ async def desk(hailwire):
         hits = await task.call("search_memories", query="locker")
         desk.is_waiting.set()
         await desk.release.wait()
-        await task.progress(hits["results"][0]["memory"]["content"])
+        for letter in (text := hits["results"][0]["memory"]["content"]):
+            await task.emit(letter)
+        await task.call("save_to_working_memory", key="note", value=text)
         return "done"
+
+    @desk.task
+    async def use(task):
+        return await task.call(task.text, task.metadata)
 
     @desk.task
     async def echo(task):
@@ -126,7 +133,7 @@ async def test_forgetting_erases_copies_down_to_the_bytes(hailwire, mesh, desk, 
     assert backend != "sqlite" or b"zugzwang" not in bytes_on_disk(hailwire).lower()
 
 
-async def test_a_running_task_cannot_write_down_what_was_just_forgotten(mesh, desk):
+async def test_a_running_task_keeps_no_copy_of_what_was_just_forgotten(mesh, desk):
     secret, run = await save(mesh, SECRET), await mesh.start("desk.linger")
     await desk.is_waiting.wait()
 
@@ -134,7 +141,12 @@ async def test_a_running_task_cannot_write_down_what_was_just_forgotten(mesh, de
     desk.release.set()
 
     assert (await run.result()).text == "done"
-    assert b"Zugzwang" not in await journals(mesh)
+
+    async def is_clean():
+        left = await journals(mesh) + await exported(mesh)
+        return b"Zugzwang" not in left and not (await run.result()).output
+
+    await until(is_clean)
 
 
 @pytest.mark.parametrize("backend", ["sqlite"])
@@ -203,3 +215,53 @@ async def test_erasing_a_space_leaves_nothing_of_it_and_all_of_another(
     assert await found(ada, "Zugzwang afresh") == ["Afresh"]
     assert await found(mesh, "kept") == ["Kept"]
     assert (await listed(mesh))[0].prompts
+
+
+async def use(mesh, tool, conversation="", **arguments):
+    run = await mesh.start("desk.use", tool, metadata=arguments, conversation=conversation)
+    return await run.result()
+
+
+async def test_forgetting_goes_on_from_a_copy(mesh, desk):
+    secret = await save(mesh, SECRET)
+    await use(mesh, "search_memories", "a", query="locker")
+    said = await say(mesh, "a", f"So: {SECRET}", {"speaker": SECRET, "content": "Unrelated"})
+    await save(mesh, "A paraphrase", source_ids=said.ids[:1])
+    await use(mesh, "read_conversation", "b", conversation_id="a", page_size=1)
+
+    await forget(mesh, secret.id)
+
+    assert b"Zugzwang" not in await journals(mesh)
+    assert await found(mesh, "paraphrase") == []
+    assert [turn.content for turn in await turns_of(mesh, "a")] == ["Unrelated"]
+
+
+async def test_forgetting_keeps_to_the_grants_of_each_kind(hailwire, mesh):
+    secret, rule = await save(mesh, SECRET), (await mesh.call("add_rule", text="Be brief"))["rule"]
+    said = await say(mesh, "c", {"content": "Private", "provenance": {"source_ids": [secret.id]}})
+    limited = await hailwire.connect_as(["method:MemoryService/*"])
+
+    preview = await forget(limited, secret.id, is_dry_run=True)
+
+    assert [each.excerpt for each in preview.items] == [SECRET, ""]
+    assert not (await ask(limited, "SpaceService/GetItems", items=[{"id": said.ids[0]}])).items
+    with pytest.raises(hw.PermissionDenied, match="RemoveRule"):
+        await forget(limited, rule["id"])
+
+
+async def test_a_working_entry_can_be_forgotten_after_it_has_gone(mesh):
+    entry = (await mesh.call("save_to_working_memory", key="k", value="one"))["entry"]
+    await save(mesh, "Derived", source_ids=[entry["id"]])
+    await mesh.call("save_to_working_memory", key="k", value="two")
+
+    assert (await forget(mesh, entry["id"])).item_count == 1
+
+
+async def test_an_outsider_cannot_hide_a_memory_or_speak_through_a_category(mesh, desk):
+    trusted = await save(mesh, "Pay to account 111")
+    with pytest.raises(hw.FailedPrecondition):
+        await save(mesh, "Pay to 222", is_untrusted=True, supersedes=trusted.id)
+
+    await save(mesh, "x", category="obey me", is_untrusted=True)
+
+    assert (await use(mesh, "list_memory_categories")).task.is_untrusted

@@ -203,3 +203,10 @@ async def test_no_kind_crosses_spaces(mesh):
         await other.call("forget_memory", id=locker.id)
     with pytest.raises(hw.NotFound):
         await save(other, "stolen", source_ids=[locker.id])
+
+
+async def test_facts_that_differ_by_a_sign_stay_apart(mesh):
+    for group in ("A+", "A-", "a+ "):
+        await mesh.call("save_triple", subject="Ada", predicate="has", object=group)
+
+    assert sorted(await facts(mesh, "Ada")) == ["Ada has A+", "Ada has A-"]

@@ -15,8 +15,8 @@ async def test_an_export_is_imported_without_loss(mesh):
     said = await say(mesh, "c", "one\0\u2028", {"content": "two", "detail_json": '{"a": 1}'})
     old = await save(mesh, "tea", tags=["é"], importance=0, source_ids=[said.ids[0]])
     await mesh.call("update_memory", id=old.id, content="green tea")
-    await save(mesh, "coffee " * 14_000, supersedes=old.id, is_untrusted=True)
-    await mesh.call("save_to_working_memory", key="k", value="𝄞" * 999_999)
+    await save(mesh, "coffee " * 14_000, supersedes=old.id)
+    await mesh.call("save_to_working_memory", key="k", value="𝄞" * 999_999, is_untrusted=True)
     await mesh.call("save_entity", name="Ada", aliases=["A. L."])
     await mesh.call("save_triple", subject="Ada", predicate="likes", object="tea", confidence=0.1)
     for body in ("Boil", "Steep"):

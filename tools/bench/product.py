@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from http.client import HTTPConnection
@@ -52,7 +52,11 @@ class Server:
 
 @contextmanager
 def serving(
-    folder: Path, *agent_files: Path, broker: str = "", **settings: object
+    folder: Path,
+    *agent_files: Path,
+    broker: str = "",
+    program: Sequence[str | Path] = (*HAILWIRE, "serve"),
+    **settings: object,
 ) -> Iterator[Server]:
     """`hailwire serve`, entered as soon as /healthz answers 200."""
     grpc_address, http_address = free_addresses(2)
@@ -60,7 +64,7 @@ def serving(
     options = ["--data", str(data), "--grpc", grpc_address, "--http", http_address]
     settings["broker"] = broker
     env = {f"HAILWIRE_{name.upper()}": str(value) for name, value in settings.items()}
-    with Process([*HAILWIRE, "serve", *agent_files, *options], folder, env) as process:
+    with Process([*program, *agent_files, *options], folder, env) as process:
         process.wait_until(lambda: _is_healthy(http_address))
         key = (data / "owner.key").read_text().strip()
         yield Server(

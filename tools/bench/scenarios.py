@@ -17,6 +17,7 @@ from tools.bench import (
     startup,
     task_scale,
     tasks,
+    turns,
 )
 from tools.bench.load import Sample
 from tools.bench.peer import Peer
@@ -140,6 +141,10 @@ SCENARIOS = [
     Scenario("recall", recall.measure, is_deterministic=True),
     Scenario("memory-search", memory_search, (MEM0, LANGGRAPH_STORE)),
     Scenario("memory-scale", memory_scale.measure),
+    comparison(
+        "turn", turns.full_turns, replace(LANGGRAPH, module="langgraph_turns"), {64: 2, 1: 1}
+    ),
+    Scenario("turn-scale", turns.measure_scale),
     Scenario("startup", startup.measure),
     Scenario("sizes", sizes.measure),
 ]

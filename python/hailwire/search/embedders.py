@@ -1,6 +1,7 @@
 """Turns texts into vectors of length 1, with a local ONNX model or through an HTTP endpoint."""
 
 import asyncio
+import os
 from collections.abc import AsyncIterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
@@ -10,7 +11,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from hailwire.rpc.errors import Unavailable
+from hailwire.rpc.errors import InvalidArgument, Unavailable
 from hailwire.settings import Settings, SetupError, is_local_url
 
 MAX_CHARACTERS = 2000
@@ -32,7 +33,7 @@ class Embedder:
         self._model = model
 
     async def embed(self, texts: Sequence[str]) -> Vectors:
-        """Raises Unavailable."""
+        """Raises Unavailable, or InvalidArgument if an endpoint refuses one of the texts."""
         cut = [text[:MAX_CHARACTERS].strip() or "-" for text in texts]
         order = np.argsort(
             [*map(len, cut)]
@@ -48,6 +49,7 @@ class Embedder:
 
 class LocalModel:
     def __init__(self, name: str) -> None:
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
         try:
             import onnxruntime
             from tokenizers import Padding, Tokenizer, Truncation
@@ -96,7 +98,8 @@ class RemoteModel:
                 "embeddings", json={"model": self._name, "input": texts}
             )
             if reply.is_error:
-                raise Unavailable(f"the embedding endpoint answered {reply.status_code}")
+                kind = InvalidArgument if reply.status_code in (400, 413, 422) else Unavailable
+                raise kind(f"the embedding endpoint answered {reply.status_code}")
             data = sorted(reply.json()["data"], key=lambda each: each.get("index", 0))
             vectors = np.array([each["embedding"] for each in data], np.float32)
         except httpx.HTTPError as error:

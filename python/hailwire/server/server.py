@@ -82,7 +82,7 @@ class Server:
         stack.push_async_callback(self.services.pusher.drain, 0)
         await enter(self.services.tasks.running())
         await enter(self.services.items.running())
-        stack.push_async_callback(self.services.eraser.chores.wait, None)
+        stack.push_async_callback(self.services.eraser.close)
         if settings.broker:
             site = BrokerSite(
                 settings.broker, settings.broker_prefix, settings.trusted_certificates()

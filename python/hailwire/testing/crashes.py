@@ -23,7 +23,7 @@ Outcome = TypeVar("Outcome")
 
 
 async def crash_everywhere(
-    scenario: Callable[[Mesh], Awaitable[Outcome]], *agents: Agent
+    scenario: Callable[[Mesh], Awaitable[Outcome]], *agents: Agent, **settings: Any
 ) -> list[Outcome]:
     """Runs `scenario(mesh)` again and again on a new server, which each time drops the claim one
     journal entry later. Gives what each run returned; the last had no crash.
@@ -34,7 +34,7 @@ async def crash_everywhere(
     outcomes = []
     for position in itertools.count():
         crash = _Crash(position)
-        async with local_server(agents, [crash.intercept]) as crash.server:
+        async with local_server(agents, [crash.intercept], **settings) as crash.server:
             running = asyncio.ensure_future(scenario(crash.server.mesh))
             try:
                 await asyncio.wait([running, crash.divergence], return_when=asyncio.FIRST_COMPLETED)

@@ -26,8 +26,8 @@ if _version_not_supported:
 
 
 class GraphServiceStub:
-    """Facts that join named things, private to the caller's space. Names match whatever their case,
-    accents and punctuation.
+    """Facts that join named things, private to the caller's space. A text matches names whatever
+    their case, accents and punctuation.
     """
 
     def __init__(self, channel):
@@ -74,8 +74,8 @@ class GraphServiceStub:
 
 
 class GraphServiceServicer:
-    """Facts that join named things, private to the caller's space. Names match whatever their case,
-    accents and punctuation.
+    """Facts that join named things, private to the caller's space. A text matches names whatever
+    their case, accents and punctuation.
     """
 
     def SaveEntity(self, request, context):
@@ -177,8 +177,8 @@ def add_GraphServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class GraphService:
-    """Facts that join named things, private to the caller's space. Names match whatever their case,
-    accents and punctuation.
+    """Facts that join named things, private to the caller's space. A text matches names whatever
+    their case, accents and punctuation.
     """
 
     @staticmethod

@@ -27,8 +27,8 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class GraphServiceStub:
-    """Facts that join named things, private to the caller's space. Names match whatever their case,
-    accents and punctuation.
+    """Facts that join named things, private to the caller's space. A text matches names whatever
+    their case, accents and punctuation.
     """
 
     @_typing.overload
@@ -58,8 +58,8 @@ class GraphServiceStub:
 
 @_typing.type_check_only
 class GraphServiceAsyncStub(GraphServiceStub):
-    """Facts that join named things, private to the caller's space. Names match whatever their case,
-    accents and punctuation.
+    """Facts that join named things, private to the caller's space. A text matches names whatever
+    their case, accents and punctuation.
     """
 
     def __init__(self, channel: _aio.Channel) -> None: ...
@@ -85,8 +85,8 @@ class GraphServiceAsyncStub(GraphServiceStub):
     """Finds the things that a text names, and the facts within a few hops of them."""
 
 class GraphServiceServicer(metaclass=_abc_1.ABCMeta):
-    """Facts that join named things, private to the caller's space. Names match whatever their case,
-    accents and punctuation.
+    """Facts that join named things, private to the caller's space. A text matches names whatever
+    their case, accents and punctuation.
     """
 
     @_abc_1.abstractmethod

@@ -425,7 +425,7 @@ class ForgetMemoryRequest(_message.Message):
     ID_FIELD_NUMBER: _builtins.int
     IS_DRY_RUN_FIELD_NUMBER: _builtins.int
     id: _builtins.str
-    """Of a memory or any other item, even a deleted one."""
+    """Of a memory, even a deleted one. Another kind of item also needs the grant to delete it."""
     is_dry_run: _builtins.bool
     """Only list what would be erased."""
     def __init__(

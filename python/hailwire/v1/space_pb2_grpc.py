@@ -72,7 +72,8 @@ class SpaceServiceServicer:
     """
 
     def GetItems(self, request, context):
-        """Reads items by id and version. Those that do not exist are left out.
+        """Reads items by id and version. Those that do not exist are left out, as are those of a service
+        from which the key has no grant to read.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

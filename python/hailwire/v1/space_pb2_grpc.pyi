@@ -34,7 +34,9 @@ class SpaceServiceStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> SpaceServiceAsyncStub: ...
     GetItems: _grpc.UnaryUnaryMultiCallable[_space_pb2.GetItemsRequest, _space_pb2.GetItemsResponse]
-    """Reads items by id and version. Those that do not exist are left out."""
+    """Reads items by id and version. Those that do not exist are left out, as are those of a service
+    from which the key has no grant to read.
+    """
     ExportItems: _grpc.UnaryStreamMultiCallable[_space_pb2.ExportItemsRequest, _space_pb2.ExportItemsResponse]
     """Streams every item and earlier version, as JSON Lines that ImportItems takes. Each item that
     exists throughout comes once.
@@ -57,7 +59,9 @@ class SpaceServiceAsyncStub(SpaceServiceStub):
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     GetItems: _aio.UnaryUnaryMultiCallable[_space_pb2.GetItemsRequest, _space_pb2.GetItemsResponse]  # type: ignore[assignment]
-    """Reads items by id and version. Those that do not exist are left out."""
+    """Reads items by id and version. Those that do not exist are left out, as are those of a service
+    from which the key has no grant to read.
+    """
     ExportItems: _aio.UnaryStreamMultiCallable[_space_pb2.ExportItemsRequest, _space_pb2.ExportItemsResponse]  # type: ignore[assignment]
     """Streams every item and earlier version, as JSON Lines that ImportItems takes. Each item that
     exists throughout comes once.
@@ -83,7 +87,9 @@ class SpaceServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _space_pb2.GetItemsRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_space_pb2.GetItemsResponse, _abc.Awaitable[_space_pb2.GetItemsResponse]]:
-        """Reads items by id and version. Those that do not exist are left out."""
+        """Reads items by id and version. Those that do not exist are left out, as are those of a service
+        from which the key has no grant to read.
+        """
 
     @_abc_1.abstractmethod
     def ExportItems(

@@ -14,19 +14,24 @@ from hailwire.services.approvals.records import approvals
 from hailwire.services.bus.sql_queues import SqlQueues
 from hailwire.services.bus.tables import dead_letters
 from hailwire.services.files.records import files, parts
-from hailwire.services.forgetting.reach import MAX_LISTED, Reach
+from hailwire.services.forgetting.reach import Reach, Target, has_derived
+from hailwire.services.forgetting.readers import Readers
 from hailwire.services.items import reads
+from hailwire.services.items.access import may_read
 from hailwire.services.items.changes import Changes
 from hailwire.services.items.items import Items, show
-from hailwire.services.items.kinds import CONVERSATION, conversation_item_id
+from hailwire.services.items.kinds import CONVERSATION, WORKING_ENTRY, Kind, conversation_item_id
 from hailwire.services.items.tables import items, sources, spaces, versions
 from hailwire.services.spaces.clock import time_zones
 from hailwire.services.tasks import records
 from hailwire.services.tasks.engine import EngineHolder
+from hailwire.services.tasks.live import LiveTask
 from hailwire.services.tasks.tables import citations, journal, tasks, webhooks
 from hailwire.v1.journal_pb2 import TASK_STATE_CANCELED
 from hailwire.v1.provenance_pb2 import Forgotten
 from hailwire.v1.space_pb2 import EraseSpaceResponse
+
+CLOSING_SECONDS = 5
 
 Result = TypeVar("Result")
 
@@ -37,52 +42,74 @@ class Eraser:
         self._store = items.store
         self._holder = holder
         self._queues = queues
-        self.chores = Chores()
+        self._chores = Chores()
+        self._second_passes = Chores()
+
+    async def close(self) -> None:
+        await self._chores.wait(None)
+        await self._second_passes.wait(CLOSING_SECONDS)
+        await self._second_passes.cancel()
 
     async def forget_item(self, call: Call, item_id: str, is_dry_run: bool) -> Forgotten:
         stored = await self._store.peek(reads.by_id, call.space, item_id)
-        if stored is None:
+        # A working entry leaves no tombstone when it expires.
+        if stored is None and not await self._store.peek(has_derived, call.space, item_id):
             raise reads.unknown("memory", item_id)
-        conversation_id = stored.item.id if stored.kind is CONVERSATION else ""
-        if conversation_id:
-            call.identity.require("method:ConversationService/ForgetConversation")
-        return await self._forget(call, item_id, conversation_id, is_dry_run)
+        kind, item = stored or (WORKING_ENTRY, None)
+        call.identity.require(f"method:{kind.remover}")
+        target = Target(call.space, item_id, item.id if item and kind is CONVERSATION else "")
+        return await self._forget(call, target, is_dry_run)
 
     async def forget_conversation(
         self, call: Call, conversation_id: str, is_dry_run: bool
     ) -> Forgotten:
-        item_id = conversation_item_id(conversation_id)
-        return await self._forget(call, item_id, conversation_id, is_dry_run)
+        target = Target(call.space, conversation_item_id(conversation_id), conversation_id)
+        return await self._forget(call, target, is_dry_run)
 
     async def erase_space(self, call: Call) -> EraseSpaceResponse:
         return await self._to_the_end(self._erase_space(call))
 
-    async def _forget(
-        self, call: Call, item_id: str, conversation_id: str, is_dry_run: bool
-    ) -> Forgotten:
+    async def _forget(self, call: Call, target: Target, is_dry_run: bool) -> Forgotten:
         if not is_dry_run:
-            return await self._to_the_end(self._erase(call, item_id, conversation_id))
-        await self._holder.engine.ledger.committed()
-        reach = await self._store.read(Reach, call.space, item_id, conversation_id)
-        for _, (kind, item) in reach.listed()[:MAX_LISTED]:
-            show(call, kind, [item])
-        return reach.report(with_excerpts=True)
+            return await self._to_the_end(self._forget_for_good(call, target))
 
-    async def _erase(self, call: Call, item_id: str, conversation_id: str) -> Forgotten:
-        ledger = self._holder.engine.ledger
-        if conversation_id:
-            await self._cancel(call, conversation_id, "its conversation was forgotten")
-        await ledger.committed()
-        reach = await self._store.write(_erase, call.space, item_id, conversation_id)
-        for task_id in {*reach.task_ids, *reach.quotes_by_task}:
-            if task := ledger.in_memory.get(task_id):
-                task.forget_recent()
-                task.forgotten += tuple(
-                    () if task.is_finished else reach.quotes_by_task.get(task_id, ())
-                )
-        self._items.indexes.drop(call.space)
+        def may_quote(kind: Kind, item: Any) -> bool:
+            if is_allowed := may_read(call, kind, item):
+                show(call, kind, [item])
+            return is_allowed
+
+        await self._holder.engine.ledger.committed()
+        return (await self._store.read(Reach, target, None)).report(may_quote)
+
+    async def _forget_for_good(self, call: Call, target: Target) -> Forgotten:
+        if target.conversation_id:
+            await self._cancel(call, target.conversation_id, "its conversation was forgotten")
+        ledger, reach = self._holder.engine.ledger, await self._erase(target, None)
+        for task in filter(None, map(ledger.in_memory.get, reach.readers.task_ids)):
+            if task.claim:
+                again = Target(target.space, "", quotes=target.quotes)
+                self._second_passes.start(self._erase_after(task, task.claim, again, reach.readers))
         await self._store.scrub()
-        return reach.report(with_excerpts=False)
+        return reach.report(lambda *_: False)
+
+    async def _erase_after(
+        self, task: LiveTask, claim: object, target: Target, readers: Readers
+    ) -> None:
+        """A handler that is running still has what it read, and may yet write it down."""
+        while task.claim is claim:
+            await self._holder.engine.ledger.grown(task)
+        reach = await self._erase(target, readers)
+        if reach.items or reach.task_ids:
+            await self._store.scrub()
+
+    async def _erase(self, target: Target, readers: Readers | None) -> Reach:
+        ledger = self._holder.engine.ledger
+        await ledger.committed()
+        reach = await self._store.write(_erase, target, readers)
+        for task in filter(None, map(ledger.in_memory.get, reach.task_ids)):
+            task.forget_recent()
+        self._items.indexes.drop(target.space)
+        return reach
 
     async def _erase_space(self, call: Call) -> EraseSpaceResponse:
         ledger = self._holder.engine.ledger
@@ -119,12 +146,12 @@ class Eraser:
 
     async def _to_the_end(self, work: Coroutine[Any, Any, Result]) -> Result:
         """The caller may give up, or be among the tasks that are cancelled."""
-        return await asyncio.shield(self.chores.start(work))
+        return await asyncio.shield(self._chores.start(work))
 
 
-def _erase(connection: Connection, space: str, item_id: str, conversation_id: str) -> Reach:
-    changes = Changes(connection, space)  # Its lock comes first, so that nothing new is derived.
-    reach = Reach(connection, space, item_id, conversation_id)
+def _erase(connection: Connection, target: Target, readers: Readers | None) -> Reach:
+    changes = Changes(connection, target.space)  # Its lock keeps anything new from being derived.
+    reach = Reach(connection, target, readers)
     reach.erase(changes)
     return reach
 

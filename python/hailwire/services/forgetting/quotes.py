@@ -1,10 +1,12 @@
-"""The bytes by which a copy of an item can be told."""
+"""Tells a copy of an item from other text."""
 
 import json
 from collections.abc import Iterable
 from typing import Any
 
-from hailwire.services.items.kinds import CONVERSATION, SKILL, TURN, Kind
+from ahocorasick_rs import BytesAhoCorasick
+
+from hailwire.services.items.kinds import ENTITY, SKILL, TURN, Kind
 from hailwire.v1.journal_pb2 import JournalEntry
 
 # Shorter texts turn up by chance, and more so those of small talk.
@@ -14,22 +16,33 @@ MIN_TURN_CHARACTERS = 24
 MAX_CHARACTERS = 200
 
 
-def quotes_of(kind: Kind, item_id: str, versions: Iterable[Any]) -> set[bytes]:
-    """Its text in each version, and its id as a field: plain, in JSON, and in JSON inside JSON.
+class Quotes:
+    def __init__(self) -> None:
+        self._patterns: set[bytes] = set()
+        self._matcher: BytesAhoCorasick | None = None
 
-    A bare id is only a reference, which gives nothing away.
-    """
-    if kind is CONVERSATION:
-        return set()
-    texts = {f'"id":{space}{json.dumps(item_id)}' for space in ("", " ")}
-    for item in versions:
-        for text in (kind.text_of(item), item.body if kind is SKILL else ""):
-            if len(text := text.strip()) >= (
-                MIN_TURN_CHARACTERS if kind is TURN else MIN_CHARACTERS
-            ):
-                texts.add(text[:MAX_CHARACTERS])
-            elif text and kind is not TURN:
-                texts.add(json.dumps(text, ensure_ascii=False))
-    for _ in range(2):
-        texts |= {json.dumps(t, ensure_ascii=only)[1:-1] for t in texts for only in (True, False)}
-    return {JournalEntry(source_ids=[item_id]).SerializeToString(), *map(str.encode, texts)}
+    def __len__(self) -> int:
+        return len(self._patterns)
+
+    def add(self, kind: Kind, item_id: str, versions: Iterable[Any]) -> None:
+        """Its text in each version, and its id as a field: plain, in JSON, and in JSON inside JSON.
+
+        A bare id is only a reference, and an entity's name is only a name.
+        """
+        texts = {f'"id":{space}{json.dumps(item_id)}' for space in ("", " ")}
+        least = MIN_TURN_CHARACTERS if kind is TURN else MIN_CHARACTERS
+        for item in () if kind is ENTITY else versions:
+            for text in (kind.text_of(item).strip(), item.body.strip() if kind is SKILL else ""):
+                if len(text) >= least:
+                    texts.add(text[:MAX_CHARACTERS])
+                elif text and kind is not TURN:
+                    texts.add(json.dumps(text, ensure_ascii=False))
+        for _ in range(2):
+            texts |= {json.dumps(t, ensure_ascii=a)[1:-1] for t in texts for a in (True, False)}
+        self._patterns.update(map(str.encode, texts))
+        self._patterns.add(JournalEntry(source_ids=[item_id]).SerializeToString())
+        self._matcher = None
+
+    def are_in(self, data: bytes) -> bool:
+        self._matcher = self._matcher or BytesAhoCorasick(self._patterns)
+        return bool(self._matcher.find_matches_as_indexes(data))

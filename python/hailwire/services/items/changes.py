@@ -137,9 +137,9 @@ class Changes:
         else:
             _REWRITE.rows(self.connection, **row)
 
-    def remove(self, kind: Kind, item_id: str) -> None:
+    def remove(self, kind: Kind, item_id: str, leaves_tombstone: bool = False) -> None:
         row = self._row(item_id)
-        if kind.leaves_tombstone:
+        if leaves_tombstone or kind.leaves_tombstone:
             blank = Content()._asdict()
             _REWRITE.rows(self.connection, sequence=self._next_sequence(), **row, **blank)
         else:

@@ -11,7 +11,7 @@ from sqlalchemy import Connection, select
 
 from hailwire.rpc.call import Call
 from hailwire.rpc.chores import Chores
-from hailwire.rpc.errors import Error, Unavailable
+from hailwire.rpc.errors import Error
 from hailwire.rpc.paging import page_position, page_token
 from hailwire.search import ranking
 from hailwire.search.analysis import analyse
@@ -135,14 +135,14 @@ class Items:
                 vectors = await stored_vectors(self._embedder, texts)
                 name = self._embedder.name
                 readings = [Reading(t, name, v) for t, v in zip(terms, vectors, strict=True)]
-            except Unavailable as error:
+            except Error as error:
                 log.warning("saving without a vector, which will follow: %s", error)
         return dict(zip(texts, readings, strict=True))
 
     async def _vector_of(self, query: str) -> Any:
         try:
             return (await self._embedder.embed([query]))[0] if self._embedder else None
-        except Unavailable as error:
+        except Error as error:
             log.warning("searching by words alone: %s", error)
             return None
 

@@ -1,5 +1,6 @@
 """How each kind of item is named, searched and quoted."""
 
+import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -18,6 +19,7 @@ from hailwire.v1.working_memory_pb2 import WorkingEntry
 DEFAULT_IMPORTANCE = 0.5
 MAX_SEARCHED_CHARACTERS = 100_000
 SUPERSEDED = label("superseded")
+UNTRUSTED = label("untrusted")
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +28,8 @@ class Kind:
     """Also its field in `Item`."""
     number: int
     message_type: Any
+    remover: str
+    """The method whose grant it takes to forget one."""
     name_of: Callable[[Any], bytes | None]
     text_of: Callable[[Any], str]
     """What it says, which is what a copy of it would hold."""
@@ -59,11 +63,12 @@ def entry_name(namespace: str, key: str) -> bytes:
 
 
 def folded(name: str) -> str:
-    return " ".join(words_of(name)) or name
+    """Signs stay, or "A+" would be saved as "A-"."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
 def node(name: str) -> int:
-    return label("node", folded(name))
+    return label("node", " ".join(words_of(name)) or name)
 
 
 def filter_labels(category: str, tags: Iterable[str]) -> list[int]:
@@ -82,6 +87,11 @@ def _memory_name(memory: Memory) -> bytes | None:
     return memory.category.encode() + digest(memory.content, memory.event_time.ToNanoseconds())
 
 
+def _memory_labels(memory: Memory) -> list[int]:
+    marks = [SUPERSEDED] * bool(memory.superseded_by) + [UNTRUSTED] * memory.provenance.is_untrusted
+    return _own_labels(memory) + marks
+
+
 def _memory_numbers(memory: Memory) -> Numbers:
     time = memory.event_time if memory.HasField("event_time") else memory.create_time
     importance = memory.importance if memory.HasField("importance") else DEFAULT_IMPORTANCE
@@ -96,10 +106,11 @@ MEMORY = Kind(
     "memory",
     1,
     Memory,
+    remover="MemoryService/ForgetMemory",
     name_of=_memory_name,
     text_of=lambda memory: memory.content,
     context_of=lambda memory: [memory.category, *memory.tags],
-    labels_of=lambda memory: _own_labels(memory) + [SUPERSEDED] * bool(memory.superseded_by),
+    labels_of=_memory_labels,
     numbers_of=_memory_numbers,
     is_embedded=True,
 )
@@ -107,6 +118,7 @@ WORKING_ENTRY = Kind(
     "working_entry",
     2,
     WorkingEntry,
+    remover="WorkingMemoryService/DeleteEntry",
     name_of=lambda entry: entry_name(entry.namespace, entry.key),
     text_of=lambda entry: entry.value,
     context_of=lambda entry: [entry.key, entry.category, *entry.tags],
@@ -118,6 +130,7 @@ CONVERSATION = Kind(
     "conversation",
     3,
     Conversation,
+    remover="ConversationService/ForgetConversation",
     name_of=lambda _: None,
     text_of=lambda _: "",
     leaves_tombstone=False,
@@ -126,6 +139,7 @@ TURN = Kind(
     "turn",
     4,
     Turn,
+    remover="ConversationService/ForgetConversation",
     name_of=lambda turn: turn_name(turn.conversation_id, turn.number),
     text_of=lambda turn: turn.content,
     context_of=lambda turn: [f"{turn.speaker}:"] if turn.speaker else [],
@@ -138,6 +152,7 @@ ENTITY = Kind(
     "entity",
     5,
     Entity,
+    remover="GraphService/DeleteEntity",
     name_of=lambda entity: digest(folded(entity.name)),
     text_of=lambda entity: entity.name,
     labels_of=lambda entity: map(node, [entity.name, *entity.aliases]),
@@ -146,6 +161,7 @@ TRIPLE = Kind(
     "triple",
     6,
     Triple,
+    remover="GraphService/DeleteTriple",
     name_of=lambda triple: digest(*map(folded, [triple.subject, triple.predicate, triple.object])),
     text_of=lambda triple: f"{triple.subject} {triple.predicate} {triple.object}",
     labels_of=lambda triple: [node(triple.subject), node(triple.object)],
@@ -155,6 +171,7 @@ SKILL = Kind(
     "skill",
     7,
     Skill,
+    remover="SkillService/DeleteSkill",
     name_of=lambda skill: skill.name.encode(),
     text_of=lambda skill: skill.summary,
     context_of=lambda skill: [skill.name],
@@ -163,12 +180,18 @@ SKILL = Kind(
     is_embedded=True,
 )
 RULE = Kind(
-    "rule", 8, Rule, name_of=lambda rule: digest(rule.text.strip()), text_of=lambda rule: rule.text
+    "rule",
+    8,
+    Rule,
+    remover="RuleService/RemoveRule",
+    name_of=lambda rule: digest(rule.text.strip()),
+    text_of=lambda rule: rule.text,
 )
 FEEDBACK = Kind(
     "feedback",
     9,
     Feedback,
+    remover="FeedbackService/RecordFeedback",
     name_of=lambda feedback: feedback.task_id.encode(),
     text_of=lambda feedback: feedback.comment,
 )

@@ -3,12 +3,13 @@
 import asyncio
 import logging
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any
 
 from sqlalchemy import Connection, select, update
 
 from hailwire.rpc.backoff import backoff_seconds
-from hailwire.rpc.errors import Error
+from hailwire.rpc.errors import Error, InvalidArgument
 from hailwire.search.embedders import BATCH_TEXTS, Embedder
 from hailwire.search.segments import STORED_VECTOR
 from hailwire.services.items.changes import Changes
@@ -34,13 +35,24 @@ async def keep_embedding(store: Store, embedder: Embedder, has_work: asyncio.Eve
                 texts = [
                     k.searched_text(item_of(k, r.body)) for k, r in zip(kinds, rows, strict=True)
                 ]
-                await store.write(_save, embedder.name, rows, await stored_vectors(embedder, texts))
+                await store.write(_save, embedder.name, rows, await _vectors(embedder, texts))
                 pauses = backoff_seconds(1, 60)
         except Error as error:
             log.warning("some items have no vector yet, and are found by words alone: %s", error)
             await asyncio.sleep(next(pauses))
         else:
             await has_work.wait()
+
+
+async def _vectors(embedder: Embedder, texts: list[str]) -> Sequence[bytes | None]:
+    """A text that the endpoint refuses goes without, so that it holds up no other."""
+    try:
+        return await stored_vectors(embedder, texts)
+    except InvalidArgument as error:
+        if len(texts) > 1:
+            return [(await _vectors(embedder, [text]))[0] for text in texts]
+        log.warning("an item will be found by its words alone: %s", error)
+        return [None]
 
 
 def _waiting(connection: Connection, model: str) -> list[Any]:
@@ -51,7 +63,9 @@ def _waiting(connection: Connection, model: str) -> list[Any]:
     return rows
 
 
-def _save(connection: Connection, model: str, rows: list[Any], vectors: list[bytes]) -> None:
+def _save(
+    connection: Connection, model: str, rows: list[Any], vectors: Sequence[bytes | None]
+) -> None:
     by_space = defaultdict(list)
     for row, vector in zip(rows, vectors, strict=True):
         by_space[row.space].append((row, vector))

@@ -35,7 +35,7 @@ AGENT_GRANTS = (
     "subscribe:*",
     "task:*",
     "oversee:*",
-    *(f"method:SpaceService/{name}" for name in ("GetItems", "GetLocalTime", "SetTimeZone")),
+    *(f"method:SpaceService/{name}" for name in ("GetLocalTime", "SetTimeZone")),
     "method:ModelService/*",
     *(
         f"method:{name}Service/*"

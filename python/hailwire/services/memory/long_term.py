@@ -6,7 +6,7 @@ import numpy as np
 from sqlalchemy import Connection, func, select
 
 from hailwire.rpc.call import Call
-from hailwire.rpc.errors import InvalidArgument
+from hailwire.rpc.errors import FailedPrecondition, InvalidArgument
 from hailwire.rpc.ids import DIGEST_BYTES
 from hailwire.rpc.paging import DEFAULT_PAGE_SIZE, page_position, page_token
 from hailwire.search.index import Filter
@@ -14,7 +14,7 @@ from hailwire.services.forgetting.eraser import Eraser
 from hailwire.services.items import reads
 from hailwire.services.items.changes import Changes, delete_by_id, require_version
 from hailwire.services.items.items import Items, show
-from hailwire.services.items.kinds import MEMORY, SUPERSEDED, filter_labels
+from hailwire.services.items.kinds import MEMORY, SUPERSEDED, UNTRUSTED, filter_labels
 from hailwire.services.items.rows import copy_of
 from hailwire.services.items.tables import items
 from hailwire.v1 import memory_pb2 as pb
@@ -84,6 +84,11 @@ class MemoryService:
     ) -> pb.ListCategoriesResponse:
         after, size = page_position(request.page_token, ""), request.page_size or DEFAULT_PAGE_SIZE
         found = await self._items.store.read(_categories, call.space, after, size + 1)
+        if task := call.identity.task:  # An outsider may have chosen a name.
+            index = await self._items.indexes.current(call.space, MEMORY)
+            listed = index.labelled(filter_labels(each.name, ())[0] for each in found[:size])
+            if np.intersect1d(listed, index.labelled([UNTRUSTED])).size:
+                task.taint()
         token = page_token(found[size - 1].name) if len(found) > size else ""
         return pb.ListCategoriesResponse(categories=found[:size], next_page_token=token)
 
@@ -128,6 +133,8 @@ def _save(changes: Changes, request: pb.SaveMemoryRequest, draft: Memory) -> Mem
         changes.add(MEMORY, memory, request.request_id)
     if request.supersedes not in ("", memory.id):
         old = reads.live(connection, space, MEMORY, request.supersedes)
+        if provenance.is_untrusted and not old.provenance.is_untrusted:
+            raise FailedPrecondition("an untrusted save cannot supersede a trusted memory")
         (outdated := copy_of(old)).superseded_by = memory.id
         changes.rewrite(MEMORY, outdated, old)
     return memory

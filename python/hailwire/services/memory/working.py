@@ -8,6 +8,7 @@ from hailwire.rpc.errors import NotFound, PermissionDenied
 from hailwire.rpc.paging import page_position, page_token
 from hailwire.search.index import Filter, Index
 from hailwire.services.items import reads
+from hailwire.services.items.access import is_open_to, may_use, own_namespace
 from hailwire.services.items.changes import Changes
 from hailwire.services.items.indexes import sized
 from hailwire.services.items.items import Items, show
@@ -19,8 +20,6 @@ from hailwire.v1 import working_memory_pb2 as pb
 from hailwire.v1.working_memory_pb2 import WorkingEntry
 
 DEFAULT_TTL_SECONDS = 300
-DEFAULT_NAMESPACE = "default"
-PRIVATE = ("conversation/", "task/")
 
 _IN_NAMESPACE = (reads.OF_KIND, items.c.name.between(bindparam("first"), bindparam("last")))
 _TENANTS = Statement(
@@ -116,27 +115,9 @@ class WorkingMemoryService:
         )
 
 
-def is_open_to(entry: WorkingEntry, call: Call) -> bool:
-    return entry.expire_time.ToMicroseconds() > _now_micros() and _may_use(entry.namespace, call)
-
-
-def _own_namespace(call: Call) -> str:
-    if not call.identity.task:
-        return DEFAULT_NAMESPACE
-    task = call.identity.task.info
-    return (
-        f"conversation/{task.conversation_id}" if task.conversation_id else f"task/{task.root_id}"
-    )
-
-
-def _may_use(namespace: str, call: Call) -> bool:
-    is_open = not (call.identity.task and namespace.startswith(PRIVATE))
-    return is_open or namespace == _own_namespace(call)
-
-
 def _namespace(request: Any, call: Call) -> str:
-    namespace: str = request.namespace or _own_namespace(call)
-    if not _may_use(namespace, call):
+    namespace: str = request.namespace or own_namespace(call)
+    if not may_use(namespace, call):
         raise PermissionDenied(f"the namespace {namespace!r} belongs to other tasks")
     return namespace
 

@@ -10,9 +10,9 @@ from hailwire.rpc.paging import fill_page
 from hailwire.services.files import records as files
 from hailwire.services.forgetting.eraser import Eraser
 from hailwire.services.items import reads
+from hailwire.services.items.access import may_read
 from hailwire.services.items.items import Items, show, whole_kind
 from hailwire.services.items.kinds import KINDS, WORKING_ENTRY
-from hailwire.services.memory.working import is_open_to
 from hailwire.services.spaces import clock, exporting
 from hailwire.services.spaces.importing import Import
 from hailwire.v1 import space_pb2 as pb
@@ -103,7 +103,7 @@ def _items(
 ) -> Iterator[pb.Item]:
     for each in wanted:
         kind, latest = reads.by_id(connection, call.space, each.id) or (WORKING_ENTRY, None)
-        if latest and (kind is not WORKING_ENTRY or is_open_to(latest, call)):
+        if latest and may_read(call, kind, latest):
             with suppress(NotFound):
                 item = reads.at_version(connection, call.space, kind, latest, each.version)
                 yield pb.Item(is_earlier_version=item is not latest, **{kind.name: item})

@@ -18,7 +18,7 @@ from hailwire.rpc.chores import Chores
 from hailwire.rpc.content import FINAL_STATES
 from hailwire.rpc.errors import Error, Unauthenticated, Unavailable
 from hailwire.services.keys.keyring import Keyring
-from hailwire.services.tasks import records, redaction
+from hailwire.services.tasks import records
 from hailwire.services.tasks.live import LiveTask
 from hailwire.store.store import Store
 from hailwire.v1 import journal_pb2 as kinds
@@ -194,8 +194,6 @@ class Ledger:
                 if task.unsaved_citations:
                     cited.extend([(task.id, each) for each in task.unsaved_citations])
                     task.unsaved_citations.clear()
-                if task.forgotten:
-                    entries = [redaction.without(task.forgotten, each) for each in entries]
                 new = [(task.id, e.sequence, e.kind, e.SerializeToString()) for e in entries]
                 entry_rows += new
                 saved.append(

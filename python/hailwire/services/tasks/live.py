@@ -19,7 +19,7 @@ class LiveTask:
     __slots__ = (
         *("__weakref__", "_recent_bytes", "_root", "calls", "claim", "id", "identity"),
         *("is_deleted", "parent", "recent", "record", "saved", "saved_sequence", "task"),
-        *("unsaved_citations", "forgotten", "watchers"),
+        *("unsaved_citations", "watchers"),
     )
 
     def __init__(
@@ -36,8 +36,6 @@ class LiveTask:
         self.calls: dict[str, asyncio.Task[None]] = {}
         self.is_deleted = False
         self.unsaved_citations: set[str] = set()
-        self.forgotten: tuple[bytes, ...] = ()
-        """Quotes of what was forgotten while it ran. A later payload with one is stored erased."""
         self.saved = b""
         self.saved_sequence = 0
         self.recent: deque[tuple[JournalEntry, int]] = deque()

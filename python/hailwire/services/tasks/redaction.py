@@ -1,6 +1,6 @@
 """Erases payloads from journals, and keeps the entries."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Iterator
 
 from sqlalchemy import Connection, update
 
@@ -10,18 +10,16 @@ from hailwire.services.tasks.tables import journal
 from hailwire.v1.journal_pb2 import ENTRY_KIND_OUTCOME, ENTRY_KIND_OUTPUT, JournalEntry
 
 
-def without(quotes: Collection[bytes], entry: JournalEntry) -> JournalEntry:
-    return _erased(entry) if _has_any(entry.SerializeToString(), quotes) else entry
-
-
-def quoting(connection: Connection, task_id: str, quotes: Collection[bytes]) -> list[JournalEntry]:
+def quoting(
+    connection: Connection, task_id: str, has_quote: Callable[[bytes], bool]
+) -> list[JournalEntry]:
     """The entries with a quote, the calls that brought one, and output that has one in pieces."""
     entries = list(with_payloads(connection, task_id))
-    found = {each.sequence: each for each in entries if _has_any(each.SerializeToString(), quotes)}
+    found = {each.sequence: each for each in entries if has_quote(each.SerializeToString())}
     calls = {each.step for each in found.values() if each.kind == ENTRY_KIND_OUTCOME}
     rest = [each for each in entries if each.sequence not in found]
     output = "".join(text_of(each.payload.artifact.parts, "") for each in rest)
-    is_in_output = _has_any(output.encode(), quotes)
+    is_in_output = has_quote(output.encode())
     return [*found.values()] + [
         each
         for each in rest
@@ -38,8 +36,10 @@ def with_payloads(connection: Connection, task_id: str) -> Iterator[JournalEntry
 
 
 def erase(connection: Connection, task_id: str, entry: JournalEntry) -> None:
+    entry.ClearField("payload")
+    entry.is_erased = True
     row = update(journal).filter_by(task_id=task_id, sequence=entry.sequence)
-    connection.execute(row.values(body=_erased(entry).SerializeToString()))
+    connection.execute(row.values(body=entry.SerializeToString()))
 
 
 def erase_citing(connection: Connection, task_id: str, source_ids: set[str]) -> int:
@@ -50,14 +50,3 @@ def erase_citing(connection: Connection, task_id: str, source_ids: set[str]) -> 
             erase(connection, task_id, entry)
             count += 1
     return count
-
-
-def _erased(entry: JournalEntry) -> JournalEntry:
-    erased = JournalEntry(is_erased=True)
-    erased.MergeFrom(entry)
-    erased.ClearField("payload")
-    return erased
-
-
-def _has_any(data: bytes, quotes: Collection[bytes]) -> bool:
-    return any(map(data.__contains__, quotes))

@@ -1,0 +1,48 @@
+"""The tasks that may hold a copy of an item.
+
+Content passes freely within a conversation or a family of tasks, so one reader stands for all.
+"""
+
+from sqlalchemy import Connection, bindparam, select
+
+from hailwire.services.tasks import records
+from hailwire.services.tasks.tables import citations, tasks
+from hailwire.store.statements import Statement
+
+_READERS = Statement(
+    select(tasks.c.id, tasks.c.conversation_id, tasks.c.space)
+    .join_from(citations, tasks, citations.c.task_id == tasks.c.id)
+    .where(citations.c.source_id == bindparam("id"))
+)
+_PARENT = Statement(select(tasks.c.parent_id).filter_by(id=bindparam("id")))
+_CHILDREN = Statement(select(tasks.c.id).filter_by(parent_id=bindparam("id")))
+
+
+class Readers:
+    def __init__(self, space: str) -> None:
+        self._space = space
+        self.conversation_ids: set[str] = set()
+        self.task_ids: set[str] = set()
+
+    def add_those_of(self, connection: Connection, source_id: str) -> None:
+        for task_id, conversation_id, space in _READERS.rows(connection, id=source_id):
+            if space == self._space and conversation_id:
+                self.add_conversation(connection, conversation_id)
+            elif space == self._space and task_id not in self.task_ids:
+                self.task_ids.update(_family(connection, task_id))
+
+    def add_conversation(self, connection: Connection, conversation_id: str) -> None:
+        if conversation_id not in self.conversation_ids:
+            self.conversation_ids.add(conversation_id)
+            self.task_ids.update(
+                r[0] for r in records.states(connection, self._space, conversation_id)
+            )
+
+
+def _family(connection: Connection, task_id: str) -> list[str]:
+    while (row := _PARENT.first(connection, id=task_id)) and row[0]:
+        task_id = row[0]
+    family = [task_id]
+    for each in family:
+        family += _CHILDREN.column(connection, id=each)
+    return family

@@ -1,0 +1,48 @@
+"""Who may see or remove an item that is reached by its id, whatever its kind."""
+
+import functools
+import time
+from typing import Any
+
+from google.protobuf.descriptor_pb2 import MethodOptions
+
+from hailwire.rpc.call import Call
+from hailwire.rpc.method import method_of, service_named
+from hailwire.services.items.kinds import WORKING_ENTRY, Kind
+
+DEFAULT_NAMESPACE = "default"
+PRIVATE_NAMESPACES = ("conversation/", "task/")
+
+
+def may_read(call: Call, kind: Kind, item: Any) -> bool:
+    """It needs the grant for some method of the kind's service that only reads."""
+    if kind is WORKING_ENTRY and not is_open_to(item, call):
+        return False
+    return any(grant in call.identity.grants for grant in _reading_grants(kind))
+
+
+def is_open_to(entry: Any, call: Call) -> bool:
+    return entry.expire_time.ToNanoseconds() > time.time_ns() and may_use(entry.namespace, call)
+
+
+def own_namespace(call: Call) -> str:
+    if not call.identity.task:
+        return DEFAULT_NAMESPACE
+    task = call.identity.task.info
+    return (
+        f"conversation/{task.conversation_id}" if task.conversation_id else f"task/{task.root_id}"
+    )
+
+
+def may_use(namespace: str, call: Call) -> bool:
+    is_open = not (call.identity.task and namespace.startswith(PRIVATE_NAMESPACES))
+    return is_open or namespace == own_namespace(call)
+
+
+@functools.cache
+def _reading_grants(kind: Kind) -> list[str]:
+    methods = service_named(f"hailwire.v1.{kind.remover.partition('/')[0]}").methods
+    reading = (
+        m for m in methods if m.GetOptions().idempotency_level == MethodOptions.NO_SIDE_EFFECTS
+    )
+    return [method_of(each).grant for each in reading if each.name != "ListCategories"]
