@@ -5,7 +5,6 @@ import logging
 from collections import OrderedDict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
 from pydantic_core import to_json
@@ -120,5 +119,5 @@ def _fitted(sections: Iterable[Section | None], room_characters: int) -> Sequenc
                 shown.add((item.id, section.is_stable))
                 items.append(item)
                 room -= size
-        fitted.append(replace(section, text=text, items=items))
+        fitted.append(Section(section.title, text, items, section.is_stable))
     return fitted

@@ -40,6 +40,8 @@ class ModelCalls:
         self, loaded: Sequence[str], forbids_calls: bool = False, is_shown: bool = True
     ) -> tuple[Said, list[Said | None]]:
         """The reply, and the tool that each of its calls means."""
+        if self.count:  # So that a crash never has more than one call paid for again.
+            await self._task.saved()
         self.count += 1
         record = await self._task.step(
             MODEL_STEP, self._ask, loaded, forbids_calls, is_shown, effect=Effect.READ_ONLY

@@ -31,11 +31,17 @@ class Patterns:
     def __contains__(self, name: str) -> bool:
         if name not in self._exact and not name.startswith(self._prefixes):
             return False
-        return not self.bounds or all(name in bound for bound in self.bounds)
+        for bound in self.bounds:  # noqa: SIM110 (a generator doubles the cost of every call's check)
+            if name not in bound:
+                return False
+        return True
 
     def within(self, bound: "Patterns") -> "Patterns":
         """The names that are in both sets."""
-        return Patterns(self.listed, (*self.bounds, bound))
+        both = object.__new__(Patterns)
+        both.listed, both._exact, both._prefixes = self.listed, self._exact, self._prefixes
+        both.bounds = (*self.bounds, bound)
+        return both
 
     def touches(self, prefix: str) -> bool:
         """Whether some name that starts with `prefix` could be in the set."""
@@ -90,7 +96,7 @@ class Identity:
             raise PermissionDenied(f"key {self.name!r} lacks the grant {grant!r}")
 
     def choose_space(self, asked: str) -> str:
-        if asked and not SPACE_NAME.fullmatch(asked):
+        if asked and asked != self.usual_space and not SPACE_NAME.fullmatch(asked):
             raise InvalidArgument(
                 f"{asked[:200]!r} is not a space name: use up to 200 letters, digits and _.@+:/=|-"
             )
@@ -109,7 +115,11 @@ class Identity:
         """What an agent may do for this caller: what both may, in one space."""
         grants = self.grants.within(agent.grants)
         spaces = Patterns([space], (agent.spaces,))
-        return replace(self, grants=grants, spaces=spaces, usual_space=space)
+        return Identity(self.key_id, self.name, grants, spaces, space, self.public_key, self.task)
+
+    def inside(self, task: InTask) -> "Identity":
+        fields = self.key_id, self.name, self.grants, self.spaces, self.usual_space, self.public_key
+        return Identity(*fields, task)
 
 
 NOBODY = Identity("", "", Patterns(()), Patterns(()))

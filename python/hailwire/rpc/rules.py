@@ -30,13 +30,16 @@ def check_rules(message: Message) -> None:
 def _faults_in(message: Any) -> Faults:
     checks, required = _rules(message.DESCRIPTOR)
     faults: Faults = []
-    present = dict(message.ListFields()) if checks or required else {}
-    for field in required:
-        if field not in present:
-            faults.append((f".{field.name}", "is required"))
-    for field, value in present.items():
-        if (check := checks.get(field)) and (found := check(value)):
-            faults += [(f".{field.name}{path}", fault) for path, fault in found]
+    if not checks:
+        return faults
+    present, missing_count = message.ListFields(), len(required)
+    for field, value in present:
+        if check := checks.get(field):
+            missing_count -= field in required
+            if found := check(value):
+                faults += [(f".{field.name}{path}", fault) for path, fault in found]
+    if missing_count:
+        faults[:0] = [(f".{f.name}", "is required") for f in required if f not in dict(present)]
     return faults
 
 

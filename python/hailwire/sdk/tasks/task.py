@@ -178,6 +178,12 @@ class Task:
         """Counts model tokens against the allowance. The server fails a task that passes it."""
         await self._note(JournalEntry(kind=kinds.ENTRY_KIND_USAGE, token_count=tokens))
 
+    async def saved(self) -> None:
+        """Waits until the results so far are on disk. Only a read-only step would start sooner."""
+        if self._execution.writer.has_unsaved_result:
+            await self._execution.writer.committed()
+            self._execution.check_alive()
+
     def cite(self, *source_ids: str) -> None:
         """Names the memories or turns in the running step's result, so that it can be erased."""
         self._running_step("cite").source_ids.extend(source_ids)

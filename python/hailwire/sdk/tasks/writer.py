@@ -9,7 +9,7 @@ from hailwire.rpc.errors import Error
 from hailwire.rpc.limits import check_content_size
 from hailwire.rpc.method import method_at
 from hailwire.rpc.rules import check_rules
-from hailwire.v1.journal_pb2 import JournalEntry
+from hailwire.v1.journal_pb2 import ENTRY_KIND_RESULT, JournalEntry
 from hailwire.v1.worker_pb2 import AppendJournalRequest
 
 APPEND_JOURNAL = method_at("/hailwire.v1.WorkerService/AppendJournal")
@@ -30,7 +30,7 @@ class JournalWriter:
         self._loop = asyncio.get_running_loop()
         self._waiting: deque[tuple[JournalEntry, int]] = deque()
         self._waiting_bytes = 0
-        self._added_count = self._committed_count = 0
+        self._added_count = self._committed_count = self._last_result_count = 0
         self._waiters: deque[tuple[int, asyncio.Future[bool]]] = deque()
         self._timer: asyncio.TimerHandle | None = None
         self._sending: asyncio.Task[None] | None = None
@@ -39,6 +39,10 @@ class JournalWriter:
     @property
     def is_full(self) -> bool:
         return self._waiting_bytes > BATCH_BYTES or len(self._waiting) > BATCH_ENTRIES
+
+    @property
+    def has_unsaved_result(self) -> bool:
+        return self._committed_count < self._last_result_count
 
     def check(self, entry: JournalEntry, what: str) -> None:
         """Raises what would make the server refuse the entry, and all that share its call."""
@@ -49,6 +53,8 @@ class JournalWriter:
         self._waiting.append((entry, size := entry.ByteSize()))
         self._waiting_bytes += size
         self._added_count += 1
+        if entry.kind == ENTRY_KIND_RESULT:
+            self._last_result_count = self._added_count
         if is_urgent:
             self._send_soon()
         elif not self._timer and not self._sending:

@@ -20,6 +20,7 @@ class Loan:
     space: str
     agent_key_id: str
     has_streams: bool = False
+    lent: Identity | None = None
 
 
 class Guard:
@@ -66,7 +67,8 @@ class Guard:
         if loan.caller.key_id in self._keyring.revoked_ids:
             raise Unauthenticated(f"key {loan.caller.name!r} has been revoked")
         loan.has_streams |= call.method.streams_responses
-        return loan.caller.lent_to(agent, loan.space)
+        loan.lent = loan.lent or loan.caller.lent_to(agent, loan.space)
+        return loan.lent
 
 
 def _void() -> PermissionDenied:

@@ -1,7 +1,6 @@
 """Makes a task's tool calls. They belong to the server, so they outlive the worker that asked."""
 
 import time
-from dataclasses import replace
 
 from hailwire.rpc.authority import Patterns
 from hailwire.rpc.call import Call
@@ -97,7 +96,7 @@ class Calls:
         call = Call(
             CALL_TOOL,
             space,
-            identity=replace(task.identity.lent_to(agent, space), task=Inside(self._ledger, task)),
+            identity=task.identity.lent_to(agent, space).inside(Inside(self._ledger, task)),
         )
         key = f"{task.id}/{entry.sequence if len(step) > 150 else step}"
         request = CallToolRequest(

@@ -5,7 +5,7 @@ import functools
 import time
 from collections import defaultdict, deque
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from hailwire.rpc.errors import Aborted, Error, Internal, Unauthenticated, Unavailable
 from hailwire.rpc.ids import new_id
@@ -206,7 +206,7 @@ class Claims:
         assert task.identity is not None
         record.try_count += 1
         record.worker_key_id = agent.key_id
-        inside = replace(task.identity, task=Inside(self._ledger, task))
+        inside = task.identity.inside(Inside(self._ledger, task))
         claim = Claim(
             new_id(), task, worker, self._guard.lend(inside, task.task.space, agent.key_id)
         )
