@@ -8,7 +8,7 @@ import tomllib
 from collections.abc import Iterator, Mapping
 from io import StringIO
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 from urllib.parse import urlsplit
 
 from pydantic import (
@@ -33,6 +33,8 @@ NO_MODEL = (
 )
 HTTP_URL = r"^(https?://[^\s/@]+(/\S*)?)?$"
 BROKER_SCHEMES = ("nats", "tls", "amqp", "amqps")
+
+Table = TypeVar("Table", bound=BaseModel)
 
 
 def _stripped(value: object) -> object:
@@ -112,6 +114,12 @@ class Settings(BaseModel):
     llm_daily_tokens: Annotated[int, Field(gt=0, lt=2**63)] = 50_000_000
     models: dict[str, Behaviour] = {}
     profile: Path = Path("profile")
+    toolkits: list[Literal["mcp", "grpc", "web", "scripts"]] = []
+    mcp_file: Path = Path("mcp.json")
+    # Each toolkit checks its own table, with `read_table`.
+    grpc_services: dict[str, Any] = Field(default={}, repr=False)
+    web: dict[str, Any] = Field(default={}, repr=False)
+    scripts: dict[str, Any] = {}
     log_level: Literal["DEBUG", "INFO", "WARNING", "ERROR"] = "INFO"
     url: str | None = Field(default=None, repr=False)
     key: str | None = Field(default=None, repr=False)
@@ -194,13 +202,18 @@ class Settings(BaseModel):
             raise ValueError("is empty; name a folder")
         return folder
 
-    @field_validator("data", "tls_cert", "tls_key", "tls_ca", "profile")
+    @field_validator("data", "tls_cert", "tls_key", "tls_ca", "profile", "mcp_file")
     @classmethod
     def _expand_home(cls, path: Path | None) -> Path | None:
         return path and Path(os.path.expanduser(path))  # noqa: PTH111 (Path's raises on ~nobody)
 
     @field_validator(
-        "allowed_hosts", "allowed_origins", "public_grants", "push_allowed_networks", mode="before"
+        "allowed_hosts",
+        "allowed_origins",
+        "public_grants",
+        "push_allowed_networks",
+        "toolkits",
+        mode="before",
     )
     @classmethod
     def _split_list(cls, value: object) -> object:
@@ -208,7 +221,7 @@ class Settings(BaseModel):
             return value
         if re.search(r"[\"']", value):
             raise ValueError("must be names with commas between them, without quotes")
-        return value.replace(",", " ").split()
+        return [] if value == "none" else value.replace(",", " ").split()
 
     @field_validator("push_allowed_networks")
     @classmethod
@@ -258,6 +271,23 @@ def load_settings(base: Settings | None = None, **overrides: Any) -> Settings:
             for fault in error.errors()
         ]
         raise SetupError("; ".join(faults)) from None
+
+
+def read_table(model: type[Table], name: str, table: Any) -> Table:
+    try:
+        return model.model_validate(table)
+    except ValidationError as error:
+        faults = [
+            f"{'.'.join([name, *map(str, fault['loc'])])}: {fault['msg'].removeprefix('Value error, ')}"
+            for fault in error.errors()
+        ]
+        raise SetupError("; ".join(faults)) from None
+
+
+def variables() -> dict[str, str]:
+    """The environment over .env, for secrets that are not settings."""
+    in_file = _read_dotenv(every_line=True).items()
+    return {name: value for name, value in in_file if value is not None} | dict(os.environ)
 
 
 def split_address(address: str) -> tuple[str, int]:
@@ -324,10 +354,10 @@ def _read_toml() -> dict[str, Any]:
         raise SetupError(f"{SETTINGS_FILE} is not valid TOML: {error}") from None
 
 
-def _read_dotenv() -> Mapping[str, str | None]:
+def _read_dotenv(every_line: bool = False) -> Mapping[str, str | None]:
     # A virtual environment is sometimes called .env.
     text = "" if Path(DOTENV_FILE).is_dir() else read_text(Path(DOTENV_FILE))
-    if not OUR_VARIABLE.search(text):
+    if not (OUR_VARIABLE.search(text) or (every_line and text)):
         return {}
     from dotenv import dotenv_values
     from dotenv.parser import parse_stream

@@ -20,8 +20,11 @@ CORE = frozenset(
         *("search_conversations", "save_to_working_memory", "get_from_working_memory"),
         *("get_skill", "save_skill", "add_rule", "remove_rule", "set_timezone", "get_tool_guide"),
         *("search_known_services", "invoke_agent", "list_known_agents", "get_agent_details"),
+        *("web_search", "web_browse", "execute_python_script"),
     }
 )
+# Their tools go by their own names, without the agent's.
+TOOLKITS = ("web", "scripts", "mcp")
 # Up to this many, agents' tools are all in the core. Beyond it they are found by search.
 FEW_TOOLS = 24
 FEW_TOOLS_BYTES = 24_000
@@ -33,11 +36,11 @@ HIDDEN_FIELDS = ("request_id", "is_untrusted", "update_mask", "metadata_json", "
 
 class Catalogue:
     def __init__(self, own_name: str, tools: Sequence[Tool], agents: Sequence[AgentCard]) -> None:
-        own = f"{own_name}."
+        own = tuple(f"{name}." for name in (own_name, *TOOLKITS))
         self.tools = {model_name(t.name): t for t in tools if not t.name.startswith(own)}
         """By the name that a model knows."""
         for tool in (each for each in tools if each.name.startswith(own)):
-            short = model_name(tool.name.removeprefix(own))
+            short = model_name(tool.name.partition(".")[2])
             self.tools[model_name(tool.name) if short in self.tools else short] = tool
         self.agents = {card.name: card for card in agents if card.name != own_name}
         others = [

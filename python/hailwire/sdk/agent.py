@@ -183,10 +183,13 @@ class Agent:
         return function
 
     def serve(
-        self, mesh: Mesh, *, drain_seconds: float = DRAIN_SECONDS
+        self, mesh: Mesh, *, drain_seconds: float = DRAIN_SECONDS, spaces: Iterable[str] = ()
     ) -> AbstractAsyncContextManager[RunningAgent]:
-        """Runs the agent, under a key of its own, for as long as the `async with` block lasts."""
-        return run_agent(self._definition, mesh, drain_seconds)
+        """Runs the agent, under a key of its own, for as long as the `async with` block lasts.
+
+        With `spaces`, it serves only those.
+        """
+        return run_agent(self._definition, mesh, drain_seconds, spaces)
 
 
 def _check(message: Any) -> None:

@@ -3,7 +3,7 @@
 import asyncio
 import inspect
 import logging
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import Any
 
@@ -34,9 +34,9 @@ log = logging.getLogger(__name__)
 
 @asynccontextmanager
 async def run_agent(
-    definition: Definition, host: Mesh, drain_seconds: float
+    definition: Definition, host: Mesh, drain_seconds: float, spaces: Iterable[str]
 ) -> AsyncIterator["RunningAgent"]:
-    request = CreateAgentKeyRequest(agent=definition.card.name)
+    request = CreateAgentKeyRequest(agent=definition.card.name, spaces=spaces)
     key = await KeyServiceStub(host.channel).CreateAgentKey(request)
     running = RunningAgent(definition, host, key, drain_seconds)
     life = await running.start()

@@ -25,6 +25,7 @@ from hailwire.services.models.providers import Provider, Providers
 from hailwire.settings import URL_FILE, Settings
 from hailwire.store.store import open_store
 from hailwire.toolkits.a2a.hosting import remote_agents
+from hailwire.toolkits.hosting import toolkits
 
 
 class Server:
@@ -94,6 +95,7 @@ class Server:
             await enter(agent.serve(self.mesh, drain_seconds=0))
         if self._listens:
             await enter(remote_agents(settings, self.mesh))
+            await enter(toolkits(settings.toolkits, settings, self.mesh))
             a2a = A2aDoors(
                 settings,
                 store,

@@ -66,9 +66,7 @@ class KeyService:
         self._check_patterns(request.grants, spaces)
         for grant in request.grants:
             call.identity.require(grant)
-        for space in spaces:
-            if space not in call.identity.spaces:
-                raise PermissionDenied(f"key {call.caller!r} may not use the space {space!r}")
+        _require_spaces(call, spaces)
         key, secret = _child(call, request.name, request.grants, spaces), self._keyring.new_secret()
         await self._store.write(records.add, key, self._keyring.public_key(secret), key.name)
         return key_pb2.CreateKeyResponse(key=key, secret=secret)
@@ -77,10 +75,12 @@ class KeyService:
         self, request: key_pb2.CreateAgentKeyRequest, call: Call
     ) -> key_pb2.CreateAgentKeyResponse:
         call.identity.require(own_name := f"agent:{request.agent}")
-        grants, spaces = [own_name, *AGENT_GRANTS], call.identity.spaces.listed
+        grants, spaces = [own_name, *AGENT_GRANTS], request.spaces or call.identity.spaces.listed
+        self._check_patterns((), spaces)
+        _require_spaces(call, spaces)
         wanted = _child(call, f"agent/{request.agent}", grants, spaces)
         # Each key that runs this agent gives it a different key, bounded by its own grants.
-        live_name = f"{wanted.name}/{wanted.parent_id}"
+        live_name = " ".join([f"{wanted.name}/{wanted.parent_id}", *request.spaces])
         key = await self._store.write(records.find_or_add, wanted, live_name, self._derive_public)
         return key_pb2.CreateAgentKeyResponse(key=key, secret=self._keyring.derived_secret(key.id))
 
@@ -147,3 +147,9 @@ def _child(call: Call, name: str, grants: Iterable[str], spaces: Iterable[str]) 
     key = Key(id=new_id(), name=name, grants=grants, spaces=spaces, parent_id=call.identity.key_id)
     key.create_time.GetCurrentTime()
     return key
+
+
+def _require_spaces(call: Call, spaces: Sequence[str]) -> None:
+    for space in spaces:
+        if space not in call.identity.spaces:
+            raise PermissionDenied(f"key {call.caller!r} may not use the space {space!r}")
