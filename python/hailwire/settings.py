@@ -260,16 +260,7 @@ def load_settings(base: Settings | None = None, **overrides: Any) -> Settings:
     try:
         return Settings(**values)
     except ValidationError as error:
-        faults = [
-            ": ".join(
-                [
-                    origins[str(fault["loc"][0])],
-                    *map(str, fault["loc"][1:]),
-                    fault["msg"].removeprefix("Value error, "),
-                ]
-            )
-            for fault in error.errors()
-        ]
+        faults = [_described(origins[str(each["loc"][0])], each, 1) for each in error.errors()]
         raise SetupError("; ".join(faults)) from None
 
 
@@ -277,11 +268,13 @@ def read_table(model: type[Table], name: str, table: Any) -> Table:
     try:
         return model.model_validate(table)
     except ValidationError as error:
-        faults = [
-            f"{'.'.join([name, *map(str, fault['loc'])])}: {fault['msg'].removeprefix('Value error, ')}"
-            for fault in error.errors()
-        ]
+        faults = [_described(name, fault) for fault in error.errors()]
         raise SetupError("; ".join(faults)) from None
+
+
+def _described(origin: str, fault: Any, skipped: int = 0) -> str:
+    path = ".".join(map(str, fault["loc"][skipped:]))
+    return ": ".join(filter(None, [origin, path, fault["msg"].removeprefix("Value error, ")]))
 
 
 def variables() -> dict[str, str]:
