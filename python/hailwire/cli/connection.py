@@ -3,12 +3,13 @@
 import functools
 import inspect
 from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from hailwire import connect, process
+from hailwire import Unavailable, connect, process
 from hailwire.settings import load_settings
 
 Url = Annotated[
@@ -40,7 +41,13 @@ def connected(command: Callable[..., Awaitable[None]]) -> Callable[..., None]:
         settings = load_settings(url=url, key=key, data=data)
 
         async def session() -> None:
-            async with connect(space=space, settings=settings) as mesh:
+            async with AsyncExitStack() as stack:
+                try:
+                    mesh = await stack.enter_async_context(connect(space=space, settings=settings))
+                except Unavailable as error:
+                    if settings.url:
+                        raise
+                    raise Unavailable(f"{error}; is `hailwire serve` running?") from None
                 await command(mesh, **own)
 
         process.run(session())

@@ -35,6 +35,7 @@ for command in COMMANDS:
 def _add_groups() -> None:
     from hailwire.cli import (
         agents,
+        approvals,
         control,
         conversations,
         memory,
@@ -43,14 +44,19 @@ def _add_groups() -> None:
         skills,
         tasks,
         tools,
+        usage,
     )
+    from hailwire.cli.chat.command import chat
 
+    app.command()(chat)
+    app.command()(usage.usage)
     for steering in (*control.COMMANDS, *remotes.COMMANDS):
         agents.app.command()(steering)
     for group in (
         agents.app,
         tools.app,
         tasks.app,
+        approvals.app,
         memory.app,
         conversations.app,
         skills.app,

@@ -1,0 +1,35 @@
+"""What a turn does besides talking, a line at a time."""
+
+from hailwire.cli.output import one_line
+from hailwire.cli.timeline import describe_parts, visible
+from hailwire.v1 import journal_pb2 as kinds
+from hailwire.v1.journal_pb2 import JournalEntry
+
+SHORT_CHARACTERS = 100
+
+
+class Activity:
+    def __init__(self) -> None:
+        self.awaited: dict[str, str] = {}
+        """The tool or agent of each step that has not ended."""
+
+    def line_for(self, entry: JournalEntry) -> str:
+        """Empty for an entry of no interest."""
+        payload = entry.payload
+        content = visible(payload.json) or describe_parts(payload.message.parts)
+        match entry.kind:
+            case kinds.ENTRY_KIND_CALL | kinds.ENTRY_KIND_DELEGATE:
+                self.awaited[entry.step] = entry.target
+                return _line("→", entry.target, content)
+            case kinds.ENTRY_KIND_OUTCOME if target := self.awaited.pop(entry.step, ""):
+                if payload.HasField("error"):
+                    return _line("✗", target, payload.error.message)
+                return _line("✓", target, "" if content == "null" else content)
+            case kinds.ENTRY_KIND_PROGRESS:
+                return _line("·", content, "")
+        return ""
+
+
+def _line(mark: str, subject: str, detail: str) -> str:
+    short = detail[:SHORT_CHARACTERS] + "…" * (len(detail) > SHORT_CHARACTERS)
+    return one_line(f"{mark} {subject} {short}")

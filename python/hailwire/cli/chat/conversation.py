@@ -1,0 +1,70 @@
+"""The server's side of a chat."""
+
+import mimetypes
+from contextlib import suppress
+from pathlib import Path
+
+from hailwire import InvalidArgument, Mesh, PermissionDenied, Run
+from hailwire.rpc.content import FINAL_STATES
+from hailwire.rpc.ids import new_id
+from hailwire.rpc.paging import every_item
+from hailwire.v1.conversation_pb2 import ListTurnsRequest, Turn
+from hailwire.v1.file_pb2 import File
+from hailwire.v1.message_pb2 import Part
+from hailwire.v1.task_pb2 import ListTasksRequest
+from hailwire.v1.task_pb2_grpc import TaskServiceStub
+
+SAMPLE_BYTES = 8192
+
+
+class Conversation:
+    def __init__(self, mesh: Mesh, agent: str, tier: str | None, known_id: str = "") -> None:
+        self.mesh, self.agent, self.tier = mesh, agent, tier
+        self.id = known_id or new_id()
+        self._files: list[File] = []
+
+    async def attach(self, path: Path) -> File:
+        """It goes with the next message."""
+        try:
+            file = await self.mesh.upload(path, media_type=_media_type(path))
+        except OSError as error:
+            raise InvalidArgument(f"cannot attach {path}: {error.strerror}") from None
+        self._files.append(file)
+        return file
+
+    async def say(self, text: str) -> Run:
+        run = await self.mesh.start(
+            self.agent,
+            [Part(text=text), *self._files],
+            conversation=self.id,
+            metadata={"tier": self.tier} if self.tier else None,
+        )
+        self._files.clear()
+        return run
+
+    async def turns(self, count: int) -> list[Turn]:
+        """The latest, oldest first."""
+        request = ListTurnsRequest(
+            conversation_id=self.id, page_size=count, is_newest_first=True, omits_details=True
+        )
+        with suppress(PermissionDenied):
+            return [*(await self.mesh.send("ConversationService/ListTurns", request)).turns][::-1]
+        return []
+
+    async def unfinished(self) -> list[Run]:
+        request = ListTasksRequest(conversation_id=self.id, page_size=1000)
+        tasks = await every_item(TaskServiceStub(self.mesh.channel).ListTasks, request, "tasks")
+        return [
+            self.mesh.task(task.id)
+            for task in sorted(tasks, key=lambda task: task.create_time.ToNanoseconds())
+            if task.state not in FINAL_STATES and not task.parent_id
+        ]
+
+
+def _media_type(path: Path) -> str:
+    """A model is only shown text that is labelled so, and names such as a.toml do not tell."""
+    guessed = mimetypes.guess_type(path.name)[0] or ""
+    if guessed.startswith(("text/", "image/")) or guessed.endswith(("json", "pdf")):
+        return guessed
+    with path.open("rb") as file:
+        return guessed if b"\0" in file.read(SAMPLE_BYTES) else "text/plain"

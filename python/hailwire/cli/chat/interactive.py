@@ -1,0 +1,135 @@
+"""A chat at a terminal."""
+
+import os
+import re
+import shlex
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from hailwire import FailedPrecondition, InvalidArgument, Run
+from hailwire.cli.chat.conversation import Conversation
+from hailwire.cli.chat.following import follow
+from hailwire.cli.chat.keyboard import Interrupted, Keyboard
+from hailwire.cli.chat.notices import show_notices
+from hailwire.cli.chat.prompts import Prompts
+from hailwire.cli.chat.screen import Screen
+from hailwire.cli.output import inert
+from hailwire.rpc.errors import Error
+from hailwire.v1.conversation_pb2 import Turn
+from hailwire.v1.feedback_pb2 import RecordFeedbackRequest
+from hailwire.v1.message_pb2 import ROLE_USER
+
+SHOWN_TURNS = 6
+RECALLED_TURNS = 100
+CANCEL_SECONDS = 5
+# A message may begin with a path, such as /etc/hosts.
+COMMAND = re.compile(r"/(\w+|\?)(?:\s+(.*))?", re.DOTALL)
+HELP = """\
+/new             Begin a new conversation.
+/history         Show this one so far.
+/attach FILE     Send a file with the next message.
+/up [COMMENT]    Rate the last answer as good.
+/down [COMMENT]  Rate it as bad.
+/quit            Leave, as Ctrl-D does.
+
+Ctrl-C cancels a turn. The arrow keys bring back earlier messages.
+For a new line, press Alt-Enter or Ctrl-J, or end the line with \\.
+"""
+
+
+class Chat:
+    def __init__(self, conversation: Conversation) -> None:
+        self._conversation, self._mesh = conversation, conversation.mesh
+        self._screen, self._keyboard = Screen(), Keyboard()
+        self._last_task_id = ""
+
+    async def run(self) -> None:
+        self._screen.note(f"Talking to {self._conversation.agent}. /help lists the commands.\n")
+        # Raw throughout, so that Ctrl-C is always a key, and typing never lands in an answer.
+        with suppress(EOFError), self._keyboard.input.raw_mode():
+            await self._catch_up()
+            while True:
+                with self._going_on():
+                    await self._obey(await self._keyboard.message())
+        if self._last_task_id:
+            conversation_id = shlex.quote(self._conversation.id)
+            self._screen.note(f"To go on: hailwire chat --conversation {conversation_id}")
+
+    @contextmanager
+    def _going_on(self) -> Iterator[None]:
+        try:
+            yield
+        except Interrupted:
+            self._screen.note("Ctrl-D or /quit leaves.")
+        except Error as error:
+            self._screen.fault(str(error))
+
+    async def _catch_up(self) -> None:
+        turns = await self._conversation.turns(RECALLED_TURNS)
+        self._keyboard.recall(inert(turn.content) for turn in turns if turn.role == ROLE_USER)
+        self._last_task_id = turns[-1].provenance.task_id if turns else ""
+        self._show(turns[-SHOWN_TURNS:])
+        await show_notices(self._mesh, self._screen)
+        for run in await self._conversation.unfinished():
+            with self._going_on():
+                await self._follow(run)
+
+    async def _obey(self, line: str) -> None:
+        if not (command := COMMAND.fullmatch(line)):
+            if line:
+                self._screen.print()
+                await self._follow(await self._conversation.say(line))
+            return
+        match command[1].lower(), command[2] or "":
+            case "quit" | "exit", "":
+                raise EOFError
+            case "help" | "?", _:
+                self._screen.print(HELP)
+            case "new", "":
+                earlier, self._last_task_id = self._conversation, ""
+                self._conversation = Conversation(self._mesh, earlier.agent, earlier.tier)
+                self._screen.note("This is a new conversation.")
+            case "history", "":
+                self._show(turns := await self._conversation.turns(RECALLED_TURNS))
+                self._screen.note("That is the end." if turns else "Nothing has been said yet.")
+            case "attach", name if name:
+                await self._keyboard.interruptible(self._attach(name))
+            case "up" | "down" as thumb, comment:
+                await self._rate(thumb == "up", comment)
+            case _:
+                raise InvalidArgument(f"cannot {line[:60]}; /help lists the commands")
+
+    async def _follow(self, run: Run) -> None:
+        self._last_task_id = run.id
+        prompts = Prompts(self._mesh, run, self._screen, self._keyboard)
+        try:
+            await self._keyboard.interruptible(follow(run, self._screen, prompts))
+        except Interrupted:
+            try:
+                await self._mesh.with_timeout(CANCEL_SECONDS).task(run.id).cancel()
+                self._screen.note("Cancelled.\n")
+            except Error as error:
+                self._screen.fault(f"Task {run.id} was not cancelled: {error}")
+
+    async def _attach(self, name: str) -> None:
+        # A terminal quotes or escapes the name of a file that is dropped on it.
+        unquoted = os.path.expanduser(name.strip("'\"").replace("\\ ", " "))  # noqa: ASYNC240, PTH111
+        file = await self._conversation.attach(Path(unquoted))
+        self._screen.note(f"{file.name} ({file.size_bytes:,} bytes) goes with your next message.")
+
+    async def _rate(self, is_positive: bool, comment: str) -> None:
+        if not self._last_task_id:
+            raise FailedPrecondition("there is no answer to rate yet")
+        request = RecordFeedbackRequest(
+            task_id=self._last_task_id, is_positive=is_positive, comment=comment
+        )
+        await self._mesh.send("FeedbackService/RecordFeedback", request)
+        self._screen.note("Rated.")
+
+    def _show(self, turns: Iterable[Turn]) -> None:
+        for turn in turns:
+            if turn.role == ROLE_USER:
+                self._screen.print("> " + turn.content.replace("\n", "\n  ") + "\n", "bold")
+            else:
+                self._screen.markdown(turn.content)

@@ -1,0 +1,97 @@
+"""Reads the keyboard, both at a prompt and while a turn runs."""
+
+import asyncio
+import os
+import sys
+from collections.abc import Coroutine, Iterable
+from typing import Any
+
+from prompt_toolkit import PromptSession
+from prompt_toolkit.history import InMemoryHistory
+from prompt_toolkit.input import create_input
+from prompt_toolkit.input.typeahead import get_typeahead, store_typeahead
+from prompt_toolkit.key_binding import KeyBindings, KeyPress, KeyPressEvent
+from prompt_toolkit.keys import Keys
+
+BINDINGS = KeyBindings()
+
+
+class Interrupted(Exception):
+    """Ctrl-C. A KeyboardInterrupt would stop the event loop."""
+
+
+@BINDINGS.add("escape", "enter")
+@BINDINGS.add("c-j")
+def _new_line(event: KeyPressEvent) -> None:
+    event.current_buffer.insert_text("\n")
+
+
+@BINDINGS.add("enter")
+def _send(event: KeyPressEvent) -> None:
+    buffer = event.current_buffer
+    if buffer.document.is_cursor_at_the_end and buffer.text.endswith("\\"):
+        buffer.delete_before_cursor()
+        _new_line(event)
+    else:
+        buffer.validate_and_handle()
+
+
+class Keyboard:
+    def __init__(self) -> None:
+        self.input = create_input()
+        self._history = InMemoryHistory()
+        self._typed_ahead: list[KeyPress] = []
+
+    def recall(self, messages: Iterable[str]) -> None:
+        """Gives the arrow keys these. No file holds them, since forgetting could not reach it."""
+        self._history = InMemoryHistory(list(messages))
+
+    async def message(self) -> str:
+        store_typeahead(self.input, self._typed_ahead)
+        self._typed_ahead = []
+        return await self._read(
+            "> ",
+            history=self._history,
+            key_bindings=BINDINGS,
+            multiline=True,
+            prompt_continuation="  ",
+        )
+
+    async def reply(self, question: str) -> str:
+        """Keys that came before the question are kept for the next message, and answer nothing."""
+        self._typed_ahead += get_typeahead(self.input) + self.input.read_keys()
+        return await self._read(f"{question} ")
+
+    async def interruptible(self, work: Coroutine[Any, Any, None]) -> None:
+        """Raises Interrupted at Ctrl-C."""
+        task = asyncio.create_task(work)
+
+        def read_keys() -> None:
+            self._typed_ahead += self.input.read_keys()
+            if self.input.closed or any(each.key == Keys.ControlC for each in self._typed_ahead):
+                self._typed_ahead = []
+                task.cancel()
+
+        self._typed_ahead += get_typeahead(self.input)
+        with self.input.attach(read_keys):
+            _block_output()
+            read_keys()
+            await asyncio.wait([task])
+        if task.cancelled():
+            raise EOFError if self.input.closed else Interrupted
+        task.result()
+
+    async def _read(self, label: str, **options: Any) -> str:
+        session: PromptSession[str] = PromptSession(
+            [("bold", label)], input=self.input, interrupt_exception=Interrupted, **options
+        )
+        try:
+            return (await session.prompt_async(handle_sigint=False)).strip()
+        finally:
+            _block_output()
+
+
+def _block_output() -> None:
+    """uvloop unblocks a terminal that it reads, and then a long write to it fails."""
+    if sys.platform != "win32":
+        os.set_blocking(sys.stdout.fileno(), True)

@@ -1,0 +1,42 @@
+"""One message and its answer, for a script. Nobody is there to approve anything."""
+
+import asyncio
+import shlex
+import sys
+from contextlib import aclosing, suppress
+
+from hailwire import FailedPrecondition, Run
+from hailwire.cli.chat.activity import Activity
+from hailwire.cli.chat.conversation import Conversation
+from hailwire.cli.output import inert, one_line
+from hailwire.cli.task_replies import reply_command
+from hailwire.cli.timeline import prompt_kind, visible
+from hailwire.rpc.errors import Error
+
+
+async def ask_once(conversation: Conversation, text: str) -> None:
+    run = await conversation.say(text)
+    try:
+        await _report_activity(run, conversation.id)
+    except asyncio.CancelledError:  # Ctrl-C.
+        with suppress(Error):
+            await run.cancel()
+        raise
+    # Only at the end, since a pipe cannot take back text that is retracted.
+    print(inert((await run.result()).text))
+
+
+async def _report_activity(run: Run, conversation_id: str) -> None:
+    activity = Activity()
+    async with aclosing(run.watch()) as updates:
+        async for update in updates:
+            if line := activity.line_for(update.entry):
+                print(line, file=sys.stderr)
+            if update.needs_input:
+                asked = f"{update.text} {visible(update.entry.payload.json)}"
+                print(one_line(asked), file=sys.stderr)
+                raise FailedPrecondition(
+                    f"the turn waits for a person ({prompt_kind(update.prompt)}); reply with "
+                    f"`{reply_command(run.id, update.prompt)}`, or in "
+                    f"`hailwire chat --conversation {shlex.quote(conversation_id)}`"
+                )

@@ -1,0 +1,78 @@
+"""Draws a chat. Only the last few lines are ever redrawn, so the rest can scroll away safely."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rich.console import Console, ConsoleOptions, RenderResult
+from rich.live import Live
+from rich.segment import Segment, SegmentLines
+from rich.spinner import Spinner
+from rich.text import Text
+
+from hailwire.cli.chat.markdown import Blocks, rendered
+from hailwire.cli.output import inert, one_line
+
+PREVIEW_LINES = 20
+
+
+class Screen:
+    def __init__(self) -> None:
+        self.status = ""
+        self._console = Console()
+        self._blocks = Blocks()
+        self._spinner = Spinner("dots", style="dim")
+        self._live = Live(self, console=self._console, transient=True, refresh_per_second=12)
+
+    def print(self, text: str = "", style: str = "") -> None:
+        self._console.print(Text(inert(text), style), soft_wrap=True)
+
+    def note(self, text: str) -> None:
+        self.print(text, "dim")
+
+    def fault(self, text: str) -> None:
+        self.print(one_line(text), "red")
+
+    def markdown(self, text: str) -> None:
+        if lines := self._lines_of(text):
+            self._console.print(SegmentLines([*lines, []], new_lines=True))
+
+    def stream(self, text: str) -> bool:
+        """Whether any of it is now past taking back."""
+        blocks = self._blocks.add(text)
+        for block in blocks:
+            self.markdown(block)
+        return bool(blocks)
+
+    def flush(self) -> None:
+        self.markdown(self._blocks.take())
+
+    def retract(self) -> None:
+        self._blocks.take()
+
+    @contextmanager
+    def working(self) -> Iterator[None]:
+        try:
+            with self._live:
+                yield
+        finally:
+            self.flush()
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        self.flush()
+        self._live.stop()
+        yield
+        self._live.start()
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        height = max(1, min(PREVIEW_LINES, console.height - 3))
+        lines = self._lines_of(self._blocks.tail(height, console.width))
+        yield SegmentLines(lines[-height:], new_lines=True)
+        self._spinner.update(text=Text(one_line(self.status)[: console.width - 3], "dim"))
+        yield self._spinner
+
+    def _lines_of(self, text: str) -> list[list[Segment]]:
+        """Without the blank lines around it, which differ from one kind of block to another."""
+        lines = self._console.render_lines(rendered(text), pad=False)
+        used = [at for at, line in enumerate(lines) if any(each.text.strip() for each in line)]
+        return lines[used[0] : used[-1] + 1] if used else []
