@@ -64,6 +64,7 @@ class ToolUse:
     ) -> str:
         self.call_count += 1
         if tool is None:
+            await self._task.progress(f"The model asked for an unknown tool, {call['name'][:64]}.")
             return self._failed(f"there is no tool {call['name']!r}; try search_known_services")
         if not (may_change or tool["is_read_only"]):
             return self._failed("only tools that read may be used now")
