@@ -9,6 +9,7 @@ from hailwire import Allowance, Mesh, Run
 from hailwire.cli import task_removal, task_replies
 from hailwire.cli.connection import connected
 from hailwire.cli.durations import parse_seconds
+from hailwire.cli.model_context import print_context
 from hailwire.cli.output import AsJson, inert, local_time, print_fields, print_json, print_table
 from hailwire.cli.stdin import text_or_stdin
 from hailwire.cli.task_replies import TaskId, fill_in, print_prompt, reply_command
@@ -134,11 +135,22 @@ async def list_tasks(
 
 @app.command()
 @connected
-async def show(mesh: Mesh, task_id: TaskId, as_json: AsJson = False) -> None:
+async def show(
+    mesh: Mesh,
+    task_id: TaskId,
+    context: Annotated[
+        bool, typer.Option("--context", help="Show what an assistant's model saw instead.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
     """Show a task, its journal and what it waits for.
 
-    Long content is cut short; --json has all of it.
+    Long content is cut short; --json has all of it. --context shows the first model call in full
+    and then what each later one added; with --json, every request is whole.
     """
+    if context:
+        await print_context(mesh, task_id, as_json)
+        return
     task = await mesh.task(task_id).get()
     entries = await read_journal(mesh, task.id, task.last_sequence)
     for prompt in task.prompts:
