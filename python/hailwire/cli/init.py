@@ -1,4 +1,7 @@
 from pathlib import Path
+from typing import Annotated
+
+import typer
 
 from hailwire.cli.welcome import own_command
 from hailwire.process import write_private
@@ -19,7 +22,18 @@ log_level = "INFO"
 # allowed_hosts = ["agents.example.com"]
 """,
     DOTENV_FILE: """\
-# Secrets belong here, outside version control. A server in this folder needs none of them.
+# Secrets belong here, outside version control.
+
+# The assistant needs a model. Uncomment one set of three lines. For OpenAI:
+# LLM_ENDPOINT=https://api.openai.com/v1
+# LLM_API_KEY=your-key
+# LLM_MODEL_ID=gpt-4.1
+# For Ollama, which needs no key:
+# LLM_ENDPOINT=http://localhost:11434/v1
+# LLM_API_KEY=
+# LLM_MODEL_ID=qwen3
+
+# A server in this folder needs none of these.
 # HAILWIRE_URL=grpcs://agents.example.com:5201
 # HAILWIRE_KEY=
 # HAILWIRE_DATABASE=postgresql://user:password@localhost/hailwire
@@ -38,19 +52,39 @@ async def greet(name: str, greeting: str = "Hello") -> str:
 }
 
 
-def init() -> None:
+def init(
+    profile: Annotated[
+        bool,
+        typer.Option("--profile", help="Only copy the assistant's profile to ./profile, to edit."),
+    ] = False,
+) -> None:
     """Start a project in this folder.
 
     Writes hailwire.toml, .env and agents/greeter.py, and has git ignore the secrets. A file that
     exists is left as it is.
     """
     try:
-        for name, text in STARTERS.items():
+        for name, text in (_profile_files() if profile else STARTERS).items():
             print(_write_if_absent(Path(name), text), name)
-        print(_ignore_secrets(Path(".gitignore")), ".gitignore")
+        if not profile:
+            print(_ignore_secrets(Path(".gitignore")), ".gitignore")
     except OSError as error:
         raise SetupError(f"cannot write {error.filename}: {error.strerror}") from error
-    print(f"\nNext: {own_command()} serve agents")
+    print("\nEdit them at any time: the next turn follows them." if profile else _next_steps())
+
+
+def _next_steps() -> str:
+    return f"""
+Next: {own_command()} serve agents
+For the assistant, first set the three LLM_ lines in {DOTENV_FILE}. Then, in another terminal:
+  {own_command()} chat"""
+
+
+def _profile_files() -> dict[str, str]:
+    from importlib import resources
+
+    defaults = sorted((resources.files("hailwire.assistant") / "defaults").iterdir(), key=str)
+    return {f"profile/{each.name}": each.read_text(encoding="utf-8") for each in defaults}
 
 
 def _write_if_absent(path: Path, text: str) -> str:

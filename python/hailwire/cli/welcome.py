@@ -22,6 +22,8 @@ def welcome(settings: Settings, grpc_url: str, http_url: str, cards: list[AgentC
     curl = "curl" + (f" --cacert {trusted}" if trusted else "")
     if not settings.tls_cert:
         grpcurl, curl = "grpcurl -plaintext", "curl"
+    hosts_assistant = any(card.name == "assistant" for card in cards)
+    chat = f"\n  {hailwire} chat{data}" if hosts_assistant else ""
     return f"""\
 Hailwire is ready.
   gRPC    {grpc_url}
@@ -29,14 +31,14 @@ Hailwire is ready.
   data    {settings.data}
   agents  {", ".join(card.name for card in cards) or "none"}
 
-Try, in another terminal in this folder:
+Try, in another terminal in this folder:{chat}
   {hailwire} call {_harmless_call(cards)}{data}
   {hailwire} tools list{data}
   {grpcurl} {shlex.quote(grpc_url.partition("://")[2])} describe hailwire.v1.ToolService
   {curl} -H "authorization: Bearer $({hailwire} key{data})" --json '{{}}' \\
     {shlex.quote(http_url + "/hailwire.v1.RegistryService/DiscoverAgents")}
 
-Ctrl-C stops the server."""
+{_missing_model(settings)}Ctrl-C stops the server."""
 
 
 def own_command() -> str:
@@ -49,6 +51,17 @@ def own_command() -> str:
         return "hailwire"
     nearby = script.parent != Path.cwd() and script.is_relative_to(Path.cwd())
     return shlex.quote(os.path.relpath(script) if nearby else str(script))
+
+
+def _missing_model(settings: Settings) -> str:
+    needed = {"LLM_ENDPOINT": settings.llm_endpoint, "LLM_MODEL_ID": settings.llm_model_id}
+    is_begun = any(name.startswith("llm_") for name in settings.model_fields_set)
+    if settings.has_model or not is_begun:
+        return ""
+    if settings.llm_provider != "openai":
+        del needed["LLM_ENDPOINT"]
+    missing = " and ".join(name for name, value in needed.items() if not value)
+    return f"The assistant has no model yet: also set {missing}, and start again.\n"
 
 
 def _harmless_call(cards: list[AgentCard]) -> str:
