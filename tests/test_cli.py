@@ -83,3 +83,37 @@ async def test_keys(served):
     assert "is empty" in await served.failure("agents", "--key", "")
     await served.hailwire("keys", "revoke", "web")
     assert "revoked" in await served.failure(*greet)
+
+
+async def test_chat_says_what_is_missing(shell):
+    assert "start `hailwire serve`" in await shell.failure("chat", "Hello")
+    (shell.folder / ".env").write_text("LLM_MODEL_ID=usual\n")
+
+    server = await shell.serve()
+
+    assert "also set LLM_ENDPOINT," in server.output
+    assert "LLM_API_KEY" in await shell.failure("chat", "Hello")
+    server.kill()
+    assert (await shell.failure("chat", "Hello")).count("`hailwire serve`") == 1
+
+
+async def test_assistants_are_found_in_files(shell):
+    (shell.folder / ".env").write_text("LLM_MODEL_ID=usual\nLLM_ENDPOINT=http://127.0.0.1:1/v1\n")
+    for name in ("cook", "tutor"):
+        source = f"from hailwire import Assistant\nagent = Assistant({name!r})"
+        (shell.folder / f"{name}.py").write_text(source)
+
+    welcome = (await shell.serve("cook.py")).output
+
+    assert "cook, assistant" in welcome
+    assert "hailwire chat\n" in welcome
+    assert "Running tutor" in (await shell.run_agents("tutor.py")).output
+
+
+async def test_init_copies_the_profile_and_keeps_edits(shell):
+    assert (await shell.hailwire("init", "--profile")).count("Wrote profile/") == 4
+    (soul := shell.folder / "profile/soul.md").write_text("Be a pirate.")
+
+    await shell.hailwire("init", "--profile")
+
+    assert soul.read_text() == "Be a pirate."
