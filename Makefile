@@ -2,16 +2,19 @@ PYTHON ?= python3
 BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python .venv -c constraints.txt
 
-.PHONY: run test test-all lint format generate bench faults constraints
+.PHONY: run test test-all test-model lint format generate bench faults constraints
 
 run: .venv/runtime  ## Start the server with the example agents.
 	@$(BIN)/hailwire serve examples/agents
 
 test: .venv/dev  ## Everything that takes seconds.
-	$(BIN)/pytest -n 2 -m "not slow"
+	$(BIN)/pytest -n 2 -m "not slow and not real_model and not real_copilot"
 
 test-all: .venv/dev  ## The same, plus RabbitMQ under every service, installs and fault runs.
 	$(BIN)/pytest -n 2
+
+test-model: .venv/dev  ## The assistant on llama.cpp and a tiny model, which are fetched once.
+	$(BIN)/pytest -m real_model
 
 lint: .venv/dev
 	$(BIN)/buf lint
@@ -53,5 +56,5 @@ constraints: .venv/uv  ## Pin every dependency after a change to pyproject.toml.
 	@touch $@
 
 .venv/dev: .venv/runtime
-	$(INSTALL) -e ".[embeddings,postgres]" --group dev
+	$(INSTALL) -e ".[copilot,embeddings,postgres]" --group dev
 	@touch $@
