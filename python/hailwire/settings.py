@@ -114,7 +114,9 @@ class Settings(BaseModel):
     llm_daily_tokens: Annotated[int, Field(gt=0, lt=2**63)] = 50_000_000
     models: dict[str, Behaviour] = {}
     profile: Path = Path("profile")
-    toolkits: list[Literal["mcp", "grpc", "web", "scripts"]] = []
+    dream_hours: Annotated[float, Field(ge=0, le=10_000)] = 4
+    inbox_webhook: Annotated[Endpoint, Field(repr=False)] = ""
+    toolkits: list[Literal["mcp", "grpc", "web", "scripts", "wisps", "inbox"]] = []
     mcp_file: Path = Path("mcp.json")
     # Each toolkit checks its own table, with `read_table`.
     grpc_services: dict[str, Any] = Field(default={}, repr=False)

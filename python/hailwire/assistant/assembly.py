@@ -12,11 +12,12 @@ from pydantic_core import to_json
 from hailwire.assistant import history, question
 from hailwire.assistant.catalogue import Catalogue, Catalogues
 from hailwire.assistant.context import Context
+from hailwire.assistant.dreams.timing import DreamTimes
 from hailwire.assistant.messages import BYTES_PER_TOKEN, shortened
 from hailwire.assistant.profile import Profile
 from hailwire.assistant.providers import BUILT_IN
 from hailwire.assistant.sections import Provider, Section, Situation, line_of
-from hailwire.assistant.tiers import NAMED, choose_tier
+from hailwire.assistant.tiers import NAMED, choose_tier, hard_phrases
 from hailwire.rpc.errors import Error, NotFound, PermissionDenied
 from hailwire.sdk.tasks.task import Task
 from hailwire.v1.file_pb2 import GetFileRequest
@@ -29,6 +30,7 @@ from hailwire.v1.skill_pb2 import Skill
 SECTION_SHARE = 0.1
 MAX_QUERY_CHARACTERS = 2000
 CARRIED_ITEMS = 24
+KEPT_ATTACHED_CHARACTERS = 20_000
 KEPT_FILES = 10_000
 LIMITS = ("context_tokens", "result_characters", "max_iterations", "max_reprompts", "follows_up")
 
@@ -36,7 +38,8 @@ log = logging.getLogger(__name__)
 
 
 class Assembler:
-    def __init__(self, profile: Profile, catalogues: Catalogues) -> None:
+    def __init__(self, profile: Profile, catalogues: Catalogues, dream_times: DreamTimes) -> None:
+        self._dream_times = dream_times
         self.catalogues = catalogues
         self.providers: list[Provider] = list(BUILT_IN)
         self._profile = profile
@@ -46,9 +49,12 @@ class Assembler:
         """Also adds the user's message to the conversation. The last is the journal's plan."""
         mesh, text = task.mesh, question.text_of(task.message)
         models = (await mesh.send("ModelService/ListModels", ListModelsRequest())).models
+        if history.conversation_of(task):
+            await self._dream_times.ensure(task)
         turns = await history.recent_turns(task)
         earlier = next(filter(None, map(history.detail_of, reversed(turns))), {})
-        chosen = choose_tier(text)
+        has_tiers = models[1].model_id != models[2].model_id
+        chosen = choose_tier(text, await hard_phrases(mesh) if has_tiers else ())
         # A follow-up to a hard question is often short.
         tier = TIER_HIGH if earlier.get("is_hard") and chosen == TIER_BALANCED else chosen
         asked = task.metadata.get("tier") if isinstance(task.metadata, dict) else None
@@ -57,12 +63,14 @@ class Assembler:
         catalogue = await self.catalogues.current(mesh, task.info.caller)
         query = shortened(text, MAX_QUERY_CHARACTERS) or "?"
         now = Situation(task, mesh, query, not turns, earlier.get("recalled", ()), catalogue)
+        attached = await question.attached_text(mesh, task.message.parts)
+        asked_in_full = text + shortened(attached, KEPT_ATTACHED_CHARACTERS)
         _, *given = await asyncio.gather(
-            history.add_question(task, text), *(_provided(each, now) for each in self.providers)
+            history.add_question(task, asked_in_full),
+            *(_provided(each, now) for each in self.providers),
         )
         sections = _fitted(given, int(model.context_tokens * BYTES_PER_TOKEN * SECTION_SHARE))
         profile = "\n\n".join(filter(None, [self._profile.text(), model.prompt]))
-        attached = await question.attached_text(mesh, task.message.parts)
         context = Context(profile, catalogue.core_specs, sections, turns, task.message, attached)
         fresh = (item for each in sections if not each.is_stable for item in each.items)
         plan = {
@@ -74,7 +82,7 @@ class Assembler:
             "recalled": [each.id for each in fresh if isinstance(each, Memory | Skill)][
                 :CARRIED_ITEMS
             ],
-            "loaded": earlier.get("loaded", []),
+            "loaded": earlier.get("loaded", ["report_progress"] * task.info.is_unattended),
         }
         return context, catalogue, plan
 

@@ -3,6 +3,9 @@ from pathlib import Path
 
 from hailwire.assistant.assembly import Assembler
 from hailwire.assistant.catalogue import Catalogues
+from hailwire.assistant.delegation import SUBAGENT, add_delegating_tools
+from hailwire.assistant.dreams.dreaming import Dreamer
+from hailwire.assistant.dreams.timing import DreamTimes
 from hailwire.assistant.outsiders import add_outsider_skills
 from hailwire.assistant.own_tools import add_own_tools
 from hailwire.assistant.profile import Profile
@@ -23,13 +26,18 @@ class Assistant(Agent):
         tools: Sequence[str] | None = None,
         description: str = "A personal assistant.",
         public: bool = False,
+        dream_hours: float = 4,
     ) -> None:
         """`profile` is a folder. `tools` are patterns, such as "mail.*"; None means all."""
         super().__init__(name, description, public=public, model_driven=True)
         catalogues = Catalogues(name, [tools] if isinstance(tools, str) else tools)
-        self._assembler = Assembler(Profile(name, Path(profile)), catalogues)
+        self._profile, self._dream_times = Profile(name, Path(profile)), DreamTimes(dream_hours)
+        self._assembler = Assembler(self._profile, catalogues, self._dream_times)
         self.task(name="chat", description="Talk, remember, and use tools.")(self._chat)
+        self.task(name=SUBAGENT, description="Do a job alone.", notifies=True)(self._chat)
+        self.task(name="dream", description="Tend what is remembered.")(self._dream)
         add_outsider_skills(self)
+        add_delegating_tools(self)
         add_own_tools(self, catalogues)
 
     def context(self, provider: Provider) -> Provider:
@@ -39,3 +47,6 @@ class Assistant(Agent):
 
     async def _chat(self, task: Task) -> str:
         return await take_turn(task, self._assembler)
+
+    async def _dream(self, task: Task) -> object:
+        return await Dreamer(task, self._profile, self._dream_times).dream()

@@ -3,6 +3,7 @@
 from collections import OrderedDict
 from collections.abc import Sequence
 from functools import cached_property
+from typing import Any
 
 from pydantic_core import from_json, to_json
 
@@ -20,6 +21,7 @@ CORE = frozenset(
         *("search_conversations", "save_to_working_memory", "get_from_working_memory"),
         *("get_skill", "save_skill", "add_rule", "remove_rule", "set_timezone", "get_tool_guide"),
         *("search_known_services", "invoke_agent", "list_known_agents", "get_agent_details"),
+        *("schedule_task", "list_scheduled_tasks", "cancel_scheduled_task", "spawn_subagent"),
         *("web_search", "web_browse", "execute_python_script"),
     }
 )
@@ -31,7 +33,15 @@ FEW_TOOLS_BYTES = 24_000
 MAX_DESCRIPTION = 1024
 KEPT_CATALOGUES = 64
 # The server fills in the first; the others only confuse a model.
-HIDDEN_FIELDS = ("request_id", "is_untrusted", "update_mask", "metadata_json", "page_size")
+HIDDEN_FIELDS = (
+    "request_id",
+    "is_untrusted",
+    "update_mask",
+    "metadata_json",
+    "page_size",
+    "keeps_existing",
+    "omits_untrusted",
+)
 
 
 class Catalogue:
@@ -42,10 +52,16 @@ class Catalogue:
         for tool in (each for each in tools if each.name.startswith(own)):
             short = model_name(tool.name.partition(".")[2])
             self.tools[model_name(tool.name) if short in self.tools else short] = tool
-        self.agents = {card.name: card for card in agents if card.name != own_name}
+        self.agents = {
+            card.name: card for card in agents if card.name != own_name and not card.is_built_in
+        }
         others = [
-            name for name, tool in self.tools.items() if "." in tool.name and name not in CORE
+            name
+            for name, tool in self.tools.items()
+            if "." in tool.name and not tool.name.startswith(own)
         ]
+        self.offered = frozenset(others)
+        """By agents other than the assistant and the toolkits."""
         size_bytes = sum(len(str(self.spec(name))) for name in others[:FEW_TOOLS])
         are_few = len(others) <= FEW_TOOLS and size_bytes <= FEW_TOOLS_BYTES
         self.core = sorted(CORE.intersection(self.tools)) + (sorted(others) if are_few else [])
@@ -53,8 +69,7 @@ class Catalogue:
     def spec(self, name: str) -> Said:
         tool = self.tools[name]
         schema = from_json(tool.input_schema_json or "{}")
-        for field in HIDDEN_FIELDS if "." not in tool.name else ():
-            schema["properties"].pop(field, None)
+        schema = schema if "." in tool.name else _for_a_model(schema)
         return {
             "name": name,
             "description": tool.description[:MAX_DESCRIPTION],
@@ -72,8 +87,7 @@ class Catalogue:
     @cached_property
     def has_more(self) -> bool:
         """Whether any agent offers something beyond the core."""
-        rest = self.tools.keys() - self.core
-        return any("." in self.tools[name].name for name in rest) or bool(self._workers)
+        return bool(self.offered.difference(self.core) or self._workers)
 
     def matching(self, query: str) -> tuple[list[str], list[AgentCard]]:
         """Tools, and agents that do tasks, best first."""
@@ -126,3 +140,20 @@ class Catalogues:
 
 def summary(description: str) -> str:
     return " ".join(description.partition("\n\n")[0].split())[:200]
+
+
+def about(card: AgentCard) -> str:
+    """An outsider has written a remote agent's card."""
+    return (
+        "remote; get_agent_details describes it" if card.is_untrusted else summary(card.description)
+    )
+
+
+def _for_a_model(schema: Any) -> Any:
+    inner = schema.get("items", schema)
+    for name, field in list(inner.get("properties", {}).items()):
+        if name in HIDDEN_FIELDS or field.get("description", "").endswith("Set by the server."):
+            del inner["properties"][name]
+        else:
+            _for_a_model(field)
+    return schema

@@ -39,7 +39,9 @@ def complaint(text: str, use: ToolUse) -> str:
     tail = text[-TAIL_CHARACTERS:]
     if _PROMISE.search(tail) and not _CONDITION.search(tail):
         return PROMISED
-    return CLAIMED if not use.changes and _CLAIM.search(text) else ""
+    return (
+        CLAIMED if not (use.changes or "spawn_wisps" in use.loaded) and _CLAIM.search(text) else ""
+    )
 
 
 def note(text: str) -> str:

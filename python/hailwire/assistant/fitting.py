@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from hailwire.assistant.messages import Said, rounds_of, shortened, size_bytes
 
 LEAST_CHARACTERS = 400
+# An earlier exchange is left out rather than squeezed below this.
+LEAST_EXCHANGE_BYTES = 4000
 
 
 def fit(
@@ -16,8 +18,11 @@ def fit(
     if room_bytes < 0:
         return _squeezed(current, room_bytes + sum(map(size_bytes, current)))
     for exchange in reversed(history):
-        if (room_bytes := room_bytes - sum(map(size_bytes, exchange))) < 0:
-            break
+        if (size := sum(map(size_bytes, exchange))) > room_bytes:
+            exchange = _squeezed(list(exchange), room_bytes * 3 // 4)
+            if (size := sum(map(size_bytes, exchange))) > room_bytes or size < LEAST_EXCHANGE_BYTES:
+                break
+        room_bytes -= size
         current[:0] = exchange
     return current
 

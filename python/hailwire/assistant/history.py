@@ -25,8 +25,8 @@ UNANSWERED = "(I have not answered this.)"
 
 
 def conversation_of(task: Task) -> str:
-    """A child shares its parent's conversation id, but is not one of its turns."""
-    return "" if task.info.parent_id else task.info.conversation_id
+    """A child or a scheduled run has a conversation id, but is not one of its turns."""
+    return "" if task.info.parent_id or task.info.is_unattended else task.info.conversation_id
 
 
 async def recent_turns(task: Task) -> list[Turn]:
@@ -57,7 +57,12 @@ def exchanges(turns: Sequence[Turn]) -> list[list[Said]]:
             continue
         detail = detail_of(turn)
         if exchange := by_task.get(detail["task"]) if detail else (found[-1] if found else None):
-            exchange += [*detail.get("steps", ()), said("assistant", turn.content)]
+            text = f"(From my {turn.speaker}:)\n{turn.content}" if turn.speaker else turn.content
+            if (
+                not detail and exchange[-1]["role"] == "assistant"
+            ):  # Some models refuse two in a row.
+                text = f"{exchange.pop()['text']}\n\n{text}"
+            exchange += [*detail.get("steps", ()), said("assistant", text)]
     return [each if len(each) > 1 else [*each, said("assistant", UNANSWERED)] for each in found]
 
 
@@ -82,6 +87,12 @@ async def add_answer(
     content = shortened(text, MAX_CONTENT_CHARACTERS)
     turn = Turn(role=ROLE_AGENT, content=content, detail_json=detail.decode())
     await _append(mesh, conversation_id, turn, f"{task_id}/answer")
+
+
+async def add_report(task: Task, text: str) -> None:
+    content = shortened(text, MAX_CONTENT_CHARACTERS)
+    turn = Turn(role=ROLE_AGENT, speaker=f"subagent {task.id}", content=content)
+    await _append(task.mesh, task.info.conversation_id, turn, f"{task.id}/report")
 
 
 async def _window(task: Task, conversation_id: str) -> list[Turn]:

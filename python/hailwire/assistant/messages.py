@@ -28,7 +28,11 @@ def size_bytes(message: Said) -> int:
 
 
 def chat_request(messages: list[Any], tools: list[Any]) -> ChatRequest:
-    return ChatRequest(messages=messages, tools=tools)
+    """Some providers refuse a message with nothing in it."""
+    whole: list[Any] = [
+        m if m["text"].strip() or "tool_calls" in m else m | {"text": "(empty)"} for m in messages
+    ]
+    return ChatRequest(messages=whole, tools=tools)
 
 
 def shortened(text: str, characters: int) -> str:

@@ -7,6 +7,7 @@ from hailwire.assistant.assembly import Assembler
 from hailwire.assistant.catalogue import Catalogue
 from hailwire.assistant.context import Context
 from hailwire.assistant.messages import BYTES_PER_TOKEN, Said, chat_request, said, size_bytes
+from hailwire.assistant.patience import patiently
 from hailwire.assistant.transcript import CONTEXT_STEP, MODEL_STEP
 from hailwire.rpc.errors import DeadlineExceeded, FailedPrecondition, OutOfRange
 from hailwire.sdk.effect import Effect
@@ -15,6 +16,8 @@ from hailwire.v1.model_pb2 import TIER_BALANCED, ChatReply, ChatRequest, ChatRes
 from hailwire.v1.tool_pb2 import EFFECT_READ_ONLY
 
 MAX_SHORTENINGS = 4
+LOADED_SHARE = 0.25
+CUT_SHORT = "\n\n(The model reached its limit on output here.)"
 
 
 class ModelCalls:
@@ -43,9 +46,7 @@ class ModelCalls:
         if self.count:  # So that a crash never has more than one call paid for again.
             await self._task.saved()
         self.count += 1
-        record = await self._task.step(
-            MODEL_STEP, self._ask, loaded, forbids_calls, is_shown, effect=Effect.READ_ONLY
-        )
+        record = await patiently(self._task, MODEL_STEP, self._ask, loaded, forbids_calls, is_shown)
         self._loaded |= {spec["name"]: spec for spec in record["new_tools"]}
         self._tokens = record["tokens"]
         self._has_spoken |= is_shown and bool(record["reply"]["text"])
@@ -64,9 +65,14 @@ class ModelCalls:
         )
         catalogue = await self._knowing(loaded)
         core = {spec["name"] for spec in context.core_tools}
-        names = sorted(n for n in loaded if n in catalogue.tools and n not in core)
-        new = {name: catalogue.spec(name) for name in names if name not in self._loaded}
-        tools = context.core_tools + [(self._loaded | new)[name] for name in names]
+        specs, room = {}, self._tokens * BYTES_PER_TOKEN * LOADED_SHARE
+        for name in (n for n in reversed(loaded) if n in catalogue.tools and n not in core):
+            spec = self._loaded.get(name) or catalogue.spec(name)
+            if (size := sum(map(len, spec.values()))) <= room:
+                specs[name], room = spec, room - size
+        names = sorted(specs)
+        new = {name: specs[name] for name in names if name not in self._loaded}
+        tools = context.core_tools + [specs[name] for name in names]
         # Small talk that turns into work moves up a tier.
         tier = max(self.plan["tier"], TIER_BALANCED) if self.messages else self.plan["tier"]
         tokens, shortenings = self._tokens, 0
@@ -83,6 +89,9 @@ class ModelCalls:
                 sent_bytes = sum(map(size_bytes, messages)) + len(str(tools))
                 tokens = int(min(tokens, sent_bytes / BYTES_PER_TOKEN) * 0.7)
         message = _plain(reply, forbids_calls)
+        if reply.is_cut_short and is_shown and "tool_calls" not in message:
+            message["text"] += CUT_SHORT
+            await task.emit(CUT_SHORT)
         asked_for = [call["name"] for call in message.get("tool_calls", ())]
         catalogue = await self._knowing(asked_for)
         return {

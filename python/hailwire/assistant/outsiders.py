@@ -1,4 +1,4 @@
-"""The skills for callers that have no other grant. The assistant acts as itself in them."""
+"""The skills for callers that have no other grant."""
 
 import time
 
@@ -7,10 +7,7 @@ from hailwire.sdk.effect import Effect
 from hailwire.sdk.mesh import Mesh
 from hailwire.sdk.tasks.task import Task
 from hailwire.v1.conversation_pb2 import ListConversationsRequest
-from hailwire.v1.working_memory_pb2 import SaveEntryRequest
 
-INBOX = "inbox"
-NOTICE_SECONDS = 7 * 24 * 3600
 MAX_NOTICE_CHARACTERS = 4000
 BUSY_SECONDS = 60
 AVAILABLE_SECONDS = 15 * 60
@@ -23,35 +20,18 @@ def add_outsider_skills(agent: Agent) -> None:
     async def keep_mesh(mesh: Mesh) -> None:
         own[:] = [mesh]
 
-    @agent.task(name="notify-user")
+    @agent.task(name="notify-user", notifies=True)
     async def notify_user(task: Task) -> str:
         """Leave the user a short message."""
         if not 0 < len(task.text) <= MAX_NOTICE_CHARACTERS:
             task.reject(f"a message needs from 1 to {MAX_NOTICE_CHARACTERS} characters of text")
-        await task.step(
-            "notify", _notify, own[0].space(task.info.space), task, effect=Effect.IDEMPOTENT
-        )
-        return "The user will be shown your message."
+        return f"Message from {task.info.caller}: {task.text}"
 
     @agent.task(name="query-availability")
     async def query_availability(task: Task) -> str:
         """Say whether the user is busy, available or away."""
-        mesh = own[0].space(task.info.space)
+        mesh = own[0].space(task.info.space)  # The assistant looks as itself.
         return str(await task.step("look", _availability, mesh, effect=Effect.READ_ONLY))
-
-
-async def _notify(mesh: Mesh, task: Task) -> None:
-    request = SaveEntryRequest(
-        namespace=INBOX,
-        key=task.id,
-        value=task.text,
-        tags=[task.info.caller[:100]],
-        ttl_seconds=NOTICE_SECONDS,
-        is_untrusted=True,
-    )
-    await mesh.send("WorkingMemoryService/SaveEntry", request)
-    notice = {"from": task.info.caller, "text": task.text}
-    await mesh.publish(f"{task.info.agent}.notified", notice, id=task.id)
 
 
 async def _availability(mesh: Mesh) -> str:

@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from hailwire.assistant.catalogue import Catalogues, summary
+from hailwire.assistant.catalogue import Catalogues, about, summary
 from hailwire.rpc.errors import NotFound, suggest
 from hailwire.sdk.agent import Agent
 from hailwire.sdk.effect import Effect
 from hailwire.sdk.served_call import ToolCall
-from hailwire.v1.registry_pb2 import AgentCard
+from hailwire.v1.registry_pb2 import AgentCard, GetAgentRequest
 
 FOUND_TOOLS = 8
 FOUND_AGENTS = 3
@@ -48,6 +48,8 @@ def add_own_tools(agent: Agent, catalogues: Catalogues) -> None:
     async def get_agent_details(call: ToolCall, agent_name: str) -> dict[str, Any]:
         """Describe one agent in full, with its skills and tools."""
         card = await card_of(call, agent_name)
+        if card.is_untrusted:  # Reading it this way marks the turn.
+            await call.mesh.send("RegistryService/GetAgent", GetAgentRequest(name=card.name))
         return {
             "description": card.description,
             "skills": {each.name: each.description for each in card.handlers},
@@ -55,20 +57,7 @@ def add_own_tools(agent: Agent, catalogues: Catalogues) -> None:
             "has_guide": bool(card.guide),
         }
 
-    # An agent's task may do anything, so this stands for it when approval is asked.
-    @agent.tool(effect=Effect.IDEMPOTENT, needs_approval=True)
-    async def invoke_agent(
-        call: ToolCall, agent_name: str, message: str, skill: str = "", timeout_minutes: int = 60
-    ) -> None:
-        """Give another agent a task, and wait for its result.
-
-        Args:
-            message: All that it needs to know. It sees nothing of this conversation.
-            skill: One of its skills. Empty means its first.
-        """
-        await card_of(call, agent_name)
-
 
 def _outline(card: AgentCard) -> dict[str, Any]:
-    skills = [each.name for each in card.handlers]
-    return {"name": card.name, "summary": summary(card.description), "skills": skills}
+    skills = [] if card.is_untrusted else [each.name for each in card.handlers]
+    return {"name": card.name, "summary": about(card), "skills": skills}

@@ -13,9 +13,13 @@ MAX_FILE_BYTES = 200_000
 class Profile:
     def __init__(self, name: str, folder: Path) -> None:
         self._name = name
+        self._folder = folder.absolute()
         self._paths = [folder.absolute() / each for each in FILES]
         self._stamps: object = None
         self._text = ""
+
+    def file(self, name: str) -> str:
+        return _read(self._folder / name, _stamp(self._folder / name))
 
     def text(self) -> str:
         """As the files are now."""

@@ -3,7 +3,7 @@
 import datetime
 import time
 
-from hailwire.assistant.catalogue import summary
+from hailwire.assistant.catalogue import about, summary
 from hailwire.assistant.sections import Provider, Section, Situation, quoted
 from hailwire.v1.graph_pb2 import ExpandGraphRequest
 from hailwire.v1.memory_pb2 import ListMemoriesRequest, SearchMemoriesRequest
@@ -12,6 +12,8 @@ from hailwire.v1.skill_pb2 import ListSkillsRequest, SearchSkillsRequest
 from hailwire.v1.space_pb2 import GetItemsRequest, GetLocalTimeRequest, ItemVersion
 from hailwire.v1.working_memory_pb2 import ListEntriesRequest
 
+PATROL = "patrol"
+LATE_SECONDS = 120
 RECALLED_SKILLS = 5
 FIRST_TURN_MEMORIES = 5
 HINTED_TOOLS = 3
@@ -72,15 +74,43 @@ async def working_memory(now: Situation) -> Section:
     return Section("Keys in working memory, and the time that each has left", "\n".join(lines))
 
 
+async def findings(now: Situation) -> Section | None:
+    """Those from untrusted runs are only counted, or one patrol would mark every conversation."""
+    request = ListEntriesRequest(namespace=PATROL, omits_untrusted=True)
+    found = await now.mesh.send("WorkingMemoryService/ListEntries", request)
+    lines = [f"- {entry.key}" for entry in found.entries]
+    lines += [f"- {found.omitted_count} more, for list_working_memory"] * bool(found.omitted_count)
+    return Section(
+        f"Findings of patrols, in the working memory namespace {PATROL}", "\n".join(lines)
+    )
+
+
+async def occasion(now: Situation) -> Section | None:
+    info = now.task.info
+    if not info.is_unattended:
+        return None
+    facts = now.task.metadata if isinstance(now.task.metadata, dict) else {}
+    lines = ["The user is not here, so do not ask them anything. They will be shown your answer."]
+    if info.parent_id:
+        lines.append("You are a subagent. Do the job below, and answer with your report.")
+    if "schedule" in facts:
+        lines.append(f"This is a run of the schedule {facts['schedule']!r}.")
+    if isinstance(late := facts.get("late_seconds"), int) and late >= LATE_SECONDS:
+        lines.append(f"It is {late // 60} minutes late. Say so, and allow for it.")
+    if facts.get("is_patrol"):
+        lines.append("If nothing needs the user's attention, answer with the one word: none")
+    return Section("This turn", "\n".join(lines))
+
+
 async def hints(now: Situation) -> Section | None:
     if not (catalogue := now.catalogue).has_more:
         return None
     names, cards = catalogue.matching(now.query)
-    others = [n for n in names if "." in catalogue.tools[n].name and n not in catalogue.core]
+    others = [n for n in names if n in catalogue.offered and n not in catalogue.core]
     lines = [
         f"- tool {n}: {summary(catalogue.tools[n].description)}" for n in others[:HINTED_TOOLS]
     ]
-    lines += [f"- agent {card.name}: {summary(card.description)}" for card in cards[:HINTED_AGENTS]]
+    lines += [f"- agent {card.name}: {about(card)}" for card in cards[:HINTED_AGENTS]]
     return Section("May help; search_known_services loads tools", "\n".join(lines))
 
 
@@ -93,5 +123,5 @@ async def local_time(now: Situation) -> Section:
 
 BUILT_IN: tuple[Provider, ...] = (
     *(rules, skill_index, memories, skills, recalled_earlier),
-    *(graph, working_memory, hints, local_time),
+    *(graph, working_memory, findings, hints, occasion, local_time),
 )

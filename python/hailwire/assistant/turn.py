@@ -1,13 +1,16 @@
 """One turn: the model and its tools take turns until it has an answer."""
 
-from hailwire.assistant import completion, history
+from hailwire.assistant import completion
 from hailwire.assistant.assembly import Assembler
+from hailwire.assistant.delegation import Delegation
 from hailwire.assistant.messages import said
 from hailwire.assistant.model_calls import ModelCalls
-from hailwire.assistant.tool_use import ToolUse, is_erasure
+from hailwire.assistant.recording import patrol_name, record
+from hailwire.assistant.tool_use import ToolUse
 from hailwire.rpc.errors import Error, OutcomeUnknown, PermissionDenied
 from hailwire.sdk.effect import Effect
 from hailwire.sdk.tasks.task import Task
+from hailwire.sdk.tasks.values import is_erasure
 
 FOLLOW_UP_CALLS = 3
 FORGOTTEN = (
@@ -22,7 +25,8 @@ async def take_turn(task: Task, assembler: Assembler) -> str:
     use: ToolUse | None
     try:
         await model.prepare()
-        use = ToolUse(task, model.plan["result_characters"], model.plan["loaded"])
+        delegation = Delegation(task, assembler.catalogues)
+        use = ToolUse(task, delegation, model.plan["result_characters"], model.plan["loaded"])
         text = await _answer(model, use) or await _say(task, NO_ANSWER)
         if model.plan["follows_up"] and any("." in name for name in use.changes):
             text += await _follow_up(task, model, use)
@@ -34,19 +38,14 @@ async def take_turn(task: Task, assembler: Assembler) -> str:
         if not is_erasure(error):
             raise
         text, use = await _say(task, f"\n\n{FORGOTTEN}"), None
-    if conversation_id := history.conversation_of(task):
-        # What was read on the way to forgetting something may quote it.
-        is_kept = use and not any(name.startswith("forget_") for name in use.changes)
-        notes = {name: model.plan[name] for name in ("recalled", "is_hard")} if use else {}
+    text = "" if patrol_name(task) and _is_nothing(text) else text.strip()
+    notes = {name: model.plan[name] for name in ("recalled", "is_hard")} if use else {}
 
-        async def record() -> None:
-            steps, loaded = model.messages if is_kept else [], use.loaded if use else []
-            await history.add_answer(
-                task.mesh, conversation_id, task.id, text.strip(), steps, **notes, loaded=loaded
-            )
+    async def keep() -> None:
+        await record(task, text, model.messages, use, notes)
 
-        await task.step("record", record, effect=Effect.IDEMPOTENT)
-    return text.strip()
+    await task.step("record", keep, effect=Effect.IDEMPOTENT)
+    return text
 
 
 async def _answer(model: ModelCalls, use: ToolUse) -> str:
@@ -86,11 +85,11 @@ async def _follow_up(task: Task, model: ModelCalls, use: ToolUse) -> str:
             raise
         return ""
     has_read, text = use.call_count - use.failure_count > successes, reply["text"].strip()
-    return (
-        await _say(task, f"\n\n{text}")
-        if has_read and text.lower().strip(".") not in ("", "none")
-        else ""
-    )
+    return await _say(task, f"\n\n{text}") if has_read and not _is_nothing(text) else ""
+
+
+def _is_nothing(text: str) -> bool:
+    return text.lower().strip(" \n.*`") in ("", "none")
 
 
 async def _say(task: Task, text: str) -> str:

@@ -100,7 +100,7 @@ class Agent:
 
     @overload
     def task(
-        self, /, *, name: str | None = None, description: str | None = None
+        self, /, *, name: str | None = None, description: str | None = None, notifies: bool = False
     ) -> Callable[[Function], Function]: ...
 
     def task(
@@ -110,12 +110,15 @@ class Agent:
         *,
         name: str | None = None,
         description: str | None = None,
+        notifies: bool = False,
     ) -> Function | Callable[[Function], Function]:
         """Has `async def function(task)` do one kind of durable task. The first is the default."""
 
         def add(function: Function) -> Function:
             said = inspect.getdoc(function) or "" if description is None else description
-            handler = TaskHandler(name=name or function.__name__, description=said)
+            handler = TaskHandler(
+                name=name or function.__name__, description=said, notifies=notifies
+            )
             _check(handler)
             if not inspect.iscoroutinefunction(function):
                 raise TypeError(f"the task handler {handler.name} must be an async def")

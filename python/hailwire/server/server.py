@@ -1,6 +1,7 @@
 """Starts and stops the parts, in order."""
 
 import asyncio
+import logging
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack
@@ -11,8 +12,11 @@ from hailwire.gateways.a2a.callers import Callers
 from hailwire.gateways.a2a.doors import A2aDoors
 from hailwire.gateways.broker_door import BrokerDoor
 from hailwire.process import lock_folder, write_private
+from hailwire.rpc.backoff import backoff_seconds
 from hailwire.rpc.call import Middleware
+from hailwire.rpc.chores import Chores
 from hailwire.rpc.connection import Connection
+from hailwire.rpc.errors import Error
 from hailwire.rpc.local import local_dial
 from hailwire.sdk.agent import Agent
 from hailwire.sdk.mesh import Mesh
@@ -22,10 +26,13 @@ from hailwire.server.listeners import check_exposure, listen_grpc, listen_http
 from hailwire.server.services import build_services
 from hailwire.services.keys.keyring import Keyring
 from hailwire.services.models.providers import Provider, Providers
+from hailwire.services.tasks.alarm import Clock
 from hailwire.settings import URL_FILE, Settings
 from hailwire.store.store import open_store
 from hailwire.toolkits.a2a.hosting import remote_agents
 from hailwire.toolkits.hosting import toolkits
+
+log = logging.getLogger(__name__)
 
 
 class Server:
@@ -44,15 +51,22 @@ class Server:
         middleware: Sequence[Middleware] = (),
         listens: bool = True,
         provider: Provider | None = None,
+        clock: Clock = time.time,
     ) -> None:
-        """A `provider` answers for every model, in place of the one that the settings name."""
+        """A `provider` answers for every model, in place of the one that the settings name.
+
+        `clock` is what schedules go by.
+        """
+        self._clock = clock
         self._provider = provider
         self.settings = settings
         self.agents = list(agents)
         if (settings.has_model or provider) and all(each.name != "assistant" for each in agents):
             from hailwire.assistant.assistant import Assistant  # Slow to import.
 
-            self.agents.append(Assistant(profile=settings.profile))
+            self.agents.append(
+                Assistant(profile=settings.profile, dream_hours=settings.dream_hours)
+            )
         self._listens = listens
         self._middleware = middleware
         self._is_draining = False
@@ -77,7 +91,7 @@ class Server:
         embedder = await enter(open_embedder(settings))
         providers = await enter(Providers(settings, self._provider).opened())
         self.services = await build_services(
-            settings, store, keyring, embedder, providers, self._middleware
+            settings, store, keyring, embedder, providers, self._clock, self._middleware
         )
         router = self.services.router
         stack.push_async_callback(self.services.pusher.drain, 0)
@@ -106,7 +120,11 @@ class Server:
             write_private(settings.data / URL_FILE, self.grpc_url + "\n")
             self.http_url = await enter(listen_http(settings, router, a2a, self._is_ready))
             await enter(a2a.running())
+        chores = Chores()
         stack.push_async_callback(self._drain)
+        stack.push_async_callback(chores.cancel)
+        chores.start(_keep(self.services.schedules.alarm.run))
+        chores.start(_keep(self.services.inbox.announce))
 
     def _use_broker(self, broker: Broker | None) -> None:
         self.services.events.broker = broker
@@ -124,3 +142,13 @@ class Server:
         busy = self.services.pusher, self.services.tasks
         await asyncio.gather(*(each.drain(self.settings.drain_seconds) for each in busy))
         await self.services.open_calls.drain(max(0, deadline - time.monotonic()))
+
+
+async def _keep(work: Callable[[], Awaitable[None]]) -> None:
+    """Its state is in the database, so after an outage it only needs starting again."""
+    for pause in backoff_seconds():
+        try:
+            await work()
+        except Error as error:
+            log.warning("%s is held up: %s", work.__qualname__, error)
+        await asyncio.sleep(pause)

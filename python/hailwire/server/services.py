@@ -15,8 +15,10 @@ from hailwire.services.bus.sql_queues import SqlQueues
 from hailwire.services.bus.storage import EventStorage
 from hailwire.services.bus.subscriptions import Subscriptions
 from hailwire.services.control import ControlService
+from hailwire.services.dreams.service import DreamService
 from hailwire.services.files.service import FileService
 from hailwire.services.forgetting.eraser import Eraser
+from hailwire.services.inbox import InboxService
 from hailwire.services.items.items import Items
 from hailwire.services.keys.guard import Guard
 from hailwire.services.keys.keyring import Keyring
@@ -35,7 +37,9 @@ from hailwire.services.registry.foreign import ForeignServices
 from hailwire.services.registry.forwarding import Forwarder
 from hailwire.services.registry.records import load_agents
 from hailwire.services.registry.service import RegistryService
+from hailwire.services.schedules.service import ScheduleService
 from hailwire.services.spaces.service import SpaceService
+from hailwire.services.tasks.alarm import Clock
 from hailwire.services.tasks.engine import Engine, EngineHolder
 from hailwire.services.tasks.service import TaskService
 from hailwire.services.tasks.worker_service import WorkerService
@@ -54,6 +58,8 @@ class Services:
     directory: Directory
     items: Items
     eraser: Eraser
+    schedules: ScheduleService
+    inbox: InboxService
 
 
 async def build_services(
@@ -62,6 +68,7 @@ async def build_services(
     keyring: Keyring,
     embedder: Embedder | None,
     providers: Providers,
+    clock: Clock,
     middleware: Sequence[Middleware],
 ) -> Services:
     open_calls = OpenCalls("the server")
@@ -89,6 +96,8 @@ async def build_services(
 
     task_service = TaskService(tasks, store, directory)
 
+    schedules, inbox = ScheduleService(store, tasks, clock), InboxService(store, tasks, bus)
+
     def method_grants() -> list[str]:
         return [method.grant for method in router.methods.values() if method.grant]
 
@@ -102,7 +111,10 @@ async def build_services(
         GraphService(items),
         SkillService(items),
         RuleService(items),
-        SpaceService(items, eraser),
+        SpaceService(items, eraser, schedules.follow_zone),
+        schedules,
+        inbox,
+        DreamService(items),
         FeedbackService(items, task_service),
         ApprovalService(store),
         ModelService(settings, store, providers),
@@ -114,4 +126,6 @@ async def build_services(
     ):
         router.add(type(service).__name__, service)
     pusher = Pusher(store, directory, events)
-    return Services(router, open_calls, events, pusher, tasks, directory, items, eraser)
+    return Services(
+        router, open_calls, events, pusher, tasks, directory, items, eraser, schedules, inbox
+    )

@@ -8,6 +8,7 @@ from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from hailwire.v1 import provenance_pb2 as _provenance_pb2
 import builtins as _builtins
 import sys
@@ -20,9 +21,41 @@ else:
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
+class _FeedbackKind:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _FeedbackKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_FeedbackKind.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    FEEDBACK_KIND_UNSPECIFIED: _FeedbackKind.ValueType  # 0
+    """A person's thumbs up or down."""
+    FEEDBACK_KIND_CORRECTION: _FeedbackKind.ValueType  # 1
+    """The person had to put the agent right."""
+    FEEDBACK_KIND_TOOL_FAILURE: _FeedbackKind.ValueType  # 2
+    """Tools that failed."""
+    FEEDBACK_KIND_SUMMARY: _FeedbackKind.ValueType  # 3
+    """How a conversation went."""
+    FEEDBACK_KIND_HARD_PHRASE: _FeedbackKind.ValueType  # 4
+    """Words that are a sign of hard work, for choosing a model's tier."""
+
+class FeedbackKind(_FeedbackKind, metaclass=_FeedbackKindEnumTypeWrapper):
+    """What a piece of feedback is."""
+
+FEEDBACK_KIND_UNSPECIFIED: FeedbackKind.ValueType  # 0
+"""A person's thumbs up or down."""
+FEEDBACK_KIND_CORRECTION: FeedbackKind.ValueType  # 1
+"""The person had to put the agent right."""
+FEEDBACK_KIND_TOOL_FAILURE: FeedbackKind.ValueType  # 2
+"""Tools that failed."""
+FEEDBACK_KIND_SUMMARY: FeedbackKind.ValueType  # 3
+"""How a conversation went."""
+FEEDBACK_KIND_HARD_PHRASE: FeedbackKind.ValueType  # 4
+"""Words that are a sign of hard work, for choosing a model's tier."""
+Global___FeedbackKind: _TypeAlias = FeedbackKind  # noqa: Y015
+
 @_typing.final
 class Feedback(_message.Message):
-    """One rating."""
+    """One rating, or another note on how things went."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -32,14 +65,17 @@ class Feedback(_message.Message):
     COMMENT_FIELD_NUMBER: _builtins.int
     CREATE_TIME_FIELD_NUMBER: _builtins.int
     PROVENANCE_FIELD_NUMBER: _builtins.int
+    KIND_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Opaque."""
     task_id: _builtins.str
-    """The task that it rates."""
+    """The task that it is about. Empty if a dream wrote it."""
     is_positive: _builtins.bool
     """Thumbs up."""
     comment: _builtins.str
     """Optional."""
+    kind: Global___FeedbackKind.ValueType
+    """What it is."""
     @_builtins.property
     def create_time(self) -> _timestamp_pb2.Timestamp:
         """When it was given."""
@@ -57,10 +93,11 @@ class Feedback(_message.Message):
         comment: _builtins.str = ...,
         create_time: _timestamp_pb2.Timestamp | None = ...,
         provenance: _provenance_pb2.Provenance | None = ...,
+        kind: Global___FeedbackKind.ValueType = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "provenance", b"provenance"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["comment", b"comment", "create_time", b"create_time", "id", b"id", "is_positive", b"is_positive", "provenance", b"provenance", "task_id", b"task_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["comment", b"comment", "create_time", b"create_time", "id", b"id", "is_positive", b"is_positive", "kind", b"kind", "provenance", b"provenance", "task_id", b"task_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -75,22 +112,26 @@ class RecordFeedbackRequest(_message.Message):
     TASK_ID_FIELD_NUMBER: _builtins.int
     IS_POSITIVE_FIELD_NUMBER: _builtins.int
     COMMENT_FIELD_NUMBER: _builtins.int
+    KIND_FIELD_NUMBER: _builtins.int
     task_id: _builtins.str
     """The task to rate."""
     is_positive: _builtins.bool
     """Thumbs up."""
     comment: _builtins.str
     """Optional."""
+    kind: Global___FeedbackKind.ValueType
+    """What it is. A task has one of each kind."""
     def __init__(
         self,
         *,
         task_id: _builtins.str = ...,
         is_positive: _builtins.bool = ...,
         comment: _builtins.str = ...,
+        kind: Global___FeedbackKind.ValueType = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["comment", b"comment", "is_positive", b"is_positive", "task_id", b"task_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["comment", b"comment", "is_positive", b"is_positive", "kind", b"kind", "task_id", b"task_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -128,21 +169,27 @@ class ListFeedbackRequest(_message.Message):
 
     PAGE_SIZE_FIELD_NUMBER: _builtins.int
     PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    KIND_FIELD_NUMBER: _builtins.int
     page_size: _builtins.int
     """0 means 100; at most 1000. A page can be shorter, to fit in one message."""
     page_token: _builtins.str
     """From the previous response; empty for the first page."""
+    kind: Global___FeedbackKind.ValueType
+    """Only this kind. Unset means all."""
     def __init__(
         self,
         *,
         page_size: _builtins.int = ...,
         page_token: _builtins.str = ...,
+        kind: Global___FeedbackKind.ValueType | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_kind", b"_kind", "kind", b"kind"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["page_size", b"page_size", "page_token", b"page_token"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_kind", b"_kind", "kind", b"kind", "page_size", b"page_size", "page_token", b"page_token"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__kind: _TypeAlias = _typing.Literal["kind"]  # noqa: Y015
+    _WhichOneofArgType__kind: _TypeAlias = _typing.Literal["_kind", b"_kind"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__kind) -> _WhichOneofReturnType__kind | None: ...
 
 Global___ListFeedbackRequest: _TypeAlias = ListFeedbackRequest  # noqa: Y015
 

@@ -38,7 +38,7 @@ class FeedbackServiceStub:
     read the task.
     """
     ListFeedback: _grpc.UnaryUnaryMultiCallable[_feedback_pb2.ListFeedbackRequest, _feedback_pb2.ListFeedbackResponse]
-    """Lists ratings, newest first."""
+    """Lists feedback, newest first."""
 
 @_typing.type_check_only
 class FeedbackServiceAsyncStub(FeedbackServiceStub):
@@ -50,7 +50,7 @@ class FeedbackServiceAsyncStub(FeedbackServiceStub):
     read the task.
     """
     ListFeedback: _aio.UnaryUnaryMultiCallable[_feedback_pb2.ListFeedbackRequest, _feedback_pb2.ListFeedbackResponse]  # type: ignore[assignment]
-    """Lists ratings, newest first."""
+    """Lists feedback, newest first."""
 
 class FeedbackServiceServicer(metaclass=_abc_1.ABCMeta):
     """What people think of an agent's answers, private to the caller's space."""
@@ -71,6 +71,6 @@ class FeedbackServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _feedback_pb2.ListFeedbackRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_feedback_pb2.ListFeedbackResponse, _abc.Awaitable[_feedback_pb2.ListFeedbackResponse]]:
-        """Lists ratings, newest first."""
+        """Lists feedback, newest first."""
 
 def add_FeedbackServiceServicer_to_server(servicer: FeedbackServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -3,9 +3,11 @@
 isort:skip_file
 """
 
+from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import descriptor_pb2 as _descriptor_pb2
 from google.protobuf import message as _message
+from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from google.protobuf.internal import extension_dict as _extension_dict
 import builtins as _builtins
@@ -87,19 +89,31 @@ class ToolOption(_message.Message):
 
     NAME_FIELD_NUMBER: _builtins.int
     CAUTION_FIELD_NUMBER: _builtins.int
+    CAUTIOUS_FIELDS_FIELD_NUMBER: _builtins.int
+    FIELDS_WHEN_EXPOSED_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """The tool's name, such as "save_memory". It has no dot, so no agent's tool can shadow it."""
     caution: Global___Caution.ValueType
     """When a model must ask before it calls the tool. A dry run never asks."""
+    @_builtins.property
+    def cautious_fields(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """A call that sets one of these always asks, and only a pinned standing approval covers it."""
+
+    @_builtins.property
+    def fields_when_exposed(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """A call that sets one of these asks as with CAUTION_WHEN_EXPOSED."""
+
     def __init__(
         self,
         *,
         name: _builtins.str = ...,
         caution: Global___Caution.ValueType = ...,
+        cautious_fields: _abc.Iterable[_builtins.str] | None = ...,
+        fields_when_exposed: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["caution", b"caution", "name", b"name"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["caution", b"caution", "cautious_fields", b"cautious_fields", "fields_when_exposed", b"fields_when_exposed", "name", b"name"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from hailwire.v1 import options_pb2 as hailwire_dot_v1_dot_options__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1chailwire/v1/provenance.proto\x12\x0bhailwire.v1\x1a\x19hailwire/v1/options.proto\"\x80\x02\n\nProvenance\x12\x1d\n\x05\x61\x63tor\x18\x01 \x01(\tB\x07\xd2\xb2\x19\x03\x10\xc8\x01R\x05\x61\x63tor\x12\x1c\n\x05\x61gent\x18\x02 \x01(\tB\x06\xd2\xb2\x19\x02\x10@R\x05\x61gent\x12\x1f\n\x07task_id\x18\x03 \x01(\tB\x06\xd2\xb2\x19\x02\x10@R\x06taskId\x12?\n\x0f\x63onversation_id\x18\x04 \x01(\tB\x16\xd2\xb2\x19\x12\x10\xc8\x01\"\r[^\\x00-\\x1f]+R\x0e\x63onversationId\x12!\n\x0cis_untrusted\x18\x05 \x01(\x08R\x0bisUntrusted\x12\x30\n\nsource_ids\x18\x06 \x03(\tB\x11\xd2\xb2\x19\r\x10@\x18\xe8\x07\"\x06[ -~]+R\tsourceIds\"f\n\rForgottenItem\x12\x0e\n\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n\x04kind\x18\x02 \x01(\tR\x04kind\x12\x18\n\x07\x65xcerpt\x18\x03 \x01(\tR\x07\x65xcerpt\x12\x17\n\x07is_copy\x18\x04 \x01(\x08R\x06isCopy\"\x9c\x01\n\tForgotten\x12\x30\n\x05items\x18\x01 \x03(\x0b\x32\x1a.hailwire.v1.ForgottenItemR\x05items\x12\x1d\n\nitem_count\x18\x02 \x01(\rR\titemCount\x12\x19\n\x08task_ids\x18\x03 \x03(\tR\x07taskIds\x12#\n\rpayload_count\x18\x04 \x01(\rR\x0cpayloadCountb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1chailwire/v1/provenance.proto\x12\x0bhailwire.v1\x1a\x19hailwire/v1/options.proto\"\xa3\x02\n\nProvenance\x12\x1d\n\x05\x61\x63tor\x18\x01 \x01(\tB\x07\xd2\xb2\x19\x03\x10\xc8\x01R\x05\x61\x63tor\x12\x1c\n\x05\x61gent\x18\x02 \x01(\tB\x06\xd2\xb2\x19\x02\x10@R\x05\x61gent\x12\x1f\n\x07task_id\x18\x03 \x01(\tB\x06\xd2\xb2\x19\x02\x10@R\x06taskId\x12?\n\x0f\x63onversation_id\x18\x04 \x01(\tB\x16\xd2\xb2\x19\x12\x10\xc8\x01\"\r[^\\x00-\\x1f]+R\x0e\x63onversationId\x12!\n\x0cis_untrusted\x18\x05 \x01(\x08R\x0bisUntrusted\x12\x30\n\nsource_ids\x18\x06 \x03(\tB\x11\xd2\xb2\x19\r\x10@\x18\xe8\x07\"\x06[ -~]+R\tsourceIds\x12!\n\x08\x64ream_id\x18\x07 \x01(\tB\x06\xd2\xb2\x19\x02\x10@R\x07\x64reamId\"f\n\rForgottenItem\x12\x0e\n\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n\x04kind\x18\x02 \x01(\tR\x04kind\x12\x18\n\x07\x65xcerpt\x18\x03 \x01(\tR\x07\x65xcerpt\x12\x17\n\x07is_copy\x18\x04 \x01(\x08R\x06isCopy\"\x9c\x01\n\tForgotten\x12\x30\n\x05items\x18\x01 \x03(\x0b\x32\x1a.hailwire.v1.ForgottenItemR\x05items\x12\x1d\n\nitem_count\x18\x02 \x01(\rR\titemCount\x12\x19\n\x08task_ids\x18\x03 \x03(\tR\x07taskIds\x12#\n\rpayload_count\x18\x04 \x01(\rR\x0cpayloadCountb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -42,10 +42,12 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_PROVENANCE'].fields_by_name['conversation_id']._serialized_options = b'\322\262\031\022\020\310\001\"\r[^\\x00-\\x1f]+'
   _globals['_PROVENANCE'].fields_by_name['source_ids']._loaded_options = None
   _globals['_PROVENANCE'].fields_by_name['source_ids']._serialized_options = b'\322\262\031\r\020@\030\350\007\"\006[ -~]+'
+  _globals['_PROVENANCE'].fields_by_name['dream_id']._loaded_options = None
+  _globals['_PROVENANCE'].fields_by_name['dream_id']._serialized_options = b'\322\262\031\002\020@'
   _globals['_PROVENANCE']._serialized_start=73
-  _globals['_PROVENANCE']._serialized_end=329
-  _globals['_FORGOTTENITEM']._serialized_start=331
-  _globals['_FORGOTTENITEM']._serialized_end=433
-  _globals['_FORGOTTEN']._serialized_start=436
-  _globals['_FORGOTTEN']._serialized_end=592
+  _globals['_PROVENANCE']._serialized_end=364
+  _globals['_FORGOTTENITEM']._serialized_start=366
+  _globals['_FORGOTTENITEM']._serialized_end=468
+  _globals['_FORGOTTEN']._serialized_start=471
+  _globals['_FORGOTTEN']._serialized_end=627
 # @@protoc_insertion_point(module_scope)

@@ -32,6 +32,7 @@ class Provenance(_message.Message):
     CONVERSATION_ID_FIELD_NUMBER: _builtins.int
     IS_UNTRUSTED_FIELD_NUMBER: _builtins.int
     SOURCE_IDS_FIELD_NUMBER: _builtins.int
+    DREAM_ID_FIELD_NUMBER: _builtins.int
     actor: _builtins.str
     """The name of the key that wrote it, or that the task acted for."""
     agent: _builtins.str
@@ -44,6 +45,8 @@ class Provenance(_message.Message):
     """An outsider may have written it: its task, a source or an earlier version was marked, or the
     writer said so. It marks any task that reads it.
     """
+    dream_id: _builtins.str
+    """The dream that wrote it, if any."""
     @_builtins.property
     def source_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The items that this version was derived from."""
@@ -57,10 +60,11 @@ class Provenance(_message.Message):
         conversation_id: _builtins.str = ...,
         is_untrusted: _builtins.bool = ...,
         source_ids: _abc.Iterable[_builtins.str] | None = ...,
+        dream_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["actor", b"actor", "agent", b"agent", "conversation_id", b"conversation_id", "is_untrusted", b"is_untrusted", "source_ids", b"source_ids", "task_id", b"task_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["actor", b"actor", "agent", b"agent", "conversation_id", b"conversation_id", "dream_id", b"dream_id", "is_untrusted", b"is_untrusted", "source_ids", b"source_ids", "task_id", b"task_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -28,7 +28,7 @@ from hailwire.v1 import options_pb2 as hailwire_dot_v1_dot_options__pb2
 from hailwire.v1 import tool_pb2 as hailwire_dot_v1_dot_tool__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1ahailwire/v1/registry.proto\x12\x0bhailwire.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x15hailwire/v1/key.proto\x1a\x19hailwire/v1/options.proto\x1a\x16hailwire/v1/tool.proto\"\xa9\x05\n\tAgentCard\x12\x37\n\x04name\x18\x01 \x01(\tB#\xd2\xb2\x19\x1f\x08\x01\x10@\"\x19[A-Za-z0-9][A-Za-z0-9_-]*R\x04name\x12*\n\x0b\x64\x65scription\x18\x02 \x01(\tB\x08\xd2\xb2\x19\x04\x10\xa0\x9c\x01R\x0b\x64\x65scription\x12,\n\x0c\x63\x61pabilities\x18\x03 \x03(\tB\x08\xd2\xb2\x19\x04\x10\x64\x18\x64R\x0c\x63\x61pabilities\x12\x30\n\x05tools\x18\x04 \x03(\x0b\x32\x11.hailwire.v1.ToolB\x07\xd2\xb2\x19\x03\x18\xd0\x0fR\x05tools\x12\x62\n\rsubscriptions\x18\x05 \x03(\tB<\xd2\xb2\x19\x38\x10\xff\x01\x18\xc8\x01\"0([A-Za-z0-9_-]+|[*#])([.]([A-Za-z0-9_-]+|[*#]))*R\rsubscriptions\x12\x34\n\x11\x65vent_concurrency\x18\x06 \x01(\rB\x07\xd2\xb2\x19\x03\x10\xe8\x07R\x10\x65ventConcurrency\x12%\n\x08services\x18\x07 \x03(\tB\t\xd2\xb2\x19\x05\x10\xc8\x01\x18\x64R\x08services\x12=\n\x08handlers\x18\x08 \x03(\x0b\x32\x18.hailwire.v1.TaskHandlerB\x07\xd2\xb2\x19\x03\x18\xc8\x01R\x08handlers\x12\x32\n\x10task_concurrency\x18\t \x01(\rB\x07\xd2\xb2\x19\x03\x10\x90NR\x0ftaskConcurrency\x12\x1b\n\tis_public\x18\n \x01(\x08R\x08isPublic\x12!\n\x0cis_untrusted\x18\x0b \x01(\x08R\x0bisUntrusted\x12\x1b\n\tcleans_up\x18\x0c \x01(\x08R\x08\x63leansUp\x12&\n\x0fis_model_driven\x18\r \x01(\x08R\risModelDriven\x12\x1e\n\x05guide\x18\x0e \x01(\tB\x08\xd2\xb2\x19\x04\x10\xa0\x8d\x06R\x05guide\"g\n\x0bTaskHandler\x12,\n\x04name\x18\x01 \x01(\tB\x18\xd2\xb2\x19\x14\x08\x01\x10\x64\"\x0e[A-Za-z0-9_-]+R\x04name\x12*\n\x0b\x64\x65scription\x18\x02 \x01(\tB\x08\xd2\xb2\x19\x04\x10\xa0\x9c\x01R\x0b\x64\x65scription\"\x89\x01\n\tAgentInfo\x12*\n\x04\x63\x61rd\x18\x01 \x01(\x0b\x32\x16.hailwire.v1.AgentCardR\x04\x63\x61rd\x12\x38\n\tinstances\x18\x02 \x03(\x0b\x32\x1a.hailwire.v1.AgentInstanceR\tinstances\x12\x16\n\x06paused\x18\x03 \x01(\x08R\x06paused\"\xb2\x01\n\rAgentInstance\x12\x0e\n\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n\x04wire\x18\x02 \x01(\tR\x04wire\x12?\n\rregister_time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.TimestampR\x0cregisterTime\x12\x18\n\x07\x61\x64\x64ress\x18\x04 \x01(\tR\x07\x61\x64\x64ress\x12\"\n\x03key\x18\x05 \x01(\x0b\x32\x10.hailwire.v1.KeyR\x03key\"\xc1\x01\n\x14RegisterAgentRequest\x12\x32\n\x04\x63\x61rd\x18\x01 \x01(\x0b\x32\x16.hailwire.v1.AgentCardB\x06\xd2\xb2\x19\x02\x08\x01R\x04\x63\x61rd\x12;\n\x07\x61\x64\x64ress\x18\x02 \x01(\tB!\xd2\xb2\x19\x1d\"\x1b[0-9a-f]{16}[.][0-9a-f]{16}R\x07\x61\x64\x64ress\x12\x16\n\x06paused\x18\x03 \x01(\x08R\x06paused\x12 \n\x0b\x64\x65scriptors\x18\x04 \x01(\x0cR\x0b\x64\x65scriptors\"M\n\x15RegisterAgentResponse\x12\x19\n\x08lease_id\x18\x01 \x01(\tR\x07leaseId\x12\x19\n\x08lease_ms\x18\x02 \x01(\rR\x07leaseMs\"8\n\x11RenewLeaseRequest\x12#\n\x08lease_id\x18\x01 \x01(\tB\x08\xd2\xb2\x19\x04\x08\x01\x10@R\x07leaseId\"\x14\n\x12RenewLeaseResponse\":\n\x13ReleaseLeaseRequest\x12#\n\x08lease_id\x18\x01 \x01(\tB\x08\xd2\xb2\x19\x04\x08\x01\x10@R\x07leaseId\"\x16\n\x14ReleaseLeaseResponse\"\xcf\x01\n\x15\x44iscoverAgentsRequest\x12&\n\ncapability\x18\x01 \x01(\tB\x06\xd2\xb2\x19\x02\x10\x64R\ncapability\x12\x1d\n\x05query\x18\x02 \x01(\tB\x07\xd2\xb2\x19\x03\x10\x90NR\x05query\x12!\n\x0cinclude_down\x18\x03 \x01(\x08R\x0bincludeDown\x12$\n\tpage_size\x18\x04 \x01(\rB\x07\xd2\xb2\x19\x03\x10\xe8\x07R\x08pageSize\x12&\n\npage_token\x18\x05 \x01(\tB\x07\xd2\xb2\x19\x03\x10\x90\x03R\tpageToken\"p\n\x16\x44iscoverAgentsResponse\x12.\n\x06\x61gents\x18\x01 \x03(\x0b\x32\x16.hailwire.v1.AgentInfoR\x06\x61gents\x12&\n\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"Y\n\x12WatchAgentsRequest\x12&\n\ncapability\x18\x01 \x01(\tB\x06\xd2\xb2\x19\x02\x10\x64R\ncapability\x12\x1b\n\x04name\x18\x02 \x01(\tB\x07\xd2\xb2\x19\x03\x10\xc8\x01R\x04name\"C\n\x13WatchAgentsResponse\x12,\n\x05\x61gent\x18\x01 \x01(\x0b\x32\x16.hailwire.v1.AgentInfoR\x05\x61gent2\x8f\x04\n\x0fRegistryService\x12`\n\rRegisterAgent\x12!.hailwire.v1.RegisterAgentRequest\x1a\".hailwire.v1.RegisterAgentResponse\"\x08\xd8\xb2\x19\x01\xe0\xb2\x19\x01\x12Z\n\nRenewLease\x12\x1e.hailwire.v1.RenewLeaseRequest\x1a\x1f.hailwire.v1.RenewLeaseResponse\"\x0b\x90\x02\x02\xd8\xb2\x19\x01\xe0\xb2\x19\x01\x12`\n\x0cReleaseLease\x12 .hailwire.v1.ReleaseLeaseRequest\x1a!.hailwire.v1.ReleaseLeaseResponse\"\x0b\x90\x02\x02\xd8\xb2\x19\x01\xe0\xb2\x19\x01\x12{\n\x0e\x44iscoverAgents\x12\".hailwire.v1.DiscoverAgentsRequest\x1a#.hailwire.v1.DiscoverAgentsResponse\" \x90\x02\x01\xd2\xb2\x19\x11\n\x0f\x64iscover_agents\xd8\xb2\x19\x01\xe0\xb2\x19\x01\x12_\n\x0bWatchAgents\x12\x1f.hailwire.v1.WatchAgentsRequest\x1a .hailwire.v1.WatchAgentsResponse\"\x0b\x90\x02\x01\xd8\xb2\x19\x01\xe0\xb2\x19\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1ahailwire/v1/registry.proto\x12\x0bhailwire.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x15hailwire/v1/key.proto\x1a\x19hailwire/v1/options.proto\x1a\x16hailwire/v1/tool.proto\"\xc9\x05\n\tAgentCard\x12\x37\n\x04name\x18\x01 \x01(\tB#\xd2\xb2\x19\x1f\x08\x01\x10@\"\x19[A-Za-z0-9][A-Za-z0-9_-]*R\x04name\x12*\n\x0b\x64\x65scription\x18\x02 \x01(\tB\x08\xd2\xb2\x19\x04\x10\xa0\x9c\x01R\x0b\x64\x65scription\x12,\n\x0c\x63\x61pabilities\x18\x03 \x03(\tB\x08\xd2\xb2\x19\x04\x10\x64\x18\x64R\x0c\x63\x61pabilities\x12\x30\n\x05tools\x18\x04 \x03(\x0b\x32\x11.hailwire.v1.ToolB\x07\xd2\xb2\x19\x03\x18\xd0\x0fR\x05tools\x12\x62\n\rsubscriptions\x18\x05 \x03(\tB<\xd2\xb2\x19\x38\x10\xff\x01\x18\xc8\x01\"0([A-Za-z0-9_-]+|[*#])([.]([A-Za-z0-9_-]+|[*#]))*R\rsubscriptions\x12\x34\n\x11\x65vent_concurrency\x18\x06 \x01(\rB\x07\xd2\xb2\x19\x03\x10\xe8\x07R\x10\x65ventConcurrency\x12%\n\x08services\x18\x07 \x03(\tB\t\xd2\xb2\x19\x05\x10\xc8\x01\x18\x64R\x08services\x12=\n\x08handlers\x18\x08 \x03(\x0b\x32\x18.hailwire.v1.TaskHandlerB\x07\xd2\xb2\x19\x03\x18\xc8\x01R\x08handlers\x12\x32\n\x10task_concurrency\x18\t \x01(\rB\x07\xd2\xb2\x19\x03\x10\x90NR\x0ftaskConcurrency\x12\x1b\n\tis_public\x18\n \x01(\x08R\x08isPublic\x12!\n\x0cis_untrusted\x18\x0b \x01(\x08R\x0bisUntrusted\x12\x1b\n\tcleans_up\x18\x0c \x01(\x08R\x08\x63leansUp\x12&\n\x0fis_model_driven\x18\r \x01(\x08R\risModelDriven\x12\x1e\n\x05guide\x18\x0e \x01(\tB\x08\xd2\xb2\x19\x04\x10\xa0\x8d\x06R\x05guide\x12\x1e\n\x0bis_built_in\x18\x0f \x01(\x08R\tisBuiltIn\"\x83\x01\n\x0bTaskHandler\x12,\n\x04name\x18\x01 \x01(\tB\x18\xd2\xb2\x19\x14\x08\x01\x10\x64\"\x0e[A-Za-z0-9_-]+R\x04name\x12*\n\x0b\x64\x65scription\x18\x02 \x01(\tB\x08\xd2\xb2\x19\x04\x10\xa0\x9c\x01R\x0b\x64\x65scription\x12\x1a\n\x08notifies\x18\x03 \x01(\x08R\x08notifies\"\x89\x01\n\tAgentInfo\x12*\n\x04\x63\x61rd\x18\x01 \x01(\x0b\x32\x16.hailwire.v1.AgentCardR\x04\x63\x61rd\x12\x38\n\tinstances\x18\x02 \x03(\x0b\x32\x1a.hailwire.v1.AgentInstanceR\tinstances\x12\x16\n\x06paused\x18\x03 \x01(\x08R\x06paused\"\xb2\x01\n\rAgentInstance\x12\x0e\n\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n\x04wire\x18\x02 \x01(\tR\x04wire\x12?\n\rregister_time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.TimestampR\x0cregisterTime\x12\x18\n\x07\x61\x64\x64ress\x18\x04 \x01(\tR\x07\x61\x64\x64ress\x12\"\n\x03key\x18\x05 \x01(\x0b\x32\x10.hailwire.v1.KeyR\x03key\"\xc1\x01\n\x14RegisterAgentRequest\x12\x32\n\x04\x63\x61rd\x18\x01 \x01(\x0b\x32\x16.hailwire.v1.AgentCardB\x06\xd2\xb2\x19\x02\x08\x01R\x04\x63\x61rd\x12;\n\x07\x61\x64\x64ress\x18\x02 \x01(\tB!\xd2\xb2\x19\x1d\"\x1b[0-9a-f]{16}[.][0-9a-f]{16}R\x07\x61\x64\x64ress\x12\x16\n\x06paused\x18\x03 \x01(\x08R\x06paused\x12 \n\x0b\x64\x65scriptors\x18\x04 \x01(\x0cR\x0b\x64\x65scriptors\"M\n\x15RegisterAgentResponse\x12\x19\n\x08lease_id\x18\x01 \x01(\tR\x07leaseId\x12\x19\n\x08lease_ms\x18\x02 \x01(\rR\x07leaseMs\"8\n\x11RenewLeaseRequest\x12#\n\x08lease_id\x18\x01 \x01(\tB\x08\xd2\xb2\x19\x04\x08\x01\x10@R\x07leaseId\"\x14\n\x12RenewLeaseResponse\":\n\x13ReleaseLeaseRequest\x12#\n\x08lease_id\x18\x01 \x01(\tB\x08\xd2\xb2\x19\x04\x08\x01\x10@R\x07leaseId\"\x16\n\x14ReleaseLeaseResponse\"\xcf\x01\n\x15\x44iscoverAgentsRequest\x12&\n\ncapability\x18\x01 \x01(\tB\x06\xd2\xb2\x19\x02\x10\x64R\ncapability\x12\x1d\n\x05query\x18\x02 \x01(\tB\x07\xd2\xb2\x19\x03\x10\x90NR\x05query\x12!\n\x0cinclude_down\x18\x03 \x01(\x08R\x0bincludeDown\x12$\n\tpage_size\x18\x04 \x01(\rB\x07\xd2\xb2\x19\x03\x10\xe8\x07R\x08pageSize\x12&\n\npage_token\x18\x05 \x01(\tB\x07\xd2\xb2\x19\x03\x10\x90\x03R\tpageToken\"p\n\x16\x44iscoverAgentsResponse\x12.\n\x06\x61gents\x18\x01 \x03(\x0b\x32\x16.hailwire.v1.AgentInfoR\x06\x61gents\x12&\n\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"/\n\x0fGetAgentRequest\x12\x1c\n\x04name\x18\x01 \x01(\tB\x08\xd2\xb2\x19\x04\x08\x01\x10@R\x04name\"@\n\x10GetAgentResponse\x12,\n\x05\x61gent\x18\x01 \x01(\x0b\x32\x16.hailwire.v1.AgentInfoR\x05\x61gent\"Y\n\x12WatchAgentsRequest\x12&\n\ncapability\x18\x01 \x01(\tB\x06\xd2\xb2\x19\x02\x10\x64R\ncapability\x12\x1b\n\x04name\x18\x02 \x01(\tB\x07\xd2\xb2\x19\x03\x10\xc8\x01R\x04name\"C\n\x13WatchAgentsResponse\x12,\n\x05\x61gent\x18\x01 \x01(\x0b\x32\x16.hailwire.v1.AgentInfoR\x05\x61gent2\xe5\x04\n\x0fRegistryService\x12`\n\rRegisterAgent\x12!.hailwire.v1.RegisterAgentRequest\x1a\".hailwire.v1.RegisterAgentResponse\"\x08\xd8\xb2\x19\x01\xe0\xb2\x19\x01\x12Z\n\nRenewLease\x12\x1e.hailwire.v1.RenewLeaseRequest\x1a\x1f.hailwire.v1.RenewLeaseResponse\"\x0b\x90\x02\x02\xd8\xb2\x19\x01\xe0\xb2\x19\x01\x12`\n\x0cReleaseLease\x12 .hailwire.v1.ReleaseLeaseRequest\x1a!.hailwire.v1.ReleaseLeaseResponse\"\x0b\x90\x02\x02\xd8\xb2\x19\x01\xe0\xb2\x19\x01\x12{\n\x0e\x44iscoverAgents\x12\".hailwire.v1.DiscoverAgentsRequest\x1a#.hailwire.v1.DiscoverAgentsResponse\" \x90\x02\x01\xd2\xb2\x19\x11\n\x0f\x64iscover_agents\xd8\xb2\x19\x01\xe0\xb2\x19\x01\x12T\n\x08GetAgent\x12\x1c.hailwire.v1.GetAgentRequest\x1a\x1d.hailwire.v1.GetAgentResponse\"\x0b\x90\x02\x01\xd8\xb2\x19\x01\xe0\xb2\x19\x01\x12_\n\x0bWatchAgents\x12\x1f.hailwire.v1.WatchAgentsRequest\x1a .hailwire.v1.WatchAgentsResponse\"\x0b\x90\x02\x01\xd8\xb2\x19\x01\xe0\xb2\x19\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -75,6 +75,8 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_DISCOVERAGENTSREQUEST'].fields_by_name['page_size']._serialized_options = b'\322\262\031\003\020\350\007'
   _globals['_DISCOVERAGENTSREQUEST'].fields_by_name['page_token']._loaded_options = None
   _globals['_DISCOVERAGENTSREQUEST'].fields_by_name['page_token']._serialized_options = b'\322\262\031\003\020\220\003'
+  _globals['_GETAGENTREQUEST'].fields_by_name['name']._loaded_options = None
+  _globals['_GETAGENTREQUEST'].fields_by_name['name']._serialized_options = b'\322\262\031\004\010\001\020@'
   _globals['_WATCHAGENTSREQUEST'].fields_by_name['capability']._loaded_options = None
   _globals['_WATCHAGENTSREQUEST'].fields_by_name['capability']._serialized_options = b'\322\262\031\002\020d'
   _globals['_WATCHAGENTSREQUEST'].fields_by_name['name']._loaded_options = None
@@ -87,36 +89,42 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_REGISTRYSERVICE'].methods_by_name['ReleaseLease']._serialized_options = b'\220\002\002\330\262\031\001\340\262\031\001'
   _globals['_REGISTRYSERVICE'].methods_by_name['DiscoverAgents']._loaded_options = None
   _globals['_REGISTRYSERVICE'].methods_by_name['DiscoverAgents']._serialized_options = b'\220\002\001\322\262\031\021\n\017discover_agents\330\262\031\001\340\262\031\001'
+  _globals['_REGISTRYSERVICE'].methods_by_name['GetAgent']._loaded_options = None
+  _globals['_REGISTRYSERVICE'].methods_by_name['GetAgent']._serialized_options = b'\220\002\001\330\262\031\001\340\262\031\001'
   _globals['_REGISTRYSERVICE'].methods_by_name['WatchAgents']._loaded_options = None
   _globals['_REGISTRYSERVICE'].methods_by_name['WatchAgents']._serialized_options = b'\220\002\001\330\262\031\001\340\262\031\001'
   _globals['_AGENTCARD']._serialized_start=151
-  _globals['_AGENTCARD']._serialized_end=832
-  _globals['_TASKHANDLER']._serialized_start=834
-  _globals['_TASKHANDLER']._serialized_end=937
-  _globals['_AGENTINFO']._serialized_start=940
-  _globals['_AGENTINFO']._serialized_end=1077
-  _globals['_AGENTINSTANCE']._serialized_start=1080
-  _globals['_AGENTINSTANCE']._serialized_end=1258
-  _globals['_REGISTERAGENTREQUEST']._serialized_start=1261
-  _globals['_REGISTERAGENTREQUEST']._serialized_end=1454
-  _globals['_REGISTERAGENTRESPONSE']._serialized_start=1456
-  _globals['_REGISTERAGENTRESPONSE']._serialized_end=1533
-  _globals['_RENEWLEASEREQUEST']._serialized_start=1535
-  _globals['_RENEWLEASEREQUEST']._serialized_end=1591
-  _globals['_RENEWLEASERESPONSE']._serialized_start=1593
-  _globals['_RENEWLEASERESPONSE']._serialized_end=1613
-  _globals['_RELEASELEASEREQUEST']._serialized_start=1615
-  _globals['_RELEASELEASEREQUEST']._serialized_end=1673
-  _globals['_RELEASELEASERESPONSE']._serialized_start=1675
-  _globals['_RELEASELEASERESPONSE']._serialized_end=1697
-  _globals['_DISCOVERAGENTSREQUEST']._serialized_start=1700
-  _globals['_DISCOVERAGENTSREQUEST']._serialized_end=1907
-  _globals['_DISCOVERAGENTSRESPONSE']._serialized_start=1909
-  _globals['_DISCOVERAGENTSRESPONSE']._serialized_end=2021
-  _globals['_WATCHAGENTSREQUEST']._serialized_start=2023
-  _globals['_WATCHAGENTSREQUEST']._serialized_end=2112
-  _globals['_WATCHAGENTSRESPONSE']._serialized_start=2114
-  _globals['_WATCHAGENTSRESPONSE']._serialized_end=2181
-  _globals['_REGISTRYSERVICE']._serialized_start=2184
-  _globals['_REGISTRYSERVICE']._serialized_end=2711
+  _globals['_AGENTCARD']._serialized_end=864
+  _globals['_TASKHANDLER']._serialized_start=867
+  _globals['_TASKHANDLER']._serialized_end=998
+  _globals['_AGENTINFO']._serialized_start=1001
+  _globals['_AGENTINFO']._serialized_end=1138
+  _globals['_AGENTINSTANCE']._serialized_start=1141
+  _globals['_AGENTINSTANCE']._serialized_end=1319
+  _globals['_REGISTERAGENTREQUEST']._serialized_start=1322
+  _globals['_REGISTERAGENTREQUEST']._serialized_end=1515
+  _globals['_REGISTERAGENTRESPONSE']._serialized_start=1517
+  _globals['_REGISTERAGENTRESPONSE']._serialized_end=1594
+  _globals['_RENEWLEASEREQUEST']._serialized_start=1596
+  _globals['_RENEWLEASEREQUEST']._serialized_end=1652
+  _globals['_RENEWLEASERESPONSE']._serialized_start=1654
+  _globals['_RENEWLEASERESPONSE']._serialized_end=1674
+  _globals['_RELEASELEASEREQUEST']._serialized_start=1676
+  _globals['_RELEASELEASEREQUEST']._serialized_end=1734
+  _globals['_RELEASELEASERESPONSE']._serialized_start=1736
+  _globals['_RELEASELEASERESPONSE']._serialized_end=1758
+  _globals['_DISCOVERAGENTSREQUEST']._serialized_start=1761
+  _globals['_DISCOVERAGENTSREQUEST']._serialized_end=1968
+  _globals['_DISCOVERAGENTSRESPONSE']._serialized_start=1970
+  _globals['_DISCOVERAGENTSRESPONSE']._serialized_end=2082
+  _globals['_GETAGENTREQUEST']._serialized_start=2084
+  _globals['_GETAGENTREQUEST']._serialized_end=2131
+  _globals['_GETAGENTRESPONSE']._serialized_start=2133
+  _globals['_GETAGENTRESPONSE']._serialized_end=2197
+  _globals['_WATCHAGENTSREQUEST']._serialized_start=2199
+  _globals['_WATCHAGENTSREQUEST']._serialized_end=2288
+  _globals['_WATCHAGENTSRESPONSE']._serialized_start=2290
+  _globals['_WATCHAGENTSRESPONSE']._serialized_end=2357
+  _globals['_REGISTRYSERVICE']._serialized_start=2360
+  _globals['_REGISTRYSERVICE']._serialized_end=2973
 # @@protoc_insertion_point(module_scope)

@@ -41,6 +41,7 @@ class AgentCard(_message.Message):
     CLEANS_UP_FIELD_NUMBER: _builtins.int
     IS_MODEL_DRIVEN_FIELD_NUMBER: _builtins.int
     GUIDE_FIELD_NUMBER: _builtins.int
+    IS_BUILT_IN_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Letters, digits, "_" and "-"; at most 64."""
     description: _builtins.str
@@ -61,6 +62,8 @@ class AgentCard(_message.Message):
     """A model chooses its tasks' tool calls, so those that change something need approval."""
     guide: _builtins.str
     """How to use its tools well, in Markdown. The first line sums it up."""
+    is_built_in: _builtins.bool
+    """It is a part of Hailwire, so it is never the default agent, nor suggested to a model."""
     @_builtins.property
     def capabilities(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Short labels to be discovered by, such as "greeting"."""
@@ -100,10 +103,11 @@ class AgentCard(_message.Message):
         cleans_up: _builtins.bool = ...,
         is_model_driven: _builtins.bool = ...,
         guide: _builtins.str = ...,
+        is_built_in: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["capabilities", b"capabilities", "cleans_up", b"cleans_up", "description", b"description", "event_concurrency", b"event_concurrency", "guide", b"guide", "handlers", b"handlers", "is_model_driven", b"is_model_driven", "is_public", b"is_public", "is_untrusted", b"is_untrusted", "name", b"name", "services", b"services", "subscriptions", b"subscriptions", "task_concurrency", b"task_concurrency", "tools", b"tools"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["capabilities", b"capabilities", "cleans_up", b"cleans_up", "description", b"description", "event_concurrency", b"event_concurrency", "guide", b"guide", "handlers", b"handlers", "is_built_in", b"is_built_in", "is_model_driven", b"is_model_driven", "is_public", b"is_public", "is_untrusted", b"is_untrusted", "name", b"name", "services", b"services", "subscriptions", b"subscriptions", "task_concurrency", b"task_concurrency", "tools", b"tools"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -117,19 +121,23 @@ class TaskHandler(_message.Message):
 
     NAME_FIELD_NUMBER: _builtins.int
     DESCRIPTION_FIELD_NUMBER: _builtins.int
+    NOTIFIES_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Letters, digits, "_" and "-"; at most 100."""
     description: _builtins.str
     """What it does, for a person or a model."""
+    notifies: _builtins.bool
+    """Its tasks' endings and prompts go to the inbox."""
     def __init__(
         self,
         *,
         name: _builtins.str = ...,
         description: _builtins.str = ...,
+        notifies: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["description", b"description", "name", b"name"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["description", b"description", "name", b"name", "notifies", b"notifies"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -418,6 +426,52 @@ class DiscoverAgentsResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___DiscoverAgentsResponse: _TypeAlias = DiscoverAgentsResponse  # noqa: Y015
+
+@_typing.final
+class GetAgentRequest(_message.Message):
+    """Names an agent."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """The name on its card."""
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetAgentRequest: _TypeAlias = GetAgentRequest  # noqa: Y015
+
+@_typing.final
+class GetAgentResponse(_message.Message):
+    """The agent."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    AGENT_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def agent(self) -> Global___AgentInfo:
+        """With the tools that the key may call."""
+
+    def __init__(
+        self,
+        *,
+        agent: Global___AgentInfo | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetAgentResponse: _TypeAlias = GetAgentResponse  # noqa: Y015
 
 @_typing.final
 class WatchAgentsRequest(_message.Message):

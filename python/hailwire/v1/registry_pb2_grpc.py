@@ -56,6 +56,11 @@ class RegistryServiceStub:
                 request_serializer=hailwire_dot_v1_dot_registry__pb2.DiscoverAgentsRequest.SerializeToString,
                 response_deserializer=hailwire_dot_v1_dot_registry__pb2.DiscoverAgentsResponse.FromString,
                 _registered_method=True)
+        self.GetAgent = channel.unary_unary(
+                '/hailwire.v1.RegistryService/GetAgent',
+                request_serializer=hailwire_dot_v1_dot_registry__pb2.GetAgentRequest.SerializeToString,
+                response_deserializer=hailwire_dot_v1_dot_registry__pb2.GetAgentResponse.FromString,
+                _registered_method=True)
         self.WatchAgents = channel.unary_stream(
                 '/hailwire.v1.RegistryService/WatchAgents',
                 request_serializer=hailwire_dot_v1_dot_registry__pb2.WatchAgentsRequest.SerializeToString,
@@ -100,6 +105,13 @@ class RegistryServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetAgent(self, request, context):
+        """Returns one agent, live or down. A task that reads an untrusted agent's card is marked untrusted.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def WatchAgents(self, request, context):
         """Streams every live agent, then each agent again when it changes. One with no instances has
         left. A slow reader skips to an agent's latest state.
@@ -130,6 +142,11 @@ def add_RegistryServiceServicer_to_server(servicer, server):
                     servicer.DiscoverAgents,
                     request_deserializer=hailwire_dot_v1_dot_registry__pb2.DiscoverAgentsRequest.FromString,
                     response_serializer=hailwire_dot_v1_dot_registry__pb2.DiscoverAgentsResponse.SerializeToString,
+            ),
+            'GetAgent': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetAgent,
+                    request_deserializer=hailwire_dot_v1_dot_registry__pb2.GetAgentRequest.FromString,
+                    response_serializer=hailwire_dot_v1_dot_registry__pb2.GetAgentResponse.SerializeToString,
             ),
             'WatchAgents': grpc.unary_stream_rpc_method_handler(
                     servicer.WatchAgents,
@@ -247,6 +264,33 @@ class RegistryService:
             '/hailwire.v1.RegistryService/DiscoverAgents',
             hailwire_dot_v1_dot_registry__pb2.DiscoverAgentsRequest.SerializeToString,
             hailwire_dot_v1_dot_registry__pb2.DiscoverAgentsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetAgent(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/hailwire.v1.RegistryService/GetAgent',
+            hailwire_dot_v1_dot_registry__pb2.GetAgentRequest.SerializeToString,
+            hailwire_dot_v1_dot_registry__pb2.GetAgentResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -49,6 +49,8 @@ class RegistryServiceStub:
     """
     DiscoverAgents: _grpc.UnaryUnaryMultiCallable[_registry_pb2.DiscoverAgentsRequest, _registry_pb2.DiscoverAgentsResponse]
     """Finds agents by capability, by what they do, or both. With neither, lists them all."""
+    GetAgent: _grpc.UnaryUnaryMultiCallable[_registry_pb2.GetAgentRequest, _registry_pb2.GetAgentResponse]
+    """Returns one agent, live or down. A task that reads an untrusted agent's card is marked untrusted."""
     WatchAgents: _grpc.UnaryStreamMultiCallable[_registry_pb2.WatchAgentsRequest, _registry_pb2.WatchAgentsResponse]
     """Streams every live agent, then each agent again when it changes. One with no instances has
     left. A slow reader skips to an agent's latest state.
@@ -75,6 +77,8 @@ class RegistryServiceAsyncStub(RegistryServiceStub):
     """
     DiscoverAgents: _aio.UnaryUnaryMultiCallable[_registry_pb2.DiscoverAgentsRequest, _registry_pb2.DiscoverAgentsResponse]  # type: ignore[assignment]
     """Finds agents by capability, by what they do, or both. With neither, lists them all."""
+    GetAgent: _aio.UnaryUnaryMultiCallable[_registry_pb2.GetAgentRequest, _registry_pb2.GetAgentResponse]  # type: ignore[assignment]
+    """Returns one agent, live or down. A task that reads an untrusted agent's card is marked untrusted."""
     WatchAgents: _aio.UnaryStreamMultiCallable[_registry_pb2.WatchAgentsRequest, _registry_pb2.WatchAgentsResponse]  # type: ignore[assignment]
     """Streams every live agent, then each agent again when it changes. One with no instances has
     left. A slow reader skips to an agent's latest state.
@@ -122,6 +126,14 @@ class RegistryServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_registry_pb2.DiscoverAgentsResponse, _abc.Awaitable[_registry_pb2.DiscoverAgentsResponse]]:
         """Finds agents by capability, by what they do, or both. With neither, lists them all."""
+
+    @_abc_1.abstractmethod
+    def GetAgent(
+        self,
+        request: _registry_pb2.GetAgentRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_registry_pb2.GetAgentResponse, _abc.Awaitable[_registry_pb2.GetAgentResponse]]:
+        """Returns one agent, live or down. A task that reads an untrusted agent's card is marked untrusted."""
 
     @_abc_1.abstractmethod
     def WatchAgents(

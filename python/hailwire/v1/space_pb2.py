@@ -22,17 +22,19 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 from hailwire.v1 import conversation_pb2 as hailwire_dot_v1_dot_conversation__pb2
 from hailwire.v1 import feedback_pb2 as hailwire_dot_v1_dot_feedback__pb2
 from hailwire.v1 import graph_pb2 as hailwire_dot_v1_dot_graph__pb2
 from hailwire.v1 import memory_pb2 as hailwire_dot_v1_dot_memory__pb2
 from hailwire.v1 import options_pb2 as hailwire_dot_v1_dot_options__pb2
+from hailwire.v1 import provenance_pb2 as hailwire_dot_v1_dot_provenance__pb2
 from hailwire.v1 import rule_pb2 as hailwire_dot_v1_dot_rule__pb2
 from hailwire.v1 import skill_pb2 as hailwire_dot_v1_dot_skill__pb2
 from hailwire.v1 import working_memory_pb2 as hailwire_dot_v1_dot_working__memory__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17hailwire/v1/space.proto\x12\x0bhailwire.v1\x1a\x1ehailwire/v1/conversation.proto\x1a\x1ahailwire/v1/feedback.proto\x1a\x17hailwire/v1/graph.proto\x1a\x18hailwire/v1/memory.proto\x1a\x19hailwire/v1/options.proto\x1a\x16hailwire/v1/rule.proto\x1a\x17hailwire/v1/skill.proto\x1a hailwire/v1/working_memory.proto\"\xff\x03\n\x04Item\x12-\n\x06memory\x18\x01 \x01(\x0b\x32\x13.hailwire.v1.MemoryH\x00R\x06memory\x12@\n\rworking_entry\x18\x02 \x01(\x0b\x32\x19.hailwire.v1.WorkingEntryH\x00R\x0cworkingEntry\x12?\n\x0c\x63onversation\x18\x03 \x01(\x0b\x32\x19.hailwire.v1.ConversationH\x00R\x0c\x63onversation\x12\'\n\x04turn\x18\x04 \x01(\x0b\x32\x11.hailwire.v1.TurnH\x00R\x04turn\x12-\n\x06\x65ntity\x18\x05 \x01(\x0b\x32\x13.hailwire.v1.EntityH\x00R\x06\x65ntity\x12-\n\x06triple\x18\x06 \x01(\x0b\x32\x13.hailwire.v1.TripleH\x00R\x06triple\x12*\n\x05skill\x18\x07 \x01(\x0b\x32\x12.hailwire.v1.SkillH\x00R\x05skill\x12\'\n\x04rule\x18\x08 \x01(\x0b\x32\x11.hailwire.v1.RuleH\x00R\x04rule\x12\x33\n\x08\x66\x65\x65\x64\x62\x61\x63k\x18\n \x01(\x0b\x32\x15.hailwire.v1.FeedbackH\x00R\x08\x66\x65\x65\x64\x62\x61\x63k\x12,\n\x12is_earlier_version\x18\t \x01(\x08R\x10isEarlierVersionB\x06\n\x04kind\"U\n\x0bItemVersion\x12 \n\x02id\x18\x01 \x01(\tB\x10\xd2\xb2\x19\x0c\x08\x01\x10@\"\x06[ -~]+R\x02id\x12$\n\x07version\x18\x02 \x01(\rB\n\xd2\xb2\x19\x06\x10\x80\x94\xeb\xdc\x03R\x07version\"J\n\x0fGetItemsRequest\x12\x37\n\x05items\x18\x01 \x03(\x0b\x32\x18.hailwire.v1.ItemVersionB\x07\xd2\xb2\x19\x03\x18\xe8\x07R\x05items\"^\n\x10GetItemsResponse\x12\'\n\x05items\x18\x01 \x03(\x0b\x32\x11.hailwire.v1.ItemR\x05items\x12!\n\x0cis_truncated\x18\x02 \x01(\x08R\x0bisTruncated\"\x14\n\x12\x45xportItemsRequest\"i\n\x13\x45xportItemsResponse\x12\x12\n\x04\x64\x61ta\x18\x01 \x01(\x0cR\x04\x64\x61ta\x12\x1d\n\ndone_count\x18\x02 \x01(\x04R\tdoneCount\x12\x1f\n\x0btotal_count\x18\x03 \x01(\x04R\ntotalCount\"?\n\x12ImportItemsRequest\x12)\n\x07\x66ile_id\x18\x01 \x01(\tB\x10\xd2\xb2\x19\x0c\x08\x01\x10@\"\x06[ -~]+R\x06\x66ileId\"\x9f\x01\n\x13ImportItemsResponse\x12#\n\rchecked_bytes\x18\x01 \x01(\x04R\x0c\x63heckedBytes\x12\x1d\n\nis_applied\x18\x02 \x01(\x08R\tisApplied\x12\x1f\n\x0b\x61\x64\x64\x65\x64_count\x18\x03 \x01(\x04R\naddedCount\x12#\n\rskipped_count\x18\x04 \x01(\x04R\x0cskippedCount\"4\n\x11\x45raseSpaceRequest\x12\x1f\n\x05space\x18\x01 \x01(\tB\t\xd2\xb2\x19\x05\x08\x01\x10\xc8\x01R\x05space\"R\n\x12\x45raseSpaceResponse\x12\x1d\n\nitem_count\x18\x01 \x01(\x04R\titemCount\x12\x1d\n\ntask_count\x18\x02 \x01(\x04R\ttaskCount\"?\n\x12SetTimeZoneRequest\x12)\n\x0btimezone_id\x18\x01 \x01(\tB\x08\xd2\xb2\x19\x04\x08\x01\x10@R\ntimezoneId\"4\n\x13SetTimeZoneResponse\x12\x1d\n\nlocal_time\x18\x01 \x01(\tR\tlocalTime\"\x15\n\x13GetLocalTimeRequest\"V\n\x14GetLocalTimeResponse\x12\x1d\n\nlocal_time\x18\x01 \x01(\tR\tlocalTime\x12\x1f\n\x0btimezone_id\x18\x02 \x01(\tR\ntimezoneId2\xba\x04\n\x0cSpaceService\x12P\n\x08GetItems\x12\x1c.hailwire.v1.GetItemsRequest\x1a\x1d.hailwire.v1.GetItemsResponse\"\x07\x90\x02\x01\xd8\xb2\x19\x01\x12W\n\x0b\x45xportItems\x12\x1f.hailwire.v1.ExportItemsRequest\x1a .hailwire.v1.ExportItemsResponse\"\x03\x90\x02\x01\x30\x01\x12R\n\x0bImportItems\x12\x1f.hailwire.v1.ImportItemsRequest\x1a .hailwire.v1.ImportItemsResponse0\x01\x12R\n\nEraseSpace\x12\x1e.hailwire.v1.EraseSpaceRequest\x1a\x1f.hailwire.v1.EraseSpaceResponse\"\x03\x90\x02\x02\x12i\n\x0bSetTimeZone\x12\x1f.hailwire.v1.SetTimeZoneRequest\x1a .hailwire.v1.SetTimeZoneResponse\"\x17\x90\x02\x02\xd2\xb2\x19\x10\n\x0cset_timezone\x10\x01\x12l\n\x0cGetLocalTime\x12 .hailwire.v1.GetLocalTimeRequest\x1a!.hailwire.v1.GetLocalTimeResponse\"\x17\x90\x02\x01\xd2\xb2\x19\x10\n\x0eget_local_timeb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17hailwire/v1/space.proto\x12\x0bhailwire.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1ehailwire/v1/conversation.proto\x1a\x1ahailwire/v1/feedback.proto\x1a\x17hailwire/v1/graph.proto\x1a\x18hailwire/v1/memory.proto\x1a\x19hailwire/v1/options.proto\x1a\x1chailwire/v1/provenance.proto\x1a\x16hailwire/v1/rule.proto\x1a\x17hailwire/v1/skill.proto\x1a hailwire/v1/working_memory.proto\"\xea\x04\n\x04Item\x12-\n\x06memory\x18\x01 \x01(\x0b\x32\x13.hailwire.v1.MemoryH\x00R\x06memory\x12@\n\rworking_entry\x18\x02 \x01(\x0b\x32\x19.hailwire.v1.WorkingEntryH\x00R\x0cworkingEntry\x12?\n\x0c\x63onversation\x18\x03 \x01(\x0b\x32\x19.hailwire.v1.ConversationH\x00R\x0c\x63onversation\x12\'\n\x04turn\x18\x04 \x01(\x0b\x32\x11.hailwire.v1.TurnH\x00R\x04turn\x12-\n\x06\x65ntity\x18\x05 \x01(\x0b\x32\x13.hailwire.v1.EntityH\x00R\x06\x65ntity\x12-\n\x06triple\x18\x06 \x01(\x0b\x32\x13.hailwire.v1.TripleH\x00R\x06triple\x12*\n\x05skill\x18\x07 \x01(\x0b\x32\x12.hailwire.v1.SkillH\x00R\x05skill\x12\'\n\x04rule\x18\x08 \x01(\x0b\x32\x11.hailwire.v1.RuleH\x00R\x04rule\x12\x33\n\x08\x66\x65\x65\x64\x62\x61\x63k\x18\n \x01(\x0b\x32\x15.hailwire.v1.FeedbackH\x00R\x08\x66\x65\x65\x64\x62\x61\x63k\x12*\n\x05\x64ream\x18\x0b \x01(\x0b\x32\x12.hailwire.v1.DreamH\x00R\x05\x64ream\x12=\n\x0c\x64ream_change\x18\x0c \x01(\x0b\x32\x18.hailwire.v1.DreamChangeH\x00R\x0b\x64reamChange\x12,\n\x12is_earlier_version\x18\t \x01(\x08R\x10isEarlierVersionB\x06\n\x04kind\"U\n\x0bItemVersion\x12 \n\x02id\x18\x01 \x01(\tB\x10\xd2\xb2\x19\x0c\x08\x01\x10@\"\x06[ -~]+R\x02id\x12$\n\x07version\x18\x02 \x01(\rB\n\xd2\xb2\x19\x06\x10\x80\x94\xeb\xdc\x03R\x07version\"J\n\x0fGetItemsRequest\x12\x37\n\x05items\x18\x01 \x03(\x0b\x32\x18.hailwire.v1.ItemVersionB\x07\xd2\xb2\x19\x03\x18\xe8\x07R\x05items\"^\n\x10GetItemsResponse\x12\'\n\x05items\x18\x01 \x03(\x0b\x32\x11.hailwire.v1.ItemR\x05items\x12!\n\x0cis_truncated\x18\x02 \x01(\x08R\x0bisTruncated\"\x14\n\x12\x45xportItemsRequest\"i\n\x13\x45xportItemsResponse\x12\x12\n\x04\x64\x61ta\x18\x01 \x01(\x0cR\x04\x64\x61ta\x12\x1d\n\ndone_count\x18\x02 \x01(\x04R\tdoneCount\x12\x1f\n\x0btotal_count\x18\x03 \x01(\x04R\ntotalCount\"?\n\x12ImportItemsRequest\x12)\n\x07\x66ile_id\x18\x01 \x01(\tB\x10\xd2\xb2\x19\x0c\x08\x01\x10@\"\x06[ -~]+R\x06\x66ileId\"\x9f\x01\n\x13ImportItemsResponse\x12#\n\rchecked_bytes\x18\x01 \x01(\x04R\x0c\x63heckedBytes\x12\x1d\n\nis_applied\x18\x02 \x01(\x08R\tisApplied\x12\x1f\n\x0b\x61\x64\x64\x65\x64_count\x18\x03 \x01(\x04R\naddedCount\x12#\n\rskipped_count\x18\x04 \x01(\x04R\x0cskippedCount\"4\n\x11\x45raseSpaceRequest\x12\x1f\n\x05space\x18\x01 \x01(\tB\t\xd2\xb2\x19\x05\x08\x01\x10\xc8\x01R\x05space\"R\n\x12\x45raseSpaceResponse\x12\x1d\n\nitem_count\x18\x01 \x01(\x04R\titemCount\x12\x1d\n\ntask_count\x18\x02 \x01(\x04R\ttaskCount\"?\n\x12SetTimeZoneRequest\x12)\n\x0btimezone_id\x18\x01 \x01(\tB\x08\xd2\xb2\x19\x04\x08\x01\x10@R\ntimezoneId\"4\n\x13SetTimeZoneResponse\x12\x1d\n\nlocal_time\x18\x01 \x01(\tR\tlocalTime\"\x15\n\x13GetLocalTimeRequest\"V\n\x14GetLocalTimeResponse\x12\x1d\n\nlocal_time\x18\x01 \x01(\tR\tlocalTime\x12\x1f\n\x0btimezone_id\x18\x02 \x01(\tR\ntimezoneId\"\x82\x02\n\x05\x44ream\x12\x1e\n\x02id\x18\x01 \x01(\tB\x0e\xd2\xb2\x19\n\x10@\"\x06[ -~]+R\x02id\x12#\n\tpass_name\x18\x02 \x01(\tB\x06\xd2\xb2\x19\x02\x10@R\x08passName\x12!\n\x0c\x63hange_count\x18\x03 \x01(\rR\x0b\x63hangeCount\x12\x1b\n\tis_undone\x18\x04 \x01(\x08R\x08isUndone\x12;\n\x0b\x63reate_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.TimestampR\ncreateTime\x12\x37\n\nprovenance\x18\x06 \x01(\x0b\x32\x17.hailwire.v1.ProvenanceR\nprovenance\"\xba\x02\n\x0b\x44reamChange\x12\x1e\n\x02id\x18\x01 \x01(\tB\x0e\xd2\xb2\x19\n\x10@\"\x06[ -~]+R\x02id\x12)\n\x08\x64ream_id\x18\x02 \x01(\tB\x0e\xd2\xb2\x19\n\x10@\"\x06[ -~]+R\x07\x64reamId\x12\x16\n\x06number\x18\x03 \x01(\rR\x06number\x12)\n\x06\x62\x65\x66ore\x18\x04 \x01(\x0b\x32\x11.hailwire.v1.ItemR\x06\x62\x65\x66ore\x12\'\n\x05\x61\x66ter\x18\x05 \x01(\x0b\x32\x11.hailwire.v1.ItemR\x05\x61\x66ter\x12;\n\x0b\x63reate_time\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.TimestampR\ncreateTime\x12\x37\n\nprovenance\x18\x07 \x01(\x0b\x32\x17.hailwire.v1.ProvenanceR\nprovenance2\xba\x04\n\x0cSpaceService\x12P\n\x08GetItems\x12\x1c.hailwire.v1.GetItemsRequest\x1a\x1d.hailwire.v1.GetItemsResponse\"\x07\x90\x02\x01\xd8\xb2\x19\x01\x12W\n\x0b\x45xportItems\x12\x1f.hailwire.v1.ExportItemsRequest\x1a .hailwire.v1.ExportItemsResponse\"\x03\x90\x02\x01\x30\x01\x12R\n\x0bImportItems\x12\x1f.hailwire.v1.ImportItemsRequest\x1a .hailwire.v1.ImportItemsResponse0\x01\x12R\n\nEraseSpace\x12\x1e.hailwire.v1.EraseSpaceRequest\x1a\x1f.hailwire.v1.EraseSpaceResponse\"\x03\x90\x02\x02\x12i\n\x0bSetTimeZone\x12\x1f.hailwire.v1.SetTimeZoneRequest\x1a .hailwire.v1.SetTimeZoneResponse\"\x17\x90\x02\x02\xd2\xb2\x19\x10\n\x0cset_timezone\x10\x01\x12l\n\x0cGetLocalTime\x12 .hailwire.v1.GetLocalTimeRequest\x1a!.hailwire.v1.GetLocalTimeResponse\"\x17\x90\x02\x01\xd2\xb2\x19\x10\n\x0eget_local_timeb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -51,6 +53,14 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_ERASESPACEREQUEST'].fields_by_name['space']._serialized_options = b'\322\262\031\005\010\001\020\310\001'
   _globals['_SETTIMEZONEREQUEST'].fields_by_name['timezone_id']._loaded_options = None
   _globals['_SETTIMEZONEREQUEST'].fields_by_name['timezone_id']._serialized_options = b'\322\262\031\004\010\001\020@'
+  _globals['_DREAM'].fields_by_name['id']._loaded_options = None
+  _globals['_DREAM'].fields_by_name['id']._serialized_options = b'\322\262\031\n\020@\"\006[ -~]+'
+  _globals['_DREAM'].fields_by_name['pass_name']._loaded_options = None
+  _globals['_DREAM'].fields_by_name['pass_name']._serialized_options = b'\322\262\031\002\020@'
+  _globals['_DREAMCHANGE'].fields_by_name['id']._loaded_options = None
+  _globals['_DREAMCHANGE'].fields_by_name['id']._serialized_options = b'\322\262\031\n\020@\"\006[ -~]+'
+  _globals['_DREAMCHANGE'].fields_by_name['dream_id']._loaded_options = None
+  _globals['_DREAMCHANGE'].fields_by_name['dream_id']._serialized_options = b'\322\262\031\n\020@\"\006[ -~]+'
   _globals['_SPACESERVICE'].methods_by_name['GetItems']._loaded_options = None
   _globals['_SPACESERVICE'].methods_by_name['GetItems']._serialized_options = b'\220\002\001\330\262\031\001'
   _globals['_SPACESERVICE'].methods_by_name['ExportItems']._loaded_options = None
@@ -61,34 +71,38 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_SPACESERVICE'].methods_by_name['SetTimeZone']._serialized_options = b'\220\002\002\322\262\031\020\n\014set_timezone\020\001'
   _globals['_SPACESERVICE'].methods_by_name['GetLocalTime']._loaded_options = None
   _globals['_SPACESERVICE'].methods_by_name['GetLocalTime']._serialized_options = b'\220\002\001\322\262\031\020\n\016get_local_time'
-  _globals['_ITEM']._serialized_start=262
-  _globals['_ITEM']._serialized_end=773
-  _globals['_ITEMVERSION']._serialized_start=775
-  _globals['_ITEMVERSION']._serialized_end=860
-  _globals['_GETITEMSREQUEST']._serialized_start=862
-  _globals['_GETITEMSREQUEST']._serialized_end=936
-  _globals['_GETITEMSRESPONSE']._serialized_start=938
-  _globals['_GETITEMSRESPONSE']._serialized_end=1032
-  _globals['_EXPORTITEMSREQUEST']._serialized_start=1034
-  _globals['_EXPORTITEMSREQUEST']._serialized_end=1054
-  _globals['_EXPORTITEMSRESPONSE']._serialized_start=1056
-  _globals['_EXPORTITEMSRESPONSE']._serialized_end=1161
-  _globals['_IMPORTITEMSREQUEST']._serialized_start=1163
-  _globals['_IMPORTITEMSREQUEST']._serialized_end=1226
-  _globals['_IMPORTITEMSRESPONSE']._serialized_start=1229
-  _globals['_IMPORTITEMSRESPONSE']._serialized_end=1388
-  _globals['_ERASESPACEREQUEST']._serialized_start=1390
-  _globals['_ERASESPACEREQUEST']._serialized_end=1442
-  _globals['_ERASESPACERESPONSE']._serialized_start=1444
-  _globals['_ERASESPACERESPONSE']._serialized_end=1526
-  _globals['_SETTIMEZONEREQUEST']._serialized_start=1528
-  _globals['_SETTIMEZONEREQUEST']._serialized_end=1591
-  _globals['_SETTIMEZONERESPONSE']._serialized_start=1593
-  _globals['_SETTIMEZONERESPONSE']._serialized_end=1645
-  _globals['_GETLOCALTIMEREQUEST']._serialized_start=1647
-  _globals['_GETLOCALTIMEREQUEST']._serialized_end=1668
-  _globals['_GETLOCALTIMERESPONSE']._serialized_start=1670
-  _globals['_GETLOCALTIMERESPONSE']._serialized_end=1756
-  _globals['_SPACESERVICE']._serialized_start=1759
-  _globals['_SPACESERVICE']._serialized_end=2329
+  _globals['_ITEM']._serialized_start=325
+  _globals['_ITEM']._serialized_end=943
+  _globals['_ITEMVERSION']._serialized_start=945
+  _globals['_ITEMVERSION']._serialized_end=1030
+  _globals['_GETITEMSREQUEST']._serialized_start=1032
+  _globals['_GETITEMSREQUEST']._serialized_end=1106
+  _globals['_GETITEMSRESPONSE']._serialized_start=1108
+  _globals['_GETITEMSRESPONSE']._serialized_end=1202
+  _globals['_EXPORTITEMSREQUEST']._serialized_start=1204
+  _globals['_EXPORTITEMSREQUEST']._serialized_end=1224
+  _globals['_EXPORTITEMSRESPONSE']._serialized_start=1226
+  _globals['_EXPORTITEMSRESPONSE']._serialized_end=1331
+  _globals['_IMPORTITEMSREQUEST']._serialized_start=1333
+  _globals['_IMPORTITEMSREQUEST']._serialized_end=1396
+  _globals['_IMPORTITEMSRESPONSE']._serialized_start=1399
+  _globals['_IMPORTITEMSRESPONSE']._serialized_end=1558
+  _globals['_ERASESPACEREQUEST']._serialized_start=1560
+  _globals['_ERASESPACEREQUEST']._serialized_end=1612
+  _globals['_ERASESPACERESPONSE']._serialized_start=1614
+  _globals['_ERASESPACERESPONSE']._serialized_end=1696
+  _globals['_SETTIMEZONEREQUEST']._serialized_start=1698
+  _globals['_SETTIMEZONEREQUEST']._serialized_end=1761
+  _globals['_SETTIMEZONERESPONSE']._serialized_start=1763
+  _globals['_SETTIMEZONERESPONSE']._serialized_end=1815
+  _globals['_GETLOCALTIMEREQUEST']._serialized_start=1817
+  _globals['_GETLOCALTIMEREQUEST']._serialized_end=1838
+  _globals['_GETLOCALTIMERESPONSE']._serialized_start=1840
+  _globals['_GETLOCALTIMERESPONSE']._serialized_end=1926
+  _globals['_DREAM']._serialized_start=1929
+  _globals['_DREAM']._serialized_end=2187
+  _globals['_DREAMCHANGE']._serialized_start=2190
+  _globals['_DREAMCHANGE']._serialized_end=2504
+  _globals['_SPACESERVICE']._serialized_start=2507
+  _globals['_SPACESERVICE']._serialized_end=3077
 # @@protoc_insertion_point(module_scope)

@@ -6,11 +6,13 @@ isort:skip_file
 from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
+from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
 from hailwire.v1 import conversation_pb2 as _conversation_pb2
 from hailwire.v1 import feedback_pb2 as _feedback_pb2
 from hailwire.v1 import graph_pb2 as _graph_pb2
 from hailwire.v1 import memory_pb2 as _memory_pb2
+from hailwire.v1 import provenance_pb2 as _provenance_pb2
 from hailwire.v1 import rule_pb2 as _rule_pb2
 from hailwire.v1 import skill_pb2 as _skill_pb2
 from hailwire.v1 import working_memory_pb2 as _working_memory_pb2
@@ -40,6 +42,8 @@ class Item(_message.Message):
     SKILL_FIELD_NUMBER: _builtins.int
     RULE_FIELD_NUMBER: _builtins.int
     FEEDBACK_FIELD_NUMBER: _builtins.int
+    DREAM_FIELD_NUMBER: _builtins.int
+    DREAM_CHANGE_FIELD_NUMBER: _builtins.int
     IS_EARLIER_VERSION_FIELD_NUMBER: _builtins.int
     is_earlier_version: _builtins.bool
     """Another line has the same id and a later version."""
@@ -79,6 +83,14 @@ class Item(_message.Message):
     def feedback(self) -> _feedback_pb2.Feedback:
         """From FeedbackService."""
 
+    @_builtins.property
+    def dream(self) -> Global___Dream:
+        """From DreamService."""
+
+    @_builtins.property
+    def dream_change(self) -> Global___DreamChange:
+        """From DreamService."""
+
     def __init__(
         self,
         *,
@@ -91,13 +103,15 @@ class Item(_message.Message):
         skill: _skill_pb2.Skill | None = ...,
         rule: _rule_pb2.Rule | None = ...,
         feedback: _feedback_pb2.Feedback | None = ...,
+        dream: Global___Dream | None = ...,
+        dream_change: Global___DreamChange | None = ...,
         is_earlier_version: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["conversation", b"conversation", "entity", b"entity", "feedback", b"feedback", "kind", b"kind", "memory", b"memory", "rule", b"rule", "skill", b"skill", "triple", b"triple", "turn", b"turn", "working_entry", b"working_entry"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["conversation", b"conversation", "dream", b"dream", "dream_change", b"dream_change", "entity", b"entity", "feedback", b"feedback", "kind", b"kind", "memory", b"memory", "rule", b"rule", "skill", b"skill", "triple", b"triple", "turn", b"turn", "working_entry", b"working_entry"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["conversation", b"conversation", "entity", b"entity", "feedback", b"feedback", "is_earlier_version", b"is_earlier_version", "kind", b"kind", "memory", b"memory", "rule", b"rule", "skill", b"skill", "triple", b"triple", "turn", b"turn", "working_entry", b"working_entry"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["conversation", b"conversation", "dream", b"dream", "dream_change", b"dream_change", "entity", b"entity", "feedback", b"feedback", "is_earlier_version", b"is_earlier_version", "kind", b"kind", "memory", b"memory", "rule", b"rule", "skill", b"skill", "triple", b"triple", "turn", b"turn", "working_entry", b"working_entry"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["memory", "working_entry", "conversation", "turn", "entity", "triple", "skill", "rule", "feedback"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["memory", "working_entry", "conversation", "turn", "entity", "triple", "skill", "rule", "feedback", "dream", "dream_change"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -418,3 +432,103 @@ class GetLocalTimeResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___GetLocalTimeResponse: _TypeAlias = GetLocalTimeResponse  # noqa: Y015
+
+@_typing.final
+class Dream(_message.Message):
+    """One set of changes by one pass of DreamService."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    PASS_NAME_FIELD_NUMBER: _builtins.int
+    CHANGE_COUNT_FIELD_NUMBER: _builtins.int
+    IS_UNDONE_FIELD_NUMBER: _builtins.int
+    CREATE_TIME_FIELD_NUMBER: _builtins.int
+    PROVENANCE_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    """Opaque."""
+    pass_name: _builtins.str
+    """Such as "mining"."""
+    change_count: _builtins.int
+    """How many items it added, revised or retired."""
+    is_undone: _builtins.bool
+    """Its changes have been put back."""
+    @_builtins.property
+    def create_time(self) -> _timestamp_pb2.Timestamp:
+        """When it was applied."""
+
+    @_builtins.property
+    def provenance(self) -> _provenance_pb2.Provenance:
+        """Who dreamt it."""
+
+    def __init__(
+        self,
+        *,
+        id: _builtins.str = ...,
+        pass_name: _builtins.str = ...,
+        change_count: _builtins.int = ...,
+        is_undone: _builtins.bool = ...,
+        create_time: _timestamp_pb2.Timestamp | None = ...,
+        provenance: _provenance_pb2.Provenance | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "provenance", b"provenance"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["change_count", b"change_count", "create_time", b"create_time", "id", b"id", "is_undone", b"is_undone", "pass_name", b"pass_name", "provenance", b"provenance"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Dream: _TypeAlias = Dream  # noqa: Y015
+
+@_typing.final
+class DreamChange(_message.Message):
+    """What a dream did to one item. It is forgotten with that item."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    DREAM_ID_FIELD_NUMBER: _builtins.int
+    NUMBER_FIELD_NUMBER: _builtins.int
+    BEFORE_FIELD_NUMBER: _builtins.int
+    AFTER_FIELD_NUMBER: _builtins.int
+    CREATE_TIME_FIELD_NUMBER: _builtins.int
+    PROVENANCE_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    """Opaque."""
+    dream_id: _builtins.str
+    """The dream."""
+    number: _builtins.int
+    """Its place in the dream, from 0."""
+    @_builtins.property
+    def before(self) -> Global___Item:
+        """Unset if the item was added."""
+
+    @_builtins.property
+    def after(self) -> Global___Item:
+        """Unset if the item was retired."""
+
+    @_builtins.property
+    def create_time(self) -> _timestamp_pb2.Timestamp:
+        """When it was made."""
+
+    @_builtins.property
+    def provenance(self) -> _provenance_pb2.Provenance:
+        """Its source is the item."""
+
+    def __init__(
+        self,
+        *,
+        id: _builtins.str = ...,
+        dream_id: _builtins.str = ...,
+        number: _builtins.int = ...,
+        before: Global___Item | None = ...,
+        after: Global___Item | None = ...,
+        create_time: _timestamp_pb2.Timestamp | None = ...,
+        provenance: _provenance_pb2.Provenance | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "before", b"before", "create_time", b"create_time", "provenance", b"provenance"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "before", b"before", "create_time", b"create_time", "dream_id", b"dream_id", "id", b"id", "number", b"number", "provenance", b"provenance"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DreamChange: _TypeAlias = DreamChange  # noqa: Y015

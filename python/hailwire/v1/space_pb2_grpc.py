@@ -97,7 +97,7 @@ class SpaceServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def EraseSpace(self, request, context):
-        """Cancels the space's tasks, and erases them with its items, files and dead letters, for good.
+        """Cancels the space's tasks, and erases them with its items, schedules, files and dead letters, for good.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

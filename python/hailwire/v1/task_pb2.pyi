@@ -95,7 +95,7 @@ class Task(_message.Message):
     is_model_driven: _builtins.bool
     """Its agent's calls are chosen by a model, so those that change something need approval."""
     is_unattended: _builtins.bool
-    """No person is watching it, or a task above it."""
+    """No person is watching it: it, or a task above it, was spawned, scheduled or started so."""
     @_builtins.property
     def create_time(self) -> _timestamp_pb2.Timestamp:
         """When it was accepted."""

@@ -22,12 +22,14 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from hailwire.v1 import approval_pb2 as hailwire_dot_v1_dot_approval__pb2
 from hailwire.v1 import journal_pb2 as hailwire_dot_v1_dot_journal__pb2
 from hailwire.v1 import key_pb2 as hailwire_dot_v1_dot_key__pb2
+from hailwire.v1 import schedule_pb2 as hailwire_dot_v1_dot_schedule__pb2
 from hailwire.v1 import task_pb2 as hailwire_dot_v1_dot_task__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dhailwire/v1/task_record.proto\x12\x0bhailwire.v1\x1a\x19hailwire/v1/journal.proto\x1a\x15hailwire/v1/key.proto\x1a\x16hailwire/v1/task.proto\"\xdc\x03\n\nTaskRecord\x12%\n\x04task\x18\x01 \x01(\x0b\x32\x11.hailwire.v1.TaskR\x04task\x12(\n\x06\x62ounds\x18\x02 \x03(\x0b\x32\x10.hailwire.v1.KeyR\x06\x62ounds\x12\"\n\rworker_key_id\x18\x03 \x01(\tR\x0bworkerKeyId\x12\x38\n\x05waits\x18\x04 \x03(\x0b\x32\".hailwire.v1.TaskRecord.WaitsEntryR\x05waits\x12!\n\x0cready_micros\x18\x05 \x01(\x03R\x0breadyMicros\x12\x1b\n\ttry_count\x18\x06 \x01(\rR\x08tryCount\x12#\n\rsilence_count\x18\x07 \x01(\rR\x0csilenceCount\x12)\n\x10outcome_sequence\x18\x08 \x01(\x04R\x0foutcomeSequence\x12\x1f\n\x0bparent_step\x18\t \x01(\tR\nparentStep\x12\x1d\n\nis_closing\x18\n \x01(\x08R\tisClosing\x1aO\n\nWaitsEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12+\n\x05value\x18\x02 \x01(\x0b\x32\x15.hailwire.v1.TaskWaitR\x05value:\x02\x38\x01\"\xb3\x02\n\x08TaskWait\x12*\n\x04kind\x18\x01 \x01(\x0e\x32\x16.hailwire.v1.EntryKindR\x04kind\x12\x1a\n\x08sequence\x18\x02 \x01(\x04R\x08sequence\x12\x1d\n\ndue_micros\x18\x03 \x01(\x03R\tdueMicros\x12\x19\n\x08\x63hild_id\x18\x04 \x01(\tR\x07\x63hildId\x12\x17\n\x07is_sent\x18\x05 \x01(\x08R\x06isSent\x12#\n\ris_repeatable\x18\x06 \x01(\x08R\x0cisRepeatable\x12\x1f\n\x0bis_approved\x18\x07 \x01(\x08R\nisApproved\x12#\n\rfailure_count\x18\x08 \x01(\rR\x0c\x66\x61ilureCount\x12!\n\x0cis_withdrawn\x18\t \x01(\x08R\x0bisWithdrawnb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dhailwire/v1/task_record.proto\x12\x0bhailwire.v1\x1a\x1ahailwire/v1/approval.proto\x1a\x19hailwire/v1/journal.proto\x1a\x15hailwire/v1/key.proto\x1a\x1ahailwire/v1/schedule.proto\x1a\x16hailwire/v1/task.proto\"\xd5\x04\n\nTaskRecord\x12%\n\x04task\x18\x01 \x01(\x0b\x32\x11.hailwire.v1.TaskR\x04task\x12(\n\x06\x62ounds\x18\x02 \x03(\x0b\x32\x10.hailwire.v1.KeyR\x06\x62ounds\x12\"\n\rworker_key_id\x18\x03 \x01(\tR\x0bworkerKeyId\x12\x38\n\x05waits\x18\x04 \x03(\x0b\x32\".hailwire.v1.TaskRecord.WaitsEntryR\x05waits\x12!\n\x0cready_micros\x18\x05 \x01(\x03R\x0breadyMicros\x12\x1b\n\ttry_count\x18\x06 \x01(\rR\x08tryCount\x12#\n\rsilence_count\x18\x07 \x01(\rR\x0csilenceCount\x12)\n\x10outcome_sequence\x18\x08 \x01(\x04R\x0foutcomeSequence\x12\x1f\n\x0bparent_step\x18\t \x01(\tR\nparentStep\x12\x1d\n\nis_closing\x18\n \x01(\x08R\tisClosing\x12\x1f\n\x0binbox_title\x18\x0b \x01(\tR\ninboxTitle\x12\x19\n\x08is_quiet\x18\x0c \x01(\x08R\x07isQuiet\x12;\n\tapprovals\x18\r \x03(\x0b\x32\x1d.hailwire.v1.StandingApprovalR\tapprovals\x1aO\n\nWaitsEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12+\n\x05value\x18\x02 \x01(\x0b\x32\x15.hailwire.v1.TaskWaitR\x05value:\x02\x38\x01\"\xb3\x02\n\x08TaskWait\x12*\n\x04kind\x18\x01 \x01(\x0e\x32\x16.hailwire.v1.EntryKindR\x04kind\x12\x1a\n\x08sequence\x18\x02 \x01(\x04R\x08sequence\x12\x1d\n\ndue_micros\x18\x03 \x01(\x03R\tdueMicros\x12\x19\n\x08\x63hild_id\x18\x04 \x01(\tR\x07\x63hildId\x12\x17\n\x07is_sent\x18\x05 \x01(\x08R\x06isSent\x12#\n\ris_repeatable\x18\x06 \x01(\x08R\x0cisRepeatable\x12\x1f\n\x0bis_approved\x18\x07 \x01(\x08R\nisApproved\x12#\n\rfailure_count\x18\x08 \x01(\rR\x0c\x66\x61ilureCount\x12!\n\x0cis_withdrawn\x18\t \x01(\x08R\x0bisWithdrawn\"\x8a\x01\n\x0eScheduleRecord\x12\x31\n\x08schedule\x18\x01 \x01(\x0b\x32\x15.hailwire.v1.ScheduleR\x08schedule\x12\x0e\n\x02id\x18\x02 \x01(\tR\x02id\x12\x35\n\tauthority\x18\x03 \x01(\x0b\x32\x17.hailwire.v1.TaskRecordR\tauthorityb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -36,10 +38,12 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_TASKRECORD_WAITSENTRY']._loaded_options = None
   _globals['_TASKRECORD_WAITSENTRY']._serialized_options = b'8\001'
-  _globals['_TASKRECORD']._serialized_start=121
-  _globals['_TASKRECORD']._serialized_end=597
-  _globals['_TASKRECORD_WAITSENTRY']._serialized_start=518
-  _globals['_TASKRECORD_WAITSENTRY']._serialized_end=597
-  _globals['_TASKWAIT']._serialized_start=600
-  _globals['_TASKWAIT']._serialized_end=907
+  _globals['_TASKRECORD']._serialized_start=177
+  _globals['_TASKRECORD']._serialized_end=774
+  _globals['_TASKRECORD_WAITSENTRY']._serialized_start=695
+  _globals['_TASKRECORD_WAITSENTRY']._serialized_end=774
+  _globals['_TASKWAIT']._serialized_start=777
+  _globals['_TASKWAIT']._serialized_end=1084
+  _globals['_SCHEDULERECORD']._serialized_start=1087
+  _globals['_SCHEDULERECORD']._serialized_end=1225
 # @@protoc_insertion_point(module_scope)

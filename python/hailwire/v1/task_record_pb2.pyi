@@ -7,8 +7,10 @@ from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
+from hailwire.v1 import approval_pb2 as _approval_pb2
 from hailwire.v1 import journal_pb2 as _journal_pb2
 from hailwire.v1 import key_pb2 as _key_pb2
+from hailwire.v1 import schedule_pb2 as _schedule_pb2
 from hailwire.v1 import task_pb2 as _task_pb2
 import builtins as _builtins
 import sys
@@ -58,6 +60,9 @@ class TaskRecord(_message.Message):
     OUTCOME_SEQUENCE_FIELD_NUMBER: _builtins.int
     PARENT_STEP_FIELD_NUMBER: _builtins.int
     IS_CLOSING_FIELD_NUMBER: _builtins.int
+    INBOX_TITLE_FIELD_NUMBER: _builtins.int
+    IS_QUIET_FIELD_NUMBER: _builtins.int
+    APPROVALS_FIELD_NUMBER: _builtins.int
     worker_key_id: _builtins.str
     """The key of its latest worker."""
     ready_micros: _builtins.int
@@ -72,6 +77,10 @@ class TaskRecord(_message.Message):
     """The step that its parent waits on. Empty if it was spawned."""
     is_closing: _builtins.bool
     """It has finished, and its children have yet to be cancelled."""
+    inbox_title: _builtins.str
+    """If set, its ending and prompts go to the inbox under this title."""
+    is_quiet: _builtins.bool
+    """An empty result does not."""
     @_builtins.property
     def task(self) -> _task_pb2.Task:
         """Without its content, which only the journal has."""
@@ -83,6 +92,10 @@ class TaskRecord(_message.Message):
     @_builtins.property
     def waits(self) -> _containers.MessageMap[_builtins.str, Global___TaskWait]:
         """By step."""
+
+    @_builtins.property
+    def approvals(self) -> _containers.RepeatedCompositeFieldContainer[_approval_pb2.StandingApproval]:
+        """From its schedule. They hold for the tasks below it too."""
 
     def __init__(
         self,
@@ -97,10 +110,13 @@ class TaskRecord(_message.Message):
         outcome_sequence: _builtins.int = ...,
         parent_step: _builtins.str = ...,
         is_closing: _builtins.bool = ...,
+        inbox_title: _builtins.str = ...,
+        is_quiet: _builtins.bool = ...,
+        approvals: _abc.Iterable[_approval_pb2.StandingApproval] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["task", b"task"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["bounds", b"bounds", "is_closing", b"is_closing", "outcome_sequence", b"outcome_sequence", "parent_step", b"parent_step", "ready_micros", b"ready_micros", "silence_count", b"silence_count", "task", b"task", "try_count", b"try_count", "waits", b"waits", "worker_key_id", b"worker_key_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["approvals", b"approvals", "bounds", b"bounds", "inbox_title", b"inbox_title", "is_closing", b"is_closing", "is_quiet", b"is_quiet", "outcome_sequence", b"outcome_sequence", "parent_step", b"parent_step", "ready_micros", b"ready_micros", "silence_count", b"silence_count", "task", b"task", "try_count", b"try_count", "waits", b"waits", "worker_key_id", b"worker_key_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -159,3 +175,37 @@ class TaskWait(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___TaskWait: _TypeAlias = TaskWait  # noqa: Y015
+
+@_typing.final
+class ScheduleRecord(_message.Message):
+    """A schedule as the reference server stores it. No call carries this."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SCHEDULE_FIELD_NUMBER: _builtins.int
+    ID_FIELD_NUMBER: _builtins.int
+    AUTHORITY_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    """New with each save. With a due time, it gives that run's task id."""
+    @_builtins.property
+    def schedule(self) -> _schedule_pb2.Schedule:
+        """Without its next times."""
+
+    @_builtins.property
+    def authority(self) -> Global___TaskRecord:
+        """The caller, bounds and untrusted mark that its runs get."""
+
+    def __init__(
+        self,
+        *,
+        schedule: _schedule_pb2.Schedule | None = ...,
+        id: _builtins.str = ...,
+        authority: Global___TaskRecord | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["authority", b"authority", "schedule", b"schedule"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["authority", b"authority", "id", b"id", "schedule", b"schedule"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ScheduleRecord: _TypeAlias = ScheduleRecord  # noqa: Y015

@@ -271,6 +271,7 @@ class ListEntriesRequest(_message.Message):
     PREFIX_FIELD_NUMBER: _builtins.int
     PAGE_SIZE_FIELD_NUMBER: _builtins.int
     PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    OMITS_UNTRUSTED_FIELD_NUMBER: _builtins.int
     namespace: _builtins.str
     """Empty means the caller's own."""
     prefix: _builtins.str
@@ -279,6 +280,8 @@ class ListEntriesRequest(_message.Message):
     """0 means 100; at most 1000. A page can be shorter, to fit in one message."""
     page_token: _builtins.str
     """From the previous response; empty for the first page."""
+    omits_untrusted: _builtins.bool
+    """Only count those that are untrusted, so that a task is not marked by their keys."""
     def __init__(
         self,
         *,
@@ -286,10 +289,11 @@ class ListEntriesRequest(_message.Message):
         prefix: _builtins.str = ...,
         page_size: _builtins.int = ...,
         page_token: _builtins.str = ...,
+        omits_untrusted: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["namespace", b"namespace", "page_size", b"page_size", "page_token", b"page_token", "prefix", b"prefix"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["namespace", b"namespace", "omits_untrusted", b"omits_untrusted", "page_size", b"page_size", "page_token", b"page_token", "prefix", b"prefix"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -303,8 +307,11 @@ class ListEntriesResponse(_message.Message):
 
     ENTRIES_FIELD_NUMBER: _builtins.int
     NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    OMITTED_COUNT_FIELD_NUMBER: _builtins.int
     next_page_token: _builtins.str
     """Empty on the last page."""
+    omitted_count: _builtins.int
+    """Those of this page that were left out as untrusted."""
     @_builtins.property
     def entries(self) -> _containers.RepeatedCompositeFieldContainer[Global___WorkingEntry]:
         """Ordered by key, without their values."""
@@ -314,10 +321,11 @@ class ListEntriesResponse(_message.Message):
         *,
         entries: _abc.Iterable[Global___WorkingEntry] | None = ...,
         next_page_token: _builtins.str = ...,
+        omitted_count: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["entries", b"entries", "next_page_token", b"next_page_token"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["entries", b"entries", "next_page_token", b"next_page_token", "omitted_count", b"omitted_count"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

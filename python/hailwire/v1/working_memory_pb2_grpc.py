@@ -27,7 +27,8 @@ if _version_not_supported:
 
 class WorkingMemoryServiceStub:
     """Scratch space whose entries expire. It survives a restart. A task's own namespace is
-    "conversation/ID", or "task/ID" of its root if it has no conversation, and it cannot use another
+    "conversation/ID", or "task/ID" of its root if it has no conversation or was spawned. It cannot use
+    another
     of those two sorts. Outside a task it is "default".
     """
 
@@ -66,7 +67,8 @@ class WorkingMemoryServiceStub:
 
 class WorkingMemoryServiceServicer:
     """Scratch space whose entries expire. It survives a restart. A task's own namespace is
-    "conversation/ID", or "task/ID" of its root if it has no conversation, and it cannot use another
+    "conversation/ID", or "task/ID" of its root if it has no conversation or was spawned. It cannot use
+    another
     of those two sorts. Outside a task it is "default".
     """
 
@@ -144,7 +146,8 @@ def add_WorkingMemoryServiceServicer_to_server(servicer, server):
  # This class is part of an EXPERIMENTAL API.
 class WorkingMemoryService:
     """Scratch space whose entries expire. It survives a restart. A task's own namespace is
-    "conversation/ID", or "task/ID" of its root if it has no conversation, and it cannot use another
+    "conversation/ID", or "task/ID" of its root if it has no conversation or was spawned. It cannot use
+    another
     of those two sorts. Outside a task it is "default".
     """
 

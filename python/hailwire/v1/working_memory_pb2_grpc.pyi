@@ -28,7 +28,8 @@ GRPC_VERSION: str
 
 class WorkingMemoryServiceStub:
     """Scratch space whose entries expire. It survives a restart. A task's own namespace is
-    "conversation/ID", or "task/ID" of its root if it has no conversation, and it cannot use another
+    "conversation/ID", or "task/ID" of its root if it has no conversation or was spawned. It cannot use
+    another
     of those two sorts. Outside a task it is "default".
     """
 
@@ -52,7 +53,8 @@ class WorkingMemoryServiceStub:
 @_typing.type_check_only
 class WorkingMemoryServiceAsyncStub(WorkingMemoryServiceStub):
     """Scratch space whose entries expire. It survives a restart. A task's own namespace is
-    "conversation/ID", or "task/ID" of its root if it has no conversation, and it cannot use another
+    "conversation/ID", or "task/ID" of its root if it has no conversation or was spawned. It cannot use
+    another
     of those two sorts. Outside a task it is "default".
     """
 
@@ -72,7 +74,8 @@ class WorkingMemoryServiceAsyncStub(WorkingMemoryServiceStub):
 
 class WorkingMemoryServiceServicer(metaclass=_abc_1.ABCMeta):
     """Scratch space whose entries expire. It survives a restart. A task's own namespace is
-    "conversation/ID", or "task/ID" of its root if it has no conversation, and it cannot use another
+    "conversation/ID", or "task/ID" of its root if it has no conversation or was spawned. It cannot use
+    another
     of those two sorts. Outside a task it is "default".
     """
 

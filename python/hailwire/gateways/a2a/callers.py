@@ -76,7 +76,7 @@ class Callers:
             able = [
                 name
                 for name, entry in entries.items()
-                if entry.card.handlers and not entry.card.is_untrusted
+                if entry.card.handlers and not (entry.card.is_untrusted or entry.card.is_built_in)
             ]
             if len(able) != 1 and "assistant" not in able:
                 raise NotFound("there is no default agent; use /agents/NAME, or set default_agent")

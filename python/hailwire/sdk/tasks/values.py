@@ -68,6 +68,10 @@ def raise_recorded(entry: JournalEntry) -> None:
         raise Error.from_status(entry.payload.error)
 
 
+def is_erasure(error: Error) -> bool:
+    return isinstance(error, DataLoss) and str(error).endswith("been erased")
+
+
 def _restorer(function: Any) -> Callable[[str], Any] | None:
     try:
         return _restorer_of_type(typing.get_type_hints(function)["return"])

@@ -21,9 +21,7 @@ class ApprovalService:
             raise PermissionDenied(
                 f"this needs a person's key with the grant 'approve:{approval.tool}'"
             )
-        if not isinstance(load_json(approval.pinned_json or "{}", "approval.pinned_json"), dict):
-            fault = "approval.pinned_json", "must be a JSON object"
-            raise InvalidArgument.for_fields("bad approval", [fault])
+        check_pins(approval)
         approval.id, approval.creator = new_id(), call.caller
         approval.create_time.GetCurrentTime()
         await self._store.write(records.add, call.space, call.identity.key_id, approval)
@@ -48,6 +46,11 @@ class ApprovalService:
     async def _within_reach(self, call: Call, **columns: str) -> list[pb.StandingApproval]:
         found = await self._store.read(records.matching, {"space": call.space, **columns})
         return [approval for _, approval in found if _may_decide(approval, call)]
+
+
+def check_pins(approval: pb.StandingApproval) -> None:
+    if not isinstance(load_json(approval.pinned_json or "{}", "pinned_json"), dict):
+        raise InvalidArgument.for_fields("bad approval", [("pinned_json", "must be a JSON object")])
 
 
 def _may_decide(approval: pb.StandingApproval, call: Call) -> bool:

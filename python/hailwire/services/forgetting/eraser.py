@@ -13,6 +13,7 @@ from hailwire.rpc.errors import Cancelled
 from hailwire.services.approvals.records import approvals
 from hailwire.services.bus.sql_queues import SqlQueues
 from hailwire.services.bus.tables import dead_letters
+from hailwire.services.dreams.news import cursors
 from hailwire.services.files.records import files, parts
 from hailwire.services.forgetting.reach import Reach, Target, has_derived
 from hailwire.services.forgetting.readers import Readers
@@ -22,11 +23,12 @@ from hailwire.services.items.changes import Changes
 from hailwire.services.items.items import Items, show
 from hailwire.services.items.kinds import CONVERSATION, WORKING_ENTRY, Kind, conversation_item_id
 from hailwire.services.items.tables import items, sources, spaces, versions
+from hailwire.services.schedules.records import schedules
 from hailwire.services.spaces.clock import time_zones
 from hailwire.services.tasks import records
 from hailwire.services.tasks.engine import EngineHolder
 from hailwire.services.tasks.live import LiveTask
-from hailwire.services.tasks.tables import citations, journal, tasks, webhooks
+from hailwire.services.tasks.tables import citations, inbox, journal, tasks, webhooks
 from hailwire.v1.journal_pb2 import TASK_STATE_CANCELED
 from hailwire.v1.provenance_pb2 import Forgotten
 from hailwire.v1.space_pb2 import EraseSpaceResponse
@@ -163,10 +165,21 @@ def _erase_space(connection: Connection, space: str) -> EraseSpaceResponse:
         item_count=connection.scalar(live.where(items.c.body.is_not(None))) or 0
     )
     task_ids, file_ids = (select(table.c.id).filter_by(space=space) for table in (tasks, files))
-    for table in (journal, citations, webhooks):
+    for table in (journal, citations, webhooks, inbox):
         connection.execute(delete(table).where(table.c.task_id.in_(task_ids)))
     connection.execute(delete(parts).where(parts.c.file_id.in_(file_ids)))
     erased.task_count = connection.execute(delete(tasks).filter_by(space=space)).rowcount
-    for table in (files, dead_letters, approvals, time_zones, items, versions, sources, spaces):
+    for table in (
+        files,
+        dead_letters,
+        approvals,
+        time_zones,
+        schedules,
+        cursors,
+        items,
+        versions,
+        sources,
+        spaces,
+    ):
         connection.execute(delete(table).filter_by(space=space))
     return erased

@@ -13,7 +13,7 @@ from hailwire.services.forgetting.readers import Readers
 from hailwire.services.items import reads
 from hailwire.services.items.changes import Changes
 from hailwire.services.items.items import whole_kind
-from hailwire.services.items.kinds import CONVERSATION, TURN, WORKING_ENTRY, Kind
+from hailwire.services.items.kinds import CONVERSATION, MEMORY, TURN, WORKING_ENTRY, Kind
 from hailwire.services.items.rows import item_of
 from hailwire.services.items.tables import sources, versions
 from hailwire.services.tasks import records, redaction
@@ -69,6 +69,8 @@ class Reach:
     def erase(self, changes: Changes) -> None:
         for item_id, stored in self.items.items():
             changes.remove(stored.kind, item_id, leaves_tombstone=stored.kind is not CONVERSATION)
+            if stored.kind is MEMORY and stored.item:
+                self._bring_back_parts(changes, stored.item)
         for task_id, entries in self._payloads.items():
             for entry in entries:
                 redaction.erase(self._connection, task_id, entry)
@@ -86,6 +88,14 @@ class Reach:
             is_copy = item_id in self._copy_ids
             report.items.add(id=item_id, kind=kind.name, excerpt=excerpt, is_copy=is_copy)
         return report
+
+    def _bring_back_parts(self, changes: Changes, merged: Any) -> None:
+        """A memory that was merged from several must not take the others with it."""
+        for source_id in set(merged.provenance.source_ids).difference(self.items):
+            kind, part = reads.by_id(self._connection, self._space, source_id) or (None, None)
+            if kind is MEMORY and part and part.superseded_by == merged.id:
+                part.superseded_by = ""
+                changes.rewrite(MEMORY, part, part)
 
     def _follow(self, item_ids: list[str]) -> None:
         """Adds these items, all that is derived from them, and their readers."""

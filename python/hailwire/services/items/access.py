@@ -29,9 +29,9 @@ def own_namespace(call: Call) -> str:
     if not call.identity.task:
         return DEFAULT_NAMESPACE
     task = call.identity.task.info
-    return (
-        f"conversation/{task.conversation_id}" if task.conversation_id else f"task/{task.root_id}"
-    )
+    if task.conversation_id and not (task.parent_id and task.is_unattended):
+        return f"conversation/{task.conversation_id}"
+    return f"task/{task.root_id}"
 
 
 def may_use(namespace: str, call: Call) -> bool:
@@ -45,4 +45,6 @@ def _reading_grants(kind: Kind) -> list[str]:
     reading = (
         m for m in methods if m.GetOptions().idempotency_level == MethodOptions.NO_SIDE_EFFECTS
     )
-    return [method_of(each).grant for each in reading if each.name != "ListCategories"]
+    return [
+        method_of(each).grant for each in reading if each.name not in ("ListCategories", "ReadNews")
+    ]

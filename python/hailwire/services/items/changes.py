@@ -11,7 +11,14 @@ from hailwire.rpc.ids import new_id
 from hailwire.rpc.rules import check_rules
 from hailwire.services.items import reads
 from hailwire.services.items.kinds import CONVERSATION, Kind
-from hailwire.services.items.rows import Content, Reading, content_of, copy_of, source_ids_of
+from hailwire.services.items.rows import (
+    Content,
+    Reading,
+    content_of,
+    copy_of,
+    item_of,
+    source_ids_of,
+)
 from hailwire.services.items.tables import items, sources, spaces, versions
 from hailwire.store.sql import insert_rows
 from hailwire.store.statements import Statement
@@ -75,10 +82,12 @@ class Changes:
         last = _ADVANCE.first(self.connection, name=self.space, count=count, new_epoch=new_id())[0]
         return list(range(last, last - count, -1))
 
-    def provenance(self, source_ids: Iterable[str], is_untrusted: bool = False) -> Provenance:
+    def provenance(
+        self, source_ids: Iterable[str], is_untrusted: bool = False, heeds_task: bool = True
+    ) -> Provenance:
         provenance: Provenance = copy_of(self._author)
         provenance.source_ids.extend(dict.fromkeys(source_ids))
-        provenance.is_untrusted |= is_untrusted
+        provenance.is_untrusted = is_untrusted or (heeds_task and provenance.is_untrusted)
         for source_id in provenance.source_ids:
             stored = reads.by_id(self.connection, self.space, source_id)
             if not (stored and stored.item):
@@ -128,7 +137,7 @@ class Changes:
     def rewrite(self, kind: Kind, item: Any, old: Any = None) -> None:
         """In place, with no new version."""
         content, row = content_of(kind, item, self._readings), self._row(kind.id_of(item))
-        if kind.is_embedded and kind.searched_text(old) == kind.searched_text(item):
+        if old and kind.is_embedded and kind.searched_text(old) == kind.searched_text(item):
             model, vector = _VECTOR.first(self.connection, **row)
             content = content._replace(vector_model=model, vector=vector)
         row |= {"sequence": self._next_sequence(), **content._asdict()}
@@ -146,6 +155,24 @@ class Changes:
             _DELETE.rows(self.connection, **row)
         _DELETE_VERSIONS.rows(self.connection, **row)
         _DELETE_SOURCES.rows(self.connection, **row)
+
+    def retire(self, item_id: str) -> None:
+        """Hides it, and keeps its versions and sources for `restore`."""
+        blank = Content()._asdict()
+        _REWRITE.rows(
+            self.connection, sequence=self._next_sequence(), **self._row(item_id), **blank
+        )
+
+    def restore(self, kind: Kind, earlier: Any) -> None:
+        """Makes an earlier version the latest, as if none had followed it."""
+        own = {"space": self.space, "id": earlier.id}
+        later = versions.c.version >= getattr(earlier, "version", 0)
+        self.connection.execute(delete(versions).filter_by(**own).where(later))
+        self.connection.execute(delete(sources).filter_by(**own))
+        self.rewrite(kind, earlier)
+        kept = self.connection.scalars(select(versions.c.body).filter_by(**own))
+        for each in (earlier, *(item_of(kind, body) for body in kept.all())):
+            self.link(earlier.id, source_ids_of(kind, each) - {earlier.id})
 
     def link(self, item_id: str, source_ids: Iterable[str]) -> None:
         links = [(self.space, source_id, item_id) for source_id in source_ids]

@@ -7,12 +7,13 @@ from collections.abc import AsyncIterator, Callable, Collection, Iterable
 from contextlib import asynccontextmanager
 from typing import Any, TypeVar
 
+import numpy as np
 from sqlalchemy import Connection, select
 
 from hailwire.rpc.call import Call
 from hailwire.rpc.chores import Chores
 from hailwire.rpc.errors import Error
-from hailwire.rpc.paging import page_position, page_token
+from hailwire.rpc.paging import DEFAULT_PAGE_SIZE, page_position, page_token
 from hailwire.search import ranking
 from hailwire.search.analysis import analyse
 from hailwire.search.embedders import Embedder
@@ -119,8 +120,17 @@ class Items:
         """One page of a kind, and the next page's token."""
         start = page_position(request.page_token, reads.LAST_POSITION)
         page = await self.store.peek(reads.newest, call.space, kind, start, request.page_size)
-        show(call, kind, page.items)
-        return page.items, page_token(page.next_position) if page.next_position else ""
+        return _shown(call, kind, page)
+
+    async def filtered(
+        self, call: Call, kind: Kind, request: Any, wanted: Filter
+    ) -> tuple[list[Any], str]:
+        """Like `newest`, through the index."""
+        start, size = page_position(request.page_token, reads.LAST_POSITION), request.page_size
+        index = await self.indexes.current(call.space, kind)
+        positions = index.keys[index.allowed(wanted) & (index.keys <= start)]
+        newest = np.sort(positions)[::-1][: (size or DEFAULT_PAGE_SIZE) + 1].tolist()
+        return _shown(call, kind, await self.store.peek(reads.page, call.space, kind, newest, size))
 
     async def _read_ahead(self, kind: Kind, drafts: Iterable[Any]) -> dict[str, Reading]:
         texts = [*dict.fromkeys(map(kind.searched_text, drafts))]
@@ -166,6 +176,11 @@ def show(call: Call, kind: Kind, shown: Collection[Any]) -> None:
         shown = [turn for turn in shown if turn.conversation_id != task.info.conversation_id]
     is_many = len(shown) > MAX_CITATIONS
     task.cite([whole_kind(call.space, kind)] if is_many else [item.id for item in shown])
+
+
+def _shown(call: Call, kind: Kind, page: reads.Page) -> tuple[list[Any], str]:
+    show(call, kind, page.items)
+    return page.items, page_token(page.next_position) if page.next_position else ""
 
 
 def whole_kind(space: str, kind: Kind) -> str:

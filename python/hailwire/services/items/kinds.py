@@ -14,6 +14,7 @@ from hailwire.v1.graph_pb2 import Entity, Triple
 from hailwire.v1.memory_pb2 import Memory
 from hailwire.v1.rule_pb2 import Rule
 from hailwire.v1.skill_pb2 import Skill
+from hailwire.v1.space_pb2 import Dream, DreamChange, Item
 from hailwire.v1.working_memory_pb2 import WorkingEntry
 
 DEFAULT_IMPORTANCE = 0.5
@@ -192,11 +193,50 @@ FEEDBACK = Kind(
     9,
     Feedback,
     remover="FeedbackService/RecordFeedback",
-    name_of=lambda feedback: feedback.task_id.encode(),
+    name_of=lambda note: digest(note.kind, note.task_id or note.comment),
+    labels_of=lambda note: [label("kind", str(note.kind))],
     text_of=lambda feedback: feedback.comment,
+)
+DREAM = Kind(
+    "dream", 10, Dream, "DreamService/UndoDream", name_of=lambda _: None, text_of=lambda _: ""
+)
+DREAM_CHANGE = Kind(
+    "dream_change",
+    11,
+    DreamChange,
+    remover="DreamService/UndoDream",
+    name_of=lambda change: digest(change.dream_id) + change.number.to_bytes(4),
+    text_of=lambda change: _text_of_item(change.before),
 )
 
 KINDS = {
     kind.number: kind
-    for kind in (MEMORY, WORKING_ENTRY, CONVERSATION, TURN, ENTITY, TRIPLE, SKILL, RULE, FEEDBACK)
+    for kind in (
+        MEMORY,
+        WORKING_ENTRY,
+        CONVERSATION,
+        TURN,
+        ENTITY,
+        TRIPLE,
+        SKILL,
+        RULE,
+        FEEDBACK,
+        DREAM,
+        DREAM_CHANGE,
+    )
 }
+KINDS_BY_NAME = {kind.name: kind for kind in KINDS.values()}
+
+
+def unwrapped(item: Item) -> tuple[Kind | None, Any]:
+    name = item.WhichOneof("kind")
+    return (KINDS_BY_NAME[name], getattr(item, name)) if name else (None, None)
+
+
+def wrapped(kind: Kind, item: Any) -> Item:
+    return Item(**{kind.name: item})
+
+
+def _text_of_item(item: Item) -> str:
+    kind, inner = unwrapped(item)
+    return kind.text_of(inner) if kind else ""

@@ -36,7 +36,7 @@ AGENT_GRANTS = (
     "task:*",
     "oversee:*",
     *(f"method:SpaceService/{name}" for name in ("GetLocalTime", "SetTimeZone")),
-    "method:ModelService/*",
+    *(f"method:{name}Service/*" for name in ("Model", "Schedule", "Dream", "Feedback")),
     *(
         f"method:{name}Service/*"
         for name in ("Memory", "WorkingMemory", "Conversation", "Graph", "Skill", "Rule", "File")

@@ -1,6 +1,8 @@
 from typing import Any
 
 from hailwire.rpc.call import Call
+from hailwire.search.entries import label
+from hailwire.search.index import Filter
 from hailwire.services.items.changes import Changes
 from hailwire.services.items.items import Items
 from hailwire.services.items.kinds import FEEDBACK
@@ -24,7 +26,8 @@ class FeedbackService:
     async def list_feedback(
         self, request: pb.ListFeedbackRequest, call: Call
     ) -> pb.ListFeedbackResponse:
-        feedback, token = await self._items.newest(call, FEEDBACK, request)
+        wanted = Filter([label("kind", str(request.kind))] if request.HasField("kind") else ())
+        feedback, token = await self._items.filtered(call, FEEDBACK, request, wanted)
         return pb.ListFeedbackResponse(feedback=feedback, next_page_token=token)
 
 
@@ -33,6 +36,7 @@ def _record(changes: Changes, request: pb.RecordFeedbackRequest, conversation_id
         task_id=request.task_id,
         is_positive=request.is_positive,
         comment=request.comment,
+        kind=request.kind,
         provenance=changes.provenance(()),
     )
     feedback.provenance.conversation_id = conversation_id

@@ -70,14 +70,8 @@ class MemoryService:
     async def list_memories(
         self, request: pb.ListMemoriesRequest, call: Call
     ) -> pb.ListMemoriesResponse:
-        start, size = page_position(request.page_token, reads.LAST_POSITION), request.page_size
-        index = await self._items.indexes.current(call.space, MEMORY)
-        positions = index.keys[index.allowed(_filter(request.filter)) & (index.keys <= start)]
-        newest = np.sort(positions)[::-1][: (size or DEFAULT_PAGE_SIZE) + 1].tolist()
-        page = await self._items.store.peek(reads.page, call.space, MEMORY, newest, size)
-        show(call, MEMORY, page.items)
-        token = page_token(page.next_position) if page.next_position else ""
-        return pb.ListMemoriesResponse(memories=page.items, next_page_token=token)
+        memories, token = await self._items.filtered(call, MEMORY, request, _filter(request.filter))
+        return pb.ListMemoriesResponse(memories=memories, next_page_token=token)
 
     async def list_categories(
         self, request: pb.ListCategoriesRequest, call: Call

@@ -74,10 +74,13 @@ class WorkingMemoryService:
         page = await self._items.store.peek(
             reads.named_page, call.space, WORKING_ENTRY, names, request.page_size
         )
-        entries = [entry for entry in page.items if is_open_to(entry, call)]
+        found = [entry for entry in page.items if is_open_to(entry, call)]
+        entries = [e for e in found if not (request.omits_untrusted and e.provenance.is_untrusted)]
         show(call, WORKING_ENTRY, entries)
         token = page_token(page.items[-1].key) if page.items and page.next_position else ""
-        return pb.ListEntriesResponse(entries=entries, next_page_token=token)
+        return pb.ListEntriesResponse(
+            entries=entries, next_page_token=token, omitted_count=len(found) - len(entries)
+        )
 
     async def search_entries(
         self, request: pb.SearchEntriesRequest, call: Call

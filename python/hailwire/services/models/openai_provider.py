@@ -53,8 +53,7 @@ class OpenAiProvider:
             )
             async with stream:
                 async for chunk in stream:
-                    if text := assembly.add(chunk):
-                        await on_text(text)
+                    await on_text(assembly.add(chunk))
         except (openai.APITimeoutError, httpx2.TimeoutException):
             raise DeadlineExceeded(f"the model {model.id} did not answer in time") from None
         except (openai.APIConnectionError, httpx2.HTTPError):

@@ -40,6 +40,7 @@ class Provider(Protocol):
     async def chat(self, model: Model, request: ChatRequest, on_text: OnText) -> ChatReply:
         """Gives the message, and the usage if it is known. Images have `raw` or `url`.
 
+        Calls `on_text` for each piece, even one with nothing to show, since that is paid for too.
         Raises the errors that ModelService.Chat names, or Busy, and never puts the key in one.
         """
 

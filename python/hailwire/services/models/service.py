@@ -98,12 +98,13 @@ class ModelService:
         )
 
     async def _reply(self, model: Model, request: pb.ChatRequest, call: Call) -> pb.ChatReply:
-        task, sent_count = call.identity.task, 0
+        task, sent_count, piece_count = call.identity.task, 0, 0
 
         async def send_text(text: str) -> None:
-            nonlocal sent_count
-            sent_count += len(text)
-            await call.send(pb.ChatResponse(text_delta=text))
+            nonlocal sent_count, piece_count
+            sent_count, piece_count = sent_count + len(text), piece_count + 1
+            if text:
+                await call.send(pb.ChatResponse(text_delta=text))
 
         def charge(usage: pb.Usage) -> None:
             token_count = self._budgets.spend(call.space, model.id, usage)
@@ -118,8 +119,8 @@ class ModelService:
             try:
                 reply = await provider.chat(model, request, send_text)
             except BaseException as fault:
-                if sent_count or isinstance(fault, asyncio.CancelledError):  # It is paid for.
-                    charge(_estimate(request, sent_count))
+                if piece_count or isinstance(fault, asyncio.CancelledError):  # It is paid for.
+                    charge(_estimate(request, max(sent_count, piece_count * BYTES_PER_TOKEN)))
                 if sent_count and isinstance(fault, Error):
                     raise _CutOffError from fault
                 raise

@@ -93,6 +93,16 @@ class RegistryService:
         token = page_token(start + len(agents)) if more else ""
         return registry_pb2.DiscoverAgentsResponse(agents=agents, next_page_token=token)
 
+    async def get_agent(
+        self, request: registry_pb2.GetAgentRequest, call: Call
+    ) -> registry_pb2.GetAgentResponse:
+        agent = request.name in self._directory.entries and self._match(request.name, "", call)
+        if not agent:
+            raise NotFound(f"there is no agent {request.name!r}")
+        if agent.card.is_untrusted and call.identity.task:
+            call.identity.task.taint()
+        return registry_pb2.GetAgentResponse(agent=agent)
+
     async def watch_agents(
         self, request: registry_pb2.WatchAgentsRequest, call: Call
     ) -> AsyncIterator[registry_pb2.WatchAgentsResponse]:

@@ -16,7 +16,7 @@ from hailwire.rpc.limits import check_content_size
 from hailwire.rpc.rules import check_rules
 from hailwire.services.items import reads
 from hailwire.services.items.changes import Changes, complete
-from hailwire.services.items.kinds import CONVERSATION, KINDS, MEMORY, RULE, TURN, Kind
+from hailwire.services.items.kinds import CONVERSATION, MEMORY, RULE, TURN, Kind, unwrapped
 from hailwire.services.items.rows import Content, content_of, copy_of, source_ids_of
 from hailwire.services.items.tables import items, sources, spaces, versions
 from hailwire.services.memory.rules import MAX_RULES
@@ -26,7 +26,6 @@ from hailwire.v1.space_pb2 import Item
 
 MAX_LINE_BYTES = 32 * 2**20
 
-_BY_NAME = {kind.name: kind for kind in KINDS.values()}
 # As Python's str() and strftime() write a time. Quotes within a string are escaped, so never match.
 _TIME = re.compile(r'([Tt]ime"\s*:\s*"[0-9-]{10})[ T]([0-9:.]+)(?:Z|([+-][0-9]{2}):?([0-9]{2}))"')
 
@@ -87,11 +86,12 @@ class Import:
         return len(new), len(self._latest) - len(new)
 
     def _add(self, line: Item) -> None:
-        if not (kind := _BY_NAME.get(line.WhichOneof("kind") or "")):
+        kind, item = unwrapped(line)
+        if kind is None:
             raise ValueError('has no item; a line looks like {"memory": {"content": "..."}}')
         check_rules(line)
         check_content_size(line.ByteSize(), "the item")
-        item, is_earlier = getattr(line, kind.name), line.is_earlier_version
+        is_earlier = line.is_earlier_version
         has_own_id = bool(item.id)
         self._complete(kind, item)
         item_id, version = kind.id_of(item), getattr(item, "version", 0)

@@ -1,5 +1,5 @@
 import asyncio
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import suppress
 
 from sqlalchemy import Connection
@@ -22,7 +22,10 @@ PART_BYTES = 2**20
 
 
 class SpaceService:
-    def __init__(self, items: Items, eraser: Eraser) -> None:
+    def __init__(
+        self, items: Items, eraser: Eraser, on_new_zone: Callable[[str], Awaitable[None]]
+    ) -> None:
+        self._on_new_zone = on_new_zone
         self._items = items
         self._store = items.store
         self._eraser = eraser
@@ -79,6 +82,7 @@ class SpaceService:
     ) -> pb.SetTimeZoneResponse:
         name = await asyncio.to_thread(clock.proper_name, request.timezone_id)
         await self._store.write(clock.set_zone, call.space, name)
+        await self._on_new_zone(call.space)
         return pb.SetTimeZoneResponse(local_time=clock.now_in(name))
 
     async def get_local_time(

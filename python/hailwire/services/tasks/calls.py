@@ -106,7 +106,7 @@ class Calls:
         if wait.is_withdrawn and not wait.failure_count:
             raise NotDelivered(f"task {task.id} stopped waiting for {step}")
         is_approved = wait.is_approved
-        if task.task.is_model_driven and not wait.is_approved:
+        if (task.task.is_model_driven or tool.needs_approval) and not wait.is_approved:
             caution = self._tools.caution_of(tool.name)
             verdict = await judge(self._ledger, task, tool, caution, entry)
             tool, is_approved = (

@@ -3,6 +3,7 @@
 import enum
 import json
 import re
+import string
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,7 +15,7 @@ from hailwire.services.tasks.live import LiveTask
 from hailwire.v1 import journal_pb2 as kinds
 from hailwire.v1.approval_pb2 import StandingApproval
 from hailwire.v1.journal_pb2 import JournalEntry
-from hailwire.v1.options_pb2 import CAUTION_ALWAYS, CAUTION_WHEN_EXPOSED, Caution
+from hailwire.v1.options_pb2 import CAUTION_ALWAYS, CAUTION_WHEN_EXPOSED, ToolOption
 from hailwire.v1.tool_pb2 import EFFECT_IDEMPOTENT, EFFECT_READ_ONLY, Tool
 
 _ADDRESS_NAME = re.compile(r"(?i)(ur[li]|link|href|endpoint|host|hostname|domain|site)s?$")
@@ -31,7 +32,7 @@ async def judge(
     ledger: Ledger,
     live: LiveTask,
     tool: Tool,
-    caution: Caution.ValueType | None,
+    caution: ToolOption | None,
     call: JournalEntry,
 ) -> Verdict:
     """`caution` is None unless the tool is the server's own."""
@@ -41,10 +42,19 @@ async def judge(
     needs_pins = task.is_untrusted
     if caution is not None:
         needs_pins |= task.is_unattended
-        asks = caution == CAUTION_ALWAYS or (caution == CAUTION_WHEN_EXPOSED and needs_pins)
+        is_bold = any(map(arguments.get, caution.fields_when_exposed))
+        level, is_weighty = caution.caution, any(map(arguments.get, caution.cautious_fields))
+        asks = (
+            is_weighty
+            or level == CAUTION_ALWAYS
+            or ((level == CAUTION_WHEN_EXPOSED or is_bold) and needs_pins)
+        )
         asks &= arguments.get("is_dry_run") is not True
+        needs_pins |= is_weighty
     elif tool.needs_approval or tool.effect not in (EFFECT_READ_ONLY, EFFECT_IDEMPOTENT):
         asks = True
+    elif tool.name.startswith(f"{task.agent}.spawn_"):  # Each call that these lead to is judged.
+        asks = False
     else:
         asks = task.is_untrusted and (
             tool.effect == EFFECT_IDEMPOTENT or await _has_composed(ledger, live, arguments)
@@ -52,7 +62,11 @@ async def judge(
     if not asks:
         return Verdict.FREE
     standing = await ledger.store.read(approvals.matching, {"space": task.space, "tool": tool.name})
-    for key_id, approval in standing:
+    standing = standing if task.is_model_driven else []
+    standing += [
+        (task.caller_id, each) for above in live.lineage() for each in above.record.approvals
+    ]
+    for key_id, approval in (each for each in standing if each[1].tool == tool.name):
         if _covers(approval, tool, arguments, needs_pins) and all(
             [await _may_approve(ledger, each, tool) for each in (key_id, task.caller_id)]
         ):
@@ -96,20 +110,26 @@ async def _has_composed(ledger: Ledger, live: LiveTask, arguments: dict[str, Any
             met = {
                 each for each in unseen if each.encode() in data or dump_json(each)[1:-1] in data
             }
-            # The server's own tools could give back what the model saved in an earlier turn.
-            is_told = entry.kind == kinds.ENTRY_KIND_OUTCOME and "." in entry.step
+            is_told = entry.kind == kinds.ENTRY_KIND_OUTCOME and _vouches(entry)
             if met and not (is_told or entry.kind == kinds.ENTRY_KIND_CREATED):
                 return True
             unseen -= met
     return bool(unseen)
 
 
+def _vouches(outcome: JournalEntry) -> bool:
+    """An error, a script or one of the server's own tools could give back the model's own words."""
+    is_agents = outcome.step.startswith("call:") and "." in outcome.step
+    return is_agents and bool(outcome.payload.json) and not outcome.step.startswith("call:scripts.")
+
+
 def _addresses(value: Any, name: str) -> Iterator[str]:
     if isinstance(value, dict):
         for key, inner in value.items():
+            yield from _addresses(key, "")
             yield from _addresses(inner, key)
     elif isinstance(value, list):
         for inner in value:
             yield from _addresses(inner, name)
     elif isinstance(value, str) and value and ("://" in value or _ADDRESS_NAME.search(name)):
-        yield value
+        yield value.strip(string.punctuation + string.whitespace) or value

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 
 from hailwire.rpc.backoff import backoff_seconds
+from hailwire.rpc.bell import Bell
 from hailwire.rpc.errors import Error, Unavailable
 from hailwire.rpc.router import Router
 from hailwire.services.keys.guard import Guard
@@ -45,7 +46,7 @@ class Engine:
         self.calls = Calls(ledger, self.lifecycle, tools, router)
         self.appending = Appending(ledger, self.claims, self.lifecycle, self.calls)
         self._timers = Timers(ledger, self.lifecycle, self.calls)
-        ledger.on_load, ledger.on_due = self._resume, self._timers.note
+        ledger.on_load, ledger.on_due = self._resume, self._timers.alarm.note
         ledger.on_charge = self.appending.charge_for_model
 
     async def recover(self) -> None:
@@ -61,7 +62,7 @@ class Engine:
         try:
             for body in await self.ledger.store.read(records.with_duty, records.RESUME):
                 await self.ledger.load(TaskRecord.FromString(body).task.id)
-            await self._timers.run()
+            await self._timers.alarm.run()
         except Error as error:
             self.ledger.abandon(error)
 
@@ -106,8 +107,9 @@ class Engine:
 
 class EngineHolder:
     def __init__(self, build: Callable[[], Engine]) -> None:
-        self._build = build
-        self._engine = build()
+        self._build_engine = build
+        self.inbox_bell = Bell()
+        self._engine = self._build()
 
     @property
     def engine(self) -> Engine:
@@ -128,6 +130,11 @@ class EngineHolder:
 
     async def drain(self, grace_seconds: float) -> None:
         await self._engine.drain(grace_seconds)
+
+    def _build(self) -> Engine:
+        engine = self._build_engine()
+        engine.ledger.on_inbox = self.inbox_bell.ring
+        return engine
 
     async def _keep_running(self) -> None:
         while True:

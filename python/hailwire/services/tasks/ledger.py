@@ -39,6 +39,7 @@ class Ledger:
         self.broken: asyncio.Future[Error] = self._loop.create_future()
         self.on_load: Callable[[LiveTask], None] = lambda _: None
         self.on_charge: Callable[[LiveTask, int], None] = lambda *_: None
+        self.on_inbox: Callable[[], None] = lambda: None
         self.on_due: Callable[[int], None] = lambda _: None
         # A task stays for as long as a claim, call, child, watcher or uncommitted change holds it.
         self.in_memory: weakref.WeakValueDictionary[str, LiveTask] = weakref.WeakValueDictionary()
@@ -187,26 +188,30 @@ class Ledger:
         self._is_flushing = False
 
     async def _commit(self, changed: dict[LiveTask, list[JournalEntry]]) -> None:
-        rows, entry_rows, saved, cited = [], [], [], []
+        rows, entry_rows, saved, cited, told = [], [], [], [], []
         for task, entries in changed.items():
             if not task.is_deleted:
                 rows.append(row := records.row_of(task.record))
                 if task.unsaved_citations:
                     cited.extend([(task.id, each) for each in task.unsaved_citations])
                     task.unsaved_citations.clear()
+                if task.record.inbox_title:
+                    told.extend(records.inbox_rows(task.record, entries))
                 new = [(task.id, e.sequence, e.kind, e.SerializeToString()) for e in entries]
                 entry_rows += new
                 saved.append(
                     (task, row, [(e, len(r[3])) for e, r in zip(entries, new, strict=True)])
                 )
         try:
-            await self.store.write(records.save, rows, entry_rows, cited)
+            await self.store.write(records.save, rows, entry_rows, cited, told)
         except Error as error:
             self.abandon(error)
         except Exception:
             log.exception("tasks could not be saved")
             self.abandon(Unavailable("tasks could not be saved; the server's log has the cause"))
         else:
+            if told:
+                self.on_inbox()
             for task, (*_, due_micros, body), sized in saved:
                 task.note_saved(body, sized)
                 if due_micros is not None:

@@ -51,7 +51,7 @@ class Lifecycle:
         record = TaskRecord(parent_step=parent_step)
         task = record.task
         task.id, task.root_id, task.space, task.caller = task_id, task_id, space, caller.name
-        task.agent, task.handler = request.agent, self._handler(request, caller)
+        task.agent, task.handler = request.agent, self.handler_for(request, caller)
         task.conversation_id, task.is_untrusted = request.conversation_id, request.is_untrusted
         task.caller_id = caller.key_id
         card = self._directory.entries[task.agent].card
@@ -66,13 +66,14 @@ class Lifecycle:
             caller = caller.within(
                 [Patterns(allowances.grants_for(task.allowance, self._own_tools()))]
             )
-        for grants in dict.fromkeys(_flattened(caller.grants.bounds)):
-            record.bounds.add(grants=grants)
+        note_bounds(record, caller)
+        if not parent_step and any(e.notifies and e.name == task.handler for e in card.handlers):
+            record.inbox_title = f"{task.agent}.{task.handler}"
         if parent:
             task.parent_id, task.conversation_id = parent.id, parent.task.conversation_id
             task.root_id = parent.root.id if parent_step else task_id
             task.is_untrusted |= parent.task.is_untrusted
-            task.is_unattended = parent.task.is_unattended
+            task.is_unattended = parent.task.is_unattended or not parent_step
             for above in parent.lineage():
                 above.task.child_count += 1
                 self._ledger.touch(above)
@@ -183,7 +184,7 @@ class Lifecycle:
                 self.stop(child, kinds.TASK_STATE_CANCELED, error)
                 await (self.close(child) or self._cancel_below(child.id, also_spawned))
 
-    def _handler(self, request: StartTaskRequest, caller: Identity) -> str:
+    def handler_for(self, request: StartTaskRequest, caller: Identity) -> str:
         entries, agent = self._directory.entries, request.agent
         if agent not in entries:
             known = [name for name in entries if f"task:{name}" in caller.grants]
@@ -207,6 +208,11 @@ def _outcome_of(child: LiveTask, last: JournalEntry) -> Payload:
     ending = f"task {child.id} of {child.task.agent} ended as {state_name(last.state)}"
     outcome.error.message = str(Error(f"{ending}: {outcome.error.message}"))
     return outcome
+
+
+def note_bounds(record: TaskRecord, caller: Identity) -> None:
+    for grants in dict.fromkeys(_flattened(caller.grants.bounds)):
+        record.bounds.add(grants=grants)
 
 
 def _flattened(bounds: Iterable[Patterns]) -> Iterable[tuple[str, ...]]:

@@ -6,9 +6,18 @@ from typing import Any
 from sqlalchemy import Connection, bindparam, delete, func, select
 
 from hailwire.rpc.content import FINAL_STATES
-from hailwire.services.tasks.tables import citations, journal, tasks, webhooks
+from hailwire.services.tasks.tables import (
+    TO_ANNOUNCE,
+    TO_SHOW,
+    citations,
+    inbox,
+    journal,
+    tasks,
+    webhooks,
+)
 from hailwire.store.sql import insert_rows
 from hailwire.store.statements import Statement
+from hailwire.v1 import journal_pb2 as kinds
 from hailwire.v1.journal_pb2 import PROMPT_KIND_CHANGED_CODE, JournalEntry
 from hailwire.v1.task_record_pb2 import TaskRecord
 
@@ -54,12 +63,29 @@ def _duty(record: TaskRecord) -> str | None:
     return AWAIT_CODE if any(prompt.kind == PROMPT_KIND_CHANGED_CODE for prompt in own) else None
 
 
+def inbox_rows(record: TaskRecord, entries: Sequence[JournalEntry]) -> list[tuple[Any, ...]]:
+    def is_news(entry: JournalEntry) -> bool:
+        if entry.kind != kinds.ENTRY_KIND_FINISHED:
+            return entry.kind == kinds.ENTRY_KIND_PROMPTED
+        is_empty = entry.payload.json in ("", '""') and not entry.payload.message.parts
+        is_silent = record.is_quiet and is_empty and entry.state == kinds.TASK_STATE_COMPLETED
+        return not (is_silent or entry.state == kinds.TASK_STATE_CANCELED)
+
+    task = record.task
+    return [(task.id, e.sequence, task.space, TO_SHOW | TO_ANNOUNCE) for e in entries if is_news(e)]
+
+
 def save(
-    connection: Connection, rows: Sequence[Any], entries: Sequence[Any], cited: Sequence[Any]
+    connection: Connection,
+    rows: Sequence[Any],
+    entries: Sequence[Any],
+    cited: Sequence[Any],
+    told: Sequence[Any],
 ) -> None:
     insert_rows(connection, tasks, rows, or_update=_CHANGING)
     insert_rows(connection, journal, entries)
     insert_rows(connection, citations, cited, or_skip=True)
+    insert_rows(connection, inbox, told)
 
 
 def load(connection: Connection, task_id: str) -> bytes | None:
@@ -105,7 +131,7 @@ def tree(connection: Connection, task_id: str) -> list[str]:
 
 def remove(connection: Connection, task_ids: list[str]) -> None:
     for task_id in task_ids:
-        for table in (journal, citations, webhooks):
+        for table in (journal, citations, inbox, webhooks):
             connection.execute(delete(table).filter_by(task_id=task_id))
         connection.execute(delete(tasks).filter_by(id=task_id))
 

@@ -42,7 +42,7 @@ class TaskService:
             named = "\0".join([call.space, request.agent, request.request_id])
             task_id = hashlib.blake2b(named.encode(), digest_size=15).hexdigest()
             task = await engine.ledger.load(task_id)
-            if task and not _is_visible(task.task, call):
+            if task and not is_visible(task.task, call):
                 raise AlreadyExists(f"another key has used the request id {request.request_id!r}")
         else:
             task_id = new_id()
@@ -155,7 +155,7 @@ class TaskService:
     async def _find(self, task_id: str, call: Call) -> tuple[Engine, LiveTask]:
         engine = self._holder.engine
         task = await engine.ledger.load(task_id)
-        if not task or not _is_visible(task.task, call):
+        if not task or not is_visible(task.task, call):
             raise NotFound(f"this space has no task {task_id!r}")
         if call.identity.task and not call.identity.task.may_reach(
             each.id for each in task.lineage()
@@ -178,7 +178,7 @@ async def _once_saved(engine: Engine, task: LiveTask) -> pb.Task:
     return task.saved_task()
 
 
-def _is_visible(task: pb.Task, call: Call) -> bool:
+def is_visible(task: pb.Task, call: Call) -> bool:
     is_own = task.caller_id == call.identity.key_id
     return (
         task.space == call.space

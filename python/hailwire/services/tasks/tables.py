@@ -2,6 +2,8 @@ from sqlalchemy import BigInteger, Column, Index, Integer, LargeBinary, Table, T
 
 from hailwire.store.schema import metadata
 
+TO_SHOW, TO_ANNOUNCE = 1, 2
+
 
 def _where_set(first: str, *rest: str) -> Index:
     is_set = text(f"{first} IS NOT NULL")
@@ -46,6 +48,16 @@ citations = Table(
     Column("task_id", Text, primary_key=True),
     Column("source_id", Text, primary_key=True),
     Index("citations_by_source", "source_id"),
+)
+
+# The journal entries that the person has yet to see.
+inbox = Table(
+    "inbox",
+    metadata,
+    Column("task_id", Text, primary_key=True),
+    Column("sequence", BigInteger, primary_key=True),
+    Column("space", Text, nullable=False, index=True),
+    Column("duties", Integer, nullable=False, index=True),  # Bits: to be shown, and announced.
 )
 
 webhooks = Table(

@@ -1,12 +1,10 @@
 """Sleeps, timeouts, retries and deadlines. They wait in SQL; memory holds only the soonest."""
 
 import asyncio
-import math
-import time
-from contextlib import suppress
 
 from hailwire.rpc.errors import DeadlineExceeded
 from hailwire.services.tasks import records
+from hailwire.services.tasks.alarm import Alarm
 from hailwire.services.tasks.allowances import overdue
 from hailwire.services.tasks.calls import Calls
 from hailwire.services.tasks.ledger import Ledger
@@ -16,8 +14,6 @@ from hailwire.v1 import journal_pb2 as kinds
 from hailwire.v1.journal_pb2 import Payload
 
 BATCH = 200
-# The loop's clock stops while a laptop sleeps, so look at the wall clock this often.
-LONGEST_NAP_SECONDS = 2
 
 
 class Timers:
@@ -25,31 +21,16 @@ class Timers:
         self._ledger = ledger
         self._lifecycle = lifecycle
         self._calls = calls
-        self._soonest_micros: float = 0
-        self._is_sooner = asyncio.Event()
+        self.alarm = Alarm(self._fire_due)
 
-    def note(self, due_micros: int) -> None:
-        if due_micros < self._soonest_micros:
-            self._soonest_micros = due_micros
-            self._is_sooner.set()
-
-    async def run(self) -> None:
-        while True:
-            while (seconds := self._soonest_micros / 1e6 - time.time()) > 0:
-                self._is_sooner.clear()
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(min(seconds, LONGEST_NAP_SECONDS)):
-                        await self._is_sooner.wait()
-            self._soonest_micros = math.inf
-            rows = await self._ledger.store.read(records.soonest, BATCH)
-            now = time.time_ns() // 1000
-            due = [task_id for task_id, due_micros in rows if due_micros <= now]
-            for task in await asyncio.gather(*map(self._ledger.load, due)):
-                if task and not task.is_finished:
-                    self._fire(task, now)
-            await self._ledger.committed()
-            if rows:
-                self.note(rows[min(len(due), len(rows) - 1)].due_micros)
+    async def _fire_due(self, now: int) -> int | None:
+        rows = await self._ledger.store.read(records.soonest, BATCH)
+        due = [task_id for task_id, due_micros in rows if due_micros <= now]
+        for task in await asyncio.gather(*map(self._ledger.load, due)):
+            if task and not task.is_finished:
+                self._fire(task, now)
+        await self._ledger.committed()
+        return rows[min(len(due), len(rows) - 1)].due_micros if rows else None
 
     def _fire(self, task: LiveTask, now: int) -> None:
         if error := overdue(task):

@@ -25,7 +25,7 @@ class ContractTool:
             effect=EFFECT_IDEMPOTENT if has_request_id else self.tool.effect,
             input_schema_json=self.tool.input_schema_json,
         )
-        self.caution = method.descriptor.GetOptions().Extensions[options_pb2.tool].caution
+        self.caution = method.descriptor.GetOptions().Extensions[options_pb2.tool]
         self._method = method
         self._router = router
 

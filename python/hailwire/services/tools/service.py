@@ -11,7 +11,7 @@ from hailwire.services.registry.directory import Directory, Entry, Instance
 from hailwire.services.registry.forwarding import Forwarder, absent
 from hailwire.services.tools.contract_tools import ContractTool, contract_tools
 from hailwire.v1 import tool_pb2
-from hailwire.v1.options_pb2 import Caution
+from hailwire.v1.options_pb2 import ToolOption
 from hailwire.v1.tool_pb2 import EFFECT_UNSAFE, CallToolRequest, CallToolResponse, Tool
 
 MEMORY_GUIDE = Path(__file__).with_name("memory_guide.md").read_text(encoding="utf-8")
@@ -85,7 +85,7 @@ class ToolService:
         vetted.needs_approval = any(each.tool.needs_approval for each in able)
         return vetted
 
-    def caution_of(self, tool: str) -> Caution.ValueType | None:
+    def caution_of(self, tool: str) -> ToolOption | None:
         """None unless the tool is the server's own."""
         return self._own[tool].caution if tool in self._own else None
 

@@ -1,0 +1,177 @@
+"""Tools that hand work on. The server checks each call, and the turn then does the work."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from hailwire.assistant.catalogue import Catalogues
+from hailwire.rpc.content import FINAL_STATES, state_name, text_of
+from hailwire.rpc.errors import FailedPrecondition, NotFound, ResourceExhausted
+from hailwire.sdk.agent import Agent
+from hailwire.sdk.content import Allowance
+from hailwire.sdk.effect import Effect
+from hailwire.sdk.served_call import ToolCall
+from hailwire.sdk.tasks.task import Task
+from hailwire.toolkits.wisps.definitions import Batch, parse_batch
+from hailwire.toolkits.wisps.running import run_wisps
+from hailwire.v1.journal_pb2 import TaskState
+from hailwire.v1.task_pb2 import ListTasksRequest
+from hailwire.v1.tool_pb2 import Tool
+
+SUBAGENT = "subagent"
+SUBAGENTS_AT_ONCE = 3
+SUBAGENT_TOKENS = 500_000
+SUBAGENT_CHILDREN = 20
+LISTED_SUBAGENTS = 10
+MAX_MINUTES = 525_600
+
+
+def add_delegating_tools(agent: Agent) -> None:
+    def require_turn(call: ToolCall) -> None:
+        if not call.idempotency_key:
+            raise FailedPrecondition(f"{call.tool} works only in the assistant's own turns")
+
+    # An agent's task may do anything, so this stands for it when approval is asked.
+    @agent.tool(effect=Effect.IDEMPOTENT, needs_approval=True)
+    async def invoke_agent(
+        agent_name: str, message: str, skill: str = "", timeout_minutes: int = 60
+    ) -> None:
+        """Give another agent a task, and wait for its result.
+
+        Args:
+            message: All that it needs to know. It sees nothing of this conversation.
+            skill: One of its skills. Empty means its first.
+        """
+
+    @agent.tool(effect=Effect.READ_ONLY)
+    async def spawn_subagent(
+        call: ToolCall, description: str, context: str = "", timeout_minutes: int = 10
+    ) -> None:
+        """Have a copy of you do a long job in the background. Its report comes by itself later.
+
+        Args:
+            context: All that it needs to know. It sees nothing of this conversation.
+        """
+        require_turn(call)
+
+    @agent.tool(effect=Effect.READ_ONLY)
+    async def list_subagents(call: ToolCall) -> None:
+        """List this conversation's latest subagents, with their progress or results."""
+        require_turn(call)
+
+    @agent.tool(effect=Effect.READ_ONLY)
+    async def cancel_subagent(call: ToolCall, task_id: str) -> None:
+        """Stop one of this conversation's subagents."""
+        require_turn(call)
+
+    @agent.tool(effect=Effect.READ_ONLY)
+    async def report_progress(call: ToolCall, message: str) -> None:
+        """Tell the user in a line how a long job is going."""
+        require_turn(call)
+
+    @agent.tool(effect=Effect.READ_ONLY)
+    async def spawn_wisps(call: ToolCall, definitions: Batch) -> None:
+        """Run fixed pipelines of tool calls side by side, and get only the last result of each.
+
+        Use wisps when you know all the steps beforehand: they cost almost no tokens.
+        """
+        require_turn(call)
+
+
+class Delegation:
+    def __init__(self, task: Task, catalogues: Catalogues) -> None:
+        self._task = task
+        self._catalogues = catalogues
+        self._spawning_count = 0
+
+    def work_for(self, tool: str) -> Callable[..., Awaitable[Any]] | None:
+        agent, _, name = tool.partition(".")
+        return getattr(self, f"do_{name}", None) if agent == self._task.info.agent else None
+
+    async def do_invoke_agent(
+        self, agent_name: str, message: str, skill: str = "", timeout_minutes: int = 60
+    ) -> Any:
+        target = f"{agent_name}.{skill}" if skill else agent_name
+        allowance = Allowance(seconds=_seconds(timeout_minutes))
+        return await self._task.delegate(target, message, allowance=allowance)
+
+    async def do_spawn_subagent(
+        self, description: str, context: str = "", timeout_minutes: int = 10
+    ) -> Any:
+        task = self._task
+        if task.info.parent_id:
+            raise FailedPrecondition("a subagent cannot have subagents; do the work yourself")
+        beside, self._spawning_count = self._spawning_count, self._spawning_count + 1
+        try:
+            running = await task.step("count subagents", self._running_ids, effect=Effect.READ_ONLY)
+            if len(running) + beside >= SUBAGENTS_AT_ONCE:
+                raise ResourceExhausted(f"at most {SUBAGENTS_AT_ONCE} subagents can run at once")
+            allowance = Allowance(
+                seconds=_seconds(timeout_minutes),
+                tokens=SUBAGENT_TOKENS,
+                depth=1,
+                children=SUBAGENT_CHILDREN,
+            )
+            job = f"{description}\n\n{context}".strip()
+            return {
+                "task_id": await task.spawn(
+                    f"{task.info.agent}.{SUBAGENT}", job, allowance=allowance
+                )
+            }
+        finally:
+            self._spawning_count -= 1
+
+    async def do_list_subagents(self) -> Any:
+        return await self._task.step("list subagents", self._described, effect=Effect.READ_ONLY)
+
+    async def do_cancel_subagent(self, task_id: str) -> Any:
+        async def cancel(task_id: str) -> str:
+            if task_id not in await self._running_ids():
+                raise NotFound(f"this conversation has no running subagent {task_id!r}")
+            await self._task.mesh.task(task_id).cancel()
+            return "It is cancelled."
+
+        return await self._task.step("cancel subagent", cancel, task_id, effect=Effect.IDEMPOTENT)
+
+    async def do_report_progress(self, message: str) -> Any:
+        await self._task.progress(message)
+        return "Told."
+
+    async def do_spawn_wisps(self, definitions: Any) -> Any:
+        task = self._task
+
+        async def list_tools() -> dict[str, Tool]:
+            known = (await self._catalogues.current(task.mesh, task.info.caller)).tools.items()
+            usable = [
+                (n, tool) for n, tool in known if not tool.name.startswith(f"{task.info.agent}.")
+            ]
+            return dict(usable) | {tool.name: tool for _, tool in usable}
+
+        return await run_wisps(task, parse_batch(definitions), list_tools)
+
+    async def _running_ids(self) -> Any:
+        states = [each for each in TaskState.values()[1:] if each not in FINAL_STATES]
+        return [each for state in states for each in await self._subagent_ids(state)]
+
+    async def _described(self) -> Any:
+        described = []
+        for task_id in (await self._subagent_ids(0))[:LISTED_SUBAGENTS]:
+            each = await self._task.mesh.task(task_id).get()
+            job = text_of(each.history[0].parts)[:200] if each.history else ""
+            news = each.error.message or each.result_json or text_of(each.status_message.parts)
+            described.append(
+                {"task_id": task_id, "job": job, "state": state_name(each.state), "news": news}
+            )
+        return described
+
+    async def _subagent_ids(self, state: Any) -> list[str]:
+        info = self._task.info
+        request = ListTasksRequest(
+            agent=info.agent, conversation_id=info.conversation_id, state=state
+        )
+        request.parent_id = "" if info.conversation_id else info.id
+        found = (await self._task.mesh.send("TaskService/ListTasks", request)).tasks
+        return [each.id for each in found if each.handler == SUBAGENT]
+
+
+def _seconds(minutes: float) -> float:
+    return 60 * min(max(1, minutes), MAX_MINUTES)

@@ -1,0 +1,81 @@
+"""Turns a model's reply into proposals. Anything amiss refuses the whole reply."""
+
+import functools
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
+
+from hailwire.assistant.dreams.material import SHOWN_CHARACTERS, text_of
+from hailwire.assistant.dreams.passes import Pass, Proposed
+from hailwire.rpc.errors import InvalidArgument
+from hailwire.rpc.rules import check_rules
+from hailwire.search.analysis import STOP_WORDS, analyse
+from hailwire.v1.dream_pb2 import Proposal
+from hailwire.v1.space_pb2 import Item
+
+MAX_PROPOSALS = 40
+# Outside a merge, where what is replaced can be seen to be kept.
+MAX_REPLACED = 5
+PROTECTED_IMPORTANCE = 0.8
+KEPT_SHARE = 0.6
+
+_NAME_OR_NUMBER = re.compile(r"(?<=[a-z,] )[A-Z]\w+|(?<!^)\b\d\w*", re.MULTILINE)
+
+
+@functools.cache
+def reply_type(upkeep: Pass) -> type[BaseModel]:
+    save = list[upkeep.proposes], Field(max_length=MAX_PROPOSALS)  # type: ignore[name-defined]
+    return create_model("Reply", __config__=ConfigDict(extra="forbid"), save=save)
+
+
+def proposals_in(
+    text: str, upkeep: Pass, shown: Sequence[Any], is_untrusted: bool
+) -> list[Proposal]:
+    """`shown` are the items that the reply numbers from 1. Raises InvalidArgument."""
+    try:
+        reply: Any = reply_type(upkeep).model_validate_json(
+            text[text.find("{") : text.rfind("}") + 1]
+        )
+    except ValidationError as error:
+        fault = error.errors()[0]
+        raise InvalidArgument(f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}") from None
+    replaced = [number for each in reply.save for number in each.replaces]
+    if len(set(replaced)) < len(replaced) or (len(replaced) > MAX_REPLACED and not upkeep.merges):
+        raise InvalidArgument("it replaces too much, or one item twice")
+    return [_proposal(each, upkeep, shown, is_untrusted) for each in reply.save]
+
+
+def _proposal(given: Proposed, upkeep: Pass, shown: Sequence[Any], is_untrusted: bool) -> Proposal:
+    if unknown := [n for n in given.sources + given.replaces if not 0 < n <= len(shown)]:
+        raise InvalidArgument(f"there is no item {unknown[0]}")
+    proposal = Proposal(item=Item(**given.as_item()))
+    new = getattr(proposal.item, proposal.item.WhichOneof("kind") or "")
+    new.provenance.is_untrusted = is_untrusted
+    new.provenance.source_ids.extend(dict.fromkeys(shown[n - 1].id for n in given.sources))
+    if len(given.replaces) > 1 and not upkeep.merges:
+        raise InvalidArgument("only a merge may replace several items with one")
+    for old in (shown[number - 1] for number in given.replaces):
+        _check_replacement(old, new, upkeep.merges)
+        proposal.replaces.add(id=old.id, version=old.version)
+    check_rules(proposal)
+    return proposal
+
+
+def _check_replacement(old: Any, new: Any, is_merge: bool) -> None:
+    if type(old) is not type(new) or not hasattr(old, "version"):
+        raise InvalidArgument("it replaces an item of another kind")
+    if (
+        getattr(old, "importance", 0) >= PROTECTED_IMPORTANCE
+        or len(text_of(old)) > SHOWN_CHARACTERS
+    ):
+        raise InvalidArgument(
+            "it replaces an item that is important, or too long to be shown whole"
+        )
+    before, after = set(analyse(text_of(old))) - STOP_WORDS, set(analyse(text_of(new)))
+    facts = set(analyse(" ".join(_NAME_OR_NUMBER.findall(text_of(old)))))
+    # A successor is at least about the same thing.
+    least = KEPT_SHARE * len(before) if is_merge else min(1, len(before))
+    if len(before & after) < least or (is_merge and not facts <= after):
+        raise InvalidArgument("it loses words, names or numbers of what it replaces")

@@ -1,0 +1,55 @@
+"""What is left behind once a turn has its answer."""
+
+from contextlib import suppress
+from typing import Any
+
+from hailwire.assistant import history
+from hailwire.assistant.delegation import SUBAGENT
+from hailwire.assistant.messages import Said, shortened
+from hailwire.assistant.providers import PATROL
+from hailwire.assistant.tool_use import ToolUse
+from hailwire.rpc.errors import PermissionDenied
+from hailwire.sdk.tasks.task import Task
+from hailwire.v1.feedback_pb2 import FEEDBACK_KIND_TOOL_FAILURE, RecordFeedbackRequest
+from hailwire.v1.working_memory_pb2 import SaveEntryRequest
+
+FINDING_SECONDS = 24 * 3600
+MAX_FINDING_CHARACTERS = 100_000
+MAX_FAILURE_CHARACTERS = 5000
+
+
+async def record(
+    task: Task, text: str, since: list[Said], use: ToolUse | None, notes: dict[str, Any]
+) -> None:
+    """`use` is None if the turn's own record has been erased."""
+    # What was read on the way to forgetting something may quote it.
+    is_kept = use is not None and not any(name.startswith("forget_") for name in use.changes)
+    with suppress(PermissionDenied):
+        if conversation_id := history.conversation_of(task):
+            loaded = use.loaded if use else []
+            await history.add_answer(
+                task.mesh,
+                conversation_id,
+                task.id,
+                text,
+                since if is_kept else [],
+                **notes,
+                loaded=loaded,
+            )
+        elif task.info.handler == SUBAGENT:
+            await history.add_report(task, text)
+        elif text and (name := patrol_name(task)):
+            finding = SaveEntryRequest(namespace=PATROL, key=name, ttl_seconds=FINDING_SECONDS)
+            finding.value = shortened(text, MAX_FINDING_CHARACTERS)
+            await task.mesh.send("WorkingMemoryService/SaveEntry", finding)
+        if use and is_kept and use.broken:
+            comment = shortened("\n".join(use.broken), MAX_FAILURE_CHARACTERS)
+            failure = RecordFeedbackRequest(
+                task_id=task.id, kind=FEEDBACK_KIND_TOOL_FAILURE, comment=comment
+            )
+            await task.mesh.send("FeedbackService/RecordFeedback", failure)
+
+
+def patrol_name(task: Task) -> str:
+    facts = task.metadata if task.info.is_unattended and isinstance(task.metadata, dict) else {}
+    return str(facts.get("schedule", "")) if facts.get("is_patrol") else ""

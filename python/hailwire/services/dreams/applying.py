@@ -1,0 +1,161 @@
+"""Applies a dream's proposals, and takes them back."""
+
+from typing import Any
+
+from hailwire.rpc.errors import Aborted, InvalidArgument, NotFound
+from hailwire.rpc.ids import digest, new_id
+from hailwire.services.dreams import news
+from hailwire.services.items import kinds, reads
+from hailwire.services.items.changes import Changes
+from hailwire.services.items.kinds import DREAM, DREAM_CHANGE, ENTITY, MEMORY, SKILL, Kind
+from hailwire.services.items.rows import copy_of
+from hailwire.v1.dream_pb2 import ApplyDreamRequest, Proposal
+from hailwire.v1.provenance_pb2 import Provenance
+from hailwire.v1.space_pb2 import Dream, DreamChange
+
+# The fields that a proposal may set.
+WRITTEN = {
+    MEMORY: ("content", "category", "tags", "importance", "event_time"),
+    ENTITY: ("name", "type", "aliases"),
+    kinds.TRIPLE: ("subject", "predicate", "object", "confidence"),
+    SKILL: ("name", "summary", "body", "see_also"),
+    kinds.FEEDBACK: ("kind", "comment", "is_positive"),
+}
+
+
+class Dreaming:
+    def __init__(self, changes: Changes, request: ApplyDreamRequest) -> None:
+        self._changes = changes
+        self.dream = Dream(pass_name=request.pass_name)
+        self.made: list[DreamChange] = []
+        connection, space = changes.connection, changes.space
+        sequence, micros, request_id = news.cursor_of(connection, space, request.pass_name)
+        if request.request_id and request.request_id == request_id:
+            self.dream = reads.by_request(connection, space, DREAM, request_id) or self.dream
+            return
+        if sequence != request.cursor.start_sequence:
+            raise Aborted(f"the pass {request.pass_name} has moved on since this was read")
+        self.dream.id = new_id()
+        for proposal in request.proposals:
+            self._apply(proposal)
+        if self.made:
+            self.dream.change_count = len(self.made)
+            self.dream.provenance.CopyFrom(self._provenance([], False))
+            changes.add(DREAM, self.dream, request.request_id)
+        else:
+            self.dream.id = ""
+        news.move_on(connection, space, request, micros)
+
+    def _apply(self, proposal: Proposal) -> None:
+        kind, given = kinds.unwrapped(proposal.item)
+        if kind not in WRITTEN or not given.provenance.source_ids:
+            raise InvalidArgument("a proposal needs source_ids, and a kind that dreams may write")
+        olds = [self._current(kind, each.id, each.version) for each in proposal.replaces]
+        source_ids = [*given.provenance.source_ids, *(old.id for old in olds)]
+        provenance = self._provenance(source_ids, given.provenance.is_untrusted)
+        fields = {f.name: value for f, value in given.ListFields() if f.name in WRITTEN[kind]}
+        draft = kind.message_type(**fields)
+        twin = self._changes.twin_of(kind, draft)
+        if provenance.is_untrusted and (
+            kind is SKILL or not all(old.provenance.is_untrusted for old in olds)
+        ):
+            raise InvalidArgument(
+                "an untrusted proposal cannot be a skill, or change a trusted item"
+            )
+        if twin is None:
+            draft.provenance.CopyFrom(provenance)
+            self._note(kind, None, self._changes.add(kind, draft))
+        elif kind is SKILL and twin not in olds:
+            raise Aborted(
+                f"the skill {twin.name!r} is there, and was not read; nothing has changed"
+            )
+        elif kind in (SKILL, ENTITY) and twin.provenance.is_untrusted >= provenance.is_untrusted:
+            self._revise(kind, twin, draft, provenance)
+        for old in (each for each in olds if each != twin):
+            self._retire(kind, old, (twin or draft).id)
+
+    def _revise(self, kind: Kind, old: Any, draft: Any, provenance: Provenance) -> None:
+        new = copy_of(old)
+        new.MergeFrom(draft)
+        lists = new.see_also if kind is SKILL else new.aliases
+        lists[:] = dict.fromkeys(lists)
+        new.name = old.name
+        if new != old:
+            self._note(kind, old, self._changes.revise(kind, old, new, provenance))
+
+    def _retire(self, kind: Kind, old: Any, successor_id: str) -> None:
+        outdated = None
+        if kind is MEMORY:
+            (outdated := copy_of(old)).superseded_by = successor_id
+            self._changes.rewrite(kind, outdated, old)
+        else:
+            self._changes.retire(old.id)
+        self._note(kind, old, outdated)
+
+    def _current(self, kind: Kind, item_id: str, version: int) -> Any:
+        _, item = stored = reads.by_id(self._changes.connection, self._changes.space, item_id) or (
+            None,
+            None,
+        )
+        is_as_read = stored[0] is kind and item and getattr(item, "version", None) == version
+        if not (item and is_as_read) or (kind is MEMORY and item.superseded_by):
+            raise Aborted(
+                f"{kind.name} {item_id} has changed since it was read; nothing has changed"
+            )
+        return item
+
+    def _provenance(self, source_ids: list[str], is_untrusted: bool) -> Provenance:
+        """The task has read both sorts of news, apart, so its own mark says nothing of one item."""
+        try:
+            provenance = self._changes.provenance(source_ids, is_untrusted, heeds_task=False)
+        except NotFound as error:
+            raise Aborted(str(error)) from None
+        provenance.dream_id, provenance.conversation_id = self.dream.id, ""
+        return provenance
+
+    def _note(self, kind: Kind, before: Any, after: Any) -> None:
+        change = DreamChange(dream_id=self.dream.id, number=len(self.made))
+        for side, item in ((change.before, before), (change.after, after)):
+            if item:
+                side.CopyFrom(kinds.wrapped(kind, item))
+                change.provenance.is_untrusted |= item.provenance.is_untrusted
+        change.provenance.source_ids.append((before or after).id)
+        self.made.append(self._changes.add(DREAM_CHANGE, change))
+
+
+def change_positions(connection: Any, space: str, dream_id: str) -> list[int]:
+    return reads.named(connection, space, DREAM_CHANGE, reads.starting_with(digest(dream_id)))
+
+
+def undo(changes: Changes, dream_id: str) -> None:
+    connection, space = changes.connection, changes.space
+    if (dream := reads.live(connection, space, DREAM, dream_id)).is_undone:
+        return
+    positions = change_positions(connection, space, dream_id)[::-1]
+    for _, change in list(reads.at(connection, space, DREAM_CHANGE, positions)):
+        (old_kind, before), (new_kind, after) = map(kinds.unwrapped, (change.before, change.after))
+        kind, item_id = old_kind or new_kind, (before or after).id
+        assert kind is not None
+        _, now = reads.by_id(connection, space, item_id) or (None, None)
+        if now is None and after:  # Someone has deleted it since, and it stays deleted.
+            continue
+        rival = before and kind is not MEMORY and changes.twin_of(kind, before)
+        if not _is_as_left(now, after) or (rival and rival.id != item_id):
+            raise Aborted(f"{kind.name} {item_id} has changed since; undo any later dream first")
+        if before:
+            changes.restore(kind, before)
+        else:
+            changes.remove(kind, item_id)
+    dream.is_undone = True
+    changes.rewrite(DREAM, dream)
+
+
+def _is_as_left(now: Any, after: Any) -> bool:
+    """A skill may have been used, and a memory brought back when its successor was forgotten."""
+    if now is None or after is None:
+        return now is after
+    is_same_version = getattr(now, "version", 0) == getattr(after, "version", 0)
+    return is_same_version and getattr(now, "superseded_by", "") in (
+        "",
+        getattr(after, "superseded_by", ""),
+    )

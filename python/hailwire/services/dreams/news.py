@@ -1,0 +1,95 @@
+"""What each pass of a space has yet to see."""
+
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy import Connection
+
+from hailwire.services.items.kinds import KINDS, SKILL, Kind, wrapped
+from hailwire.services.items.rows import item_of
+from hailwire.services.items.tables import items, spaces
+from hailwire.store.schema import metadata
+from hailwire.store.sql import upsert
+from hailwire.v1.dream_pb2 import ApplyDreamRequest, ReadNewsRequest, ReadNewsResponse
+
+MAX_ITEMS = 500
+COUNTED_CHARACTERS = 4000
+MAX_BYTES = 2 * 2**20
+
+cursors = sa.Table(
+    "dream_cursors",
+    metadata,
+    sa.Column("space", sa.Text, primary_key=True),
+    sa.Column("pass_name", sa.Text, primary_key=True),
+    sa.Column("sequence", sa.BigInteger, nullable=False),
+    sa.Column("micros", sa.BigInteger, nullable=False),  # When it last reached the end.
+    sa.Column("request_id", sa.Text, nullable=False),
+)
+
+
+def cursor_of(connection: Connection, space: str, pass_name: str) -> tuple[int, int, str]:
+    query = sa.select(cursors.c.sequence, cursors.c.micros, cursors.c.request_id)
+    row: Any = connection.execute(query.filter_by(space=space, pass_name=pass_name)).first()
+    return row or (0, 0, "")
+
+
+def move_on(connection: Connection, space: str, request: ApplyDreamRequest, micros: int) -> None:
+    values = {
+        "sequence": min(request.cursor.end_sequence, 2**62),
+        "micros": request.cursor.end_time.ToMicroseconds() or micros,
+        "request_id": request.request_id,
+    }
+    row = upsert(connection, cursors).values(space=space, pass_name=request.pass_name, **values)
+    connection.execute(
+        row.on_conflict_do_update(index_elements=["space", "pass_name"], set_=values)
+    )
+
+
+def read_news(
+    connection: Connection, space: str, kinds: Sequence[Kind], request: ReadNewsRequest
+) -> ReadNewsResponse:
+    start, seen_micros, _ = cursor_of(connection, space, request.pass_name)
+    news, now = ReadNewsResponse(), time.time_ns() // 1000
+    news.cursor.start_sequence = news.cursor.end_sequence = start
+    latest = connection.scalar(sa.select(spaces.c.sequence).filter_by(space=space)) or 0
+    changed = sa.select(items.c.sequence, items.c.position, items.c.id).where(
+        items.c.sequence > start, items.c.sequence <= latest, items.c.body.is_not(None)
+    )
+    of_kinds = [changed.filter_by(space=space, kind=kind.number) for kind in kinds]
+    rows = sorted(
+        row
+        for each in of_kinds
+        for row in connection.execute(each.order_by("sequence").limit(MAX_ITEMS + 1))
+    )
+    room, room_bytes = request.max_characters, MAX_BYTES
+    for sequence, position, item_id in rows[:MAX_ITEMS]:
+        if room <= 0 or room_bytes <= 0:
+            news.has_more = True
+            return news
+        stored = sa.select(items.c.kind, items.c.body, items.c.bulk).filter_by(
+            space=space, id=item_id
+        )
+        number, body, bulk = connection.execute(stored).first() or (0, None, None)
+        if body is not None:
+            kind = KINDS[number]
+            item = item_of(kind, body, bulk if kind is SKILL else None)
+            micros = getattr(item, "update_time", item.create_time).ToMicroseconds()
+            if request.idle_seconds and now >= micros > now - request.idle_seconds * 10**6:
+                return news
+            # An undo, a use or a new vector moves an item on without making it news.
+            is_seen = position <= start and micros <= seen_micros
+            if not (is_seen or item.provenance.dream_id or getattr(item, "superseded_by", "")):
+                if len(getattr(item, "content", "")) > 25 * COUNTED_CHARACTERS:
+                    item.content = item.content[: 25 * COUNTED_CHARACTERS]
+                news.items.append(wrapped(kind, item))
+                room -= min(
+                    len(kind.text_of(item)) + len(bulk or "") * (kind is SKILL), COUNTED_CHARACTERS
+                )
+                room_bytes -= item.ByteSize()
+        news.cursor.end_sequence = sequence
+    news.has_more = len(rows) > MAX_ITEMS
+    if not news.has_more:
+        news.cursor.end_time.FromMicroseconds(now)
+    return news

@@ -1,0 +1,73 @@
+from hailwire.rpc.call import Call
+from hailwire.rpc.errors import InvalidArgument, PermissionDenied
+from hailwire.services.dreams import applying, news
+from hailwire.services.dreams.applying import Dreaming
+from hailwire.services.items import kinds, reads
+from hailwire.services.items.access import may_read
+from hailwire.services.items.changes import Changes
+from hailwire.services.items.items import Items, show
+from hailwire.services.items.kinds import DREAM, DREAM_CHANGE, KINDS_BY_NAME
+from hailwire.v1 import dream_pb2 as pb
+
+READABLE = ("memory", "turn", "triple", "skill", "feedback")
+
+
+class _DryRunError(Exception):
+    """Has the store roll a dream back."""
+
+
+class DreamService:
+    def __init__(self, items: Items) -> None:
+        self._items = items
+        self._store = items.store
+
+    async def read_news(self, request: pb.ReadNewsRequest, call: Call) -> pb.ReadNewsResponse:
+        if not set(request.kinds) <= set(READABLE):
+            raise InvalidArgument.for_fields(
+                "bad kinds", [("kinds", f"may be {', '.join(READABLE)}")]
+            )
+        wanted = [KINDS_BY_NAME[name] for name in set(request.kinds)]
+        for kind in wanted:
+            if not may_read(call, kind, None):
+                raise PermissionDenied(f"key {call.caller!r} has no grant to read a {kind.name}")
+        found = await self._store.read(news.read_news, call.space, wanted, request)
+        for kind in wanted:
+            show(call, kind, [item for k, item in map(kinds.unwrapped, found.items) if k is kind])
+        return found
+
+    async def apply_dream(self, request: pb.ApplyDreamRequest, call: Call) -> pb.ApplyDreamResponse:
+        for kind in {kinds.unwrapped(each.item)[0] for each in request.proposals} - {None}:
+            assert kind is not None
+            call.identity.require(f"method:{kind.remover}")
+        try:
+            dreaming = await self._items.write(call, _apply, request)
+        except _DryRunError as dry:
+            dreaming = dry.args[0]
+            dreaming.dream.id = ""
+        show(call, DREAM_CHANGE, dreaming.made)
+        shown = dreaming.made if request.is_dry_run else ()
+        if task := call.identity.task:
+            task.cite(each.provenance.source_ids[0] for each in dreaming.made)
+        return pb.ApplyDreamResponse(dream=dreaming.dream, changes=shown)
+
+    async def list_dreams(self, request: pb.ListDreamsRequest, call: Call) -> pb.ListDreamsResponse:
+        dreams, token = await self._items.newest(call, DREAM, request)
+        return pb.ListDreamsResponse(dreams=dreams, next_page_token=token)
+
+    async def get_dream(self, request: pb.GetDreamRequest, call: Call) -> pb.GetDreamResponse:
+        dream = await self._store.peek(reads.live, call.space, DREAM, request.id)
+        positions = await self._store.peek(applying.change_positions, call.space, dream.id)
+        changes = await self._store.read(reads.fitting, call.space, DREAM_CHANGE, positions)
+        show(call, DREAM_CHANGE, changes.values())
+        return pb.GetDreamResponse(dream=dream, changes=changes.values())
+
+    async def undo_dream(self, request: pb.UndoDreamRequest, call: Call) -> pb.UndoDreamResponse:
+        await self._items.write(call, applying.undo, request.id)
+        return pb.UndoDreamResponse()
+
+
+def _apply(changes: Changes, request: pb.ApplyDreamRequest) -> Dreaming:
+    dreaming = Dreaming(changes, request)
+    if request.is_dry_run:
+        raise _DryRunError(dreaming)
+    return dreaming

@@ -1,0 +1,120 @@
+"""Entries point into journals, so they are written with them, and forgotten with them."""
+
+from collections.abc import AsyncIterator
+from typing import Any
+
+from pydantic_core import from_json
+from sqlalchemy import Connection, delete, select, update
+
+from hailwire.rpc.authority import Identity, Patterns
+from hailwire.rpc.call import Call
+from hailwire.rpc.content import text_of
+from hailwire.rpc.json_text import dump_json
+from hailwire.rpc.method import method_at
+from hailwire.services.bus.service import BusService
+from hailwire.services.tasks.engine import EngineHolder
+from hailwire.services.tasks.live import LiveTask
+from hailwire.services.tasks.service import is_visible
+from hailwire.services.tasks.tables import TO_ANNOUNCE, TO_SHOW, inbox
+from hailwire.store.store import Store
+from hailwire.v1 import inbox_pb2 as pb
+from hailwire.v1.bus_pb2 import NewEvent, PublishEventsRequest
+
+TOPIC = "inbox.added"
+MAX_CHARACTERS = 20_000
+BATCH = 200
+
+_PUBLISH = method_at("/hailwire.v1.BusService/PublishEvents")
+_SERVER = Identity("", "server", Patterns([f"publish:{TOPIC}"]), Patterns(["*"]))
+
+
+class InboxService:
+    def __init__(self, store: Store, holder: EngineHolder, bus: BusService) -> None:
+        self._store = store
+        self._holder = holder
+        self._bus = bus
+
+    async def watch_inbox(
+        self, request: pb.WatchInboxRequest, call: Call
+    ) -> AsyncIterator[pb.WatchInboxResponse]:
+        known: set[tuple[str, int]] = set()
+        while True:
+            bell = self._holder.inbox_bell.next
+            rows, entries = set(await self._store.read(_unshown, call.space)), []
+            for task_id, sequence in rows - known:
+                task = await self._holder.engine.ledger.load(task_id)
+                if task and is_visible(task.task, call):
+                    entries.append(await self._entry(task, sequence))
+            for entry in sorted(filter(None, entries), key=lambda e: e.create_time.ToNanoseconds()):
+                if entry.is_untrusted and call.identity.task:
+                    call.identity.task.taint()
+                yield pb.WatchInboxResponse(entry=entry)
+            if not request.follows:
+                return
+            known = rows
+            await bell.wait()
+
+    async def dismiss_inbox_entry(
+        self, request: pb.DismissInboxEntryRequest, call: Call
+    ) -> pb.DismissInboxEntryResponse:
+        task = await self._holder.engine.ledger.load(request.task_id)
+        if task and is_visible(task.task, call):
+            await self._store.write(_discharge, [(task.id, request.sequence)], TO_SHOW)
+        return pb.DismissInboxEntryResponse()
+
+    async def announce(self) -> None:
+        while True:
+            bell = self._holder.inbox_bell.next
+            rows = await self._store.read(_unannounced)
+            for task_id, sequence in rows:
+                task = await self._holder.engine.ledger.load(task_id)
+                if task and (entry := await self._entry(task, sequence)):
+                    event = NewEvent(topic=TOPIC, id=f"{task_id}/{sequence}")
+                    event.data_json = dump_json(entry).decode()
+                    call = Call(_PUBLISH, task.task.space, caller=_SERVER.name, identity=_SERVER)
+                    await self._bus.publish_events(PublishEventsRequest(events=[event]), call)
+            await (self._store.write(_discharge, rows, TO_ANNOUNCE) if rows else bell.wait())
+
+    async def _entry(self, live: LiveTask, sequence: int) -> pb.InboxEntry | None:
+        """One that has nothing left to tell is dropped."""
+        found, task = (
+            await self._holder.engine.ledger.entries(live, sequence - 1, sequence),
+            live.task,
+        )
+        open_ids = "", *(prompt.id for prompt in task.prompts)
+        if not found or found[0].is_erased or found[0].prompt.id not in open_ids:
+            await self._store.write(_discharge, [(task.id, sequence)], TO_SHOW | TO_ANNOUNCE)
+            return None
+        entry, payload = found[0], found[0].payload
+        result = from_json(payload.json) if payload.json.startswith('"') else payload.json
+        said = payload.error.message or text_of(payload.message.parts)
+        return pb.InboxEntry(
+            task_id=task.id,
+            sequence=sequence,
+            title=live.record.inbox_title,
+            text="\n".join(filter(None, [said, result]))[:MAX_CHARACTERS],
+            state=entry.state,
+            prompt_id=entry.prompt.id,
+            conversation_id=task.conversation_id,
+            is_untrusted=task.is_untrusted,
+            create_time=entry.time,
+        )
+
+
+def _unshown(connection: Connection, space: str) -> list[Any]:
+    query = select(inbox.c.task_id, inbox.c.sequence).filter_by(space=space)
+    return [*map(tuple, connection.execute(query.where(inbox.c.duties != TO_ANNOUNCE)))]
+
+
+def _unannounced(connection: Connection) -> list[Any]:
+    query = select(inbox.c.task_id, inbox.c.sequence).where(inbox.c.duties >= TO_ANNOUNCE)
+    return [*connection.execute(query.limit(BATCH))]
+
+
+def _discharge(connection: Connection, rows: list[Any], duties: int) -> None:
+    left = inbox.c.duties.bitwise_and((TO_SHOW | TO_ANNOUNCE) - duties)
+    for task_id, sequence in rows:
+        connection.execute(
+            update(inbox).filter_by(task_id=task_id, sequence=sequence).values(duties=left)
+        )
+    connection.execute(delete(inbox).filter_by(duties=0))

@@ -1,0 +1,90 @@
+"""What a wisp is, and how one is checked before anything runs."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any
+
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
+from pydantic_core import to_json
+
+from hailwire.rpc.arguments import ArgumentSchema
+from hailwire.rpc.errors import InvalidArgument, suggest
+from hailwire.rpc.json_text import field_path, load_json
+from hailwire.v1.tool_pb2 import Tool
+
+TEMPLATE = re.compile(r"\{\{\s*((?:steps|item)\b[^{}]*?)\s*\}\}")
+_REFERENCE = re.compile(r"steps\.([\w-]+)\.result(\.[^.]+)*")
+
+
+class Step(BaseModel):
+    """Calls a tool, or else asks a small model. Text may hold {{steps.ID.result}} or
+    {{steps.ID.result.a.0}} of an earlier step."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    id: Annotated[str, Field(pattern=r"^[\w-]{1,64}$")]
+    tool: str = ""
+    arguments: dict[str, Any] = {}
+    prompt: Annotated[str, Field(description="For a model that has no tools and no memory.")] = ""
+    output_schema: Annotated[dict[str, Any], Field(description="For a prompt's JSON reply.")] = {}
+    for_each: Annotated[str, Field(description="A template for a list; use {{item}}.")] = ""
+    skip_to: Annotated[str, Field(description="A later step to go on with if this fails.")] = ""
+
+
+class Wisp(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    description: str = ""
+    steps: Annotated[list[Step], Field(min_length=1, max_length=200)]
+
+
+Batch = Annotated[list[Wisp], Field(min_length=1, max_length=100)]
+
+
+_BATCH: TypeAdapter[list[Wisp]] = TypeAdapter(Batch)
+
+
+def parse_batch(given: Any) -> list[Wisp]:
+    """Takes JSON text too, and one wisp by itself."""
+    given = load_json(given, "wisps") if isinstance(given, str) else given
+    try:
+        return _BATCH.validate_python(given if isinstance(given, list) else [given])
+    except ValidationError as error:
+        faults = [(field_path(["wisps", *each["loc"]]), each["msg"]) for each in error.errors()]
+        raise InvalidArgument.for_fields("nothing was run", faults) from None
+
+
+def faults_in(wisp: Wisp, tools: Mapping[str, Tool]) -> Iterator[str]:
+    ids = [step.id for step in wisp.steps]
+    for position, step in enumerate(wisp.steps):
+        yield from (f"{step.id}: {each}" for each in _faults(step, ids, position, tools))
+
+
+def _faults(step: Step, ids: list[str], position: int, tools: Mapping[str, Tool]) -> Iterator[str]:
+    if step.id in ids[:position]:
+        yield "two steps have this id"
+    if bool(step.tool) == bool(step.prompt):
+        yield "give either a tool or a prompt"
+    if step.skip_to and step.skip_to not in ids[position + 1 :]:
+        yield f"skip_to names {step.skip_to!r}, which is not a later step"
+    if step.for_each and not (TEMPLATE.fullmatch(step.for_each) and "steps." in step.for_each):
+        yield "for_each must be one template for an earlier step's result"
+    for path in TEMPLATE.findall(to_json([step.arguments, step.prompt, step.for_each]).decode()):
+        found = _REFERENCE.fullmatch(path)
+        if not (found[1] in ids[:position] if found else step.for_each and path.startswith("item")):
+            yield f"{{{{{path}}}}} is not the result of an earlier step"
+    if step.tool and step.tool not in tools:
+        yield f"there is no tool {step.tool!r}{suggest(step.tool, tools)}"
+    elif step.tool:
+        yield from _argument_faults(step.arguments, tools[step.tool])
+
+
+def _argument_faults(arguments: dict[str, Any], tool: Tool) -> Iterator[str]:
+    """An argument that holds a template can be checked only by its name."""
+    try:
+        ArgumentSchema(tool).check_value(arguments)
+    except InvalidArgument as error:
+        for field, fault in error.fields.items():
+            value = arguments.get(re.split(r"[.\[]", field)[0])
+            if fault.startswith("is not expected") or not TEMPLATE.search(to_json(value).decode()):
+                yield f"{field} {fault}"
