@@ -1,7 +1,7 @@
 """The contracts with their comments, which generated modules leave out."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from importlib import resources
 from typing import Any
 
@@ -23,11 +23,16 @@ def comment_on(full_name: str) -> str:
 
 @functools.cache
 def _comments() -> dict[str, str]:
+    return comments_in(commented_files().values())
+
+
+def comments_in(files: Iterable[FileDescriptorProto]) -> dict[str, str]:
+    """By the full name of what each is on."""
     comments = {}
-    for file in commented_files().values():
+    for file in files:
         at = {tuple(each.path): each.leading_comments for each in file.source_code_info.location}
         for name, path in _walk(file, file.package, ()):
-            comments[name] = " ".join(at.get(path, "").split())
+            comments[name.removeprefix(".")] = " ".join(at.get(path, "").split())
     return comments
 
 
