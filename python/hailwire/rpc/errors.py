@@ -223,6 +223,9 @@ class StepFailed(Error):
 
 def leaves_doubt(error: Error) -> bool:
     """Whether the call may have had its effect without saying so."""
+    info = error.detail(error_details_pb2.ErrorInfo)
+    if info and info.reason == OutcomeUnknown.REASON:  # With any code.
+        return True
     is_cut_off = isinstance(error, Unavailable | DeadlineExceeded | Cancelled | OutcomeUnknown)
     return is_cut_off and not isinstance(error, NotDelivered)
 
