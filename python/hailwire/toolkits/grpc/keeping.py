@@ -1,0 +1,58 @@
+"""Keeps a service's agent on the mesh for just as long as the service is up.
+
+While it is away, calls fail as never delivered, so that a task waits rather than doubts.
+"""
+
+import asyncio
+import logging
+
+from hailwire.rpc.backoff import backoff_seconds
+from hailwire.rpc.chores import Chores
+from hailwire.rpc.errors import AlreadyExists, Error, Unavailable
+from hailwire.sdk.mesh import Mesh
+from hailwire.settings import Settings, SetupError
+from hailwire.toolkits.grpc.agent import CAPABILITY, service_agent
+from hailwire.toolkits.grpc.table import read_service
+from hailwire.toolkits.grpc.upstream import Upstream
+
+RETRY_SECONDS = (0.2, 15)
+
+log = logging.getLogger(__name__)
+
+
+async def keep_serving(name: str, settings: Settings, mesh: Mesh, tried: asyncio.Event) -> None:
+    fault, pauses = "", backoff_seconds(*RETRY_SECONDS)
+    while True:
+        try:
+            table = read_service(name, settings.grpc_services[name])
+            async with Upstream(name, table) as upstream:
+                agent = await service_agent(upstream)
+                await _require_free_name(name, mesh)
+                drain_seconds = settings.drain_seconds
+                async with agent.serve(
+                    mesh, drain_seconds=drain_seconds, spaces=table.spaces
+                ) as up:
+                    tried.set()
+                    log.info("gRPC service %s offers %d tools", name, len(agent.card.tools))
+                    fault, pauses, watchers = "", backoff_seconds(*RETRY_SECONDS), Chores()
+                    stopped, lost = watchers.start(up.wait()), watchers.start(upstream.lost())
+                    try:
+                        await asyncio.wait([stopped, lost], return_when=asyncio.FIRST_COMPLETED)
+                        if stopped.done():  # Someone shut it down, or revoked its key.
+                            return
+                    finally:
+                        await watchers.cancel()
+                    raise Unavailable(f"lost the connection to {table.address}")
+        except (Error, SetupError) as error:
+            if fault != (fault := str(error)):
+                log.warning("gRPC service %s is not available: %s", name, error)
+        finally:
+            tried.set()
+        await asyncio.sleep(next(pauses))
+
+
+async def _require_free_name(name: str, mesh: Mesh) -> None:
+    """Another server may host the same service, and then the two share its calls."""
+    for other in await mesh.discover():
+        if other.card.name == name and CAPABILITY not in other.card.capabilities:
+            raise AlreadyExists("another agent has that name; rename the table")

@@ -1,0 +1,108 @@
+"""The connection to someone else's gRPC service, and what its errors mean here."""
+
+import asyncio
+import re
+from pathlib import Path
+from typing import Any, Self
+
+import grpc
+from google.rpc.error_details_pb2 import ErrorInfo
+from grpc import ChannelConnectivity, StatusCode
+
+from hailwire.rpc.errors import Error, OutcomeUnknown, Unavailable
+from hailwire.rpc.limits import MAX_MESSAGE_BYTES
+from hailwire.settings import SetupError, variables
+from hailwire.toolkits.grpc.table import ServiceTable, read_file
+from hailwire.v1.envelope_pb2 import Status
+
+CONNECT_SECONDS = 10
+CHANNEL_OPTIONS = (
+    ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
+    ("grpc.enable_http_proxy", 0),
+    ("grpc.use_local_subchannel_pool", 1),  # A shared one remembers failures, and backs off.
+    ("grpc.enable_retries", 0),  # Only a task knows whether a call may be repeated.
+)
+DOWN = (ChannelConnectivity.TRANSIENT_FAILURE, ChannelConnectivity.SHUTDOWN)
+# A handler that broke halfway gives these, and so does a stream that was reset.
+HALFWAY = (StatusCode.UNKNOWN, StatusCode.INTERNAL, StatusCode.DATA_LOSS)
+TOO_LARGE = "CLIENT: Received message larger"
+IN_DOUBT = ErrorInfo(reason=OutcomeUnknown.REASON, domain="hailwire")
+
+
+class Upstream:
+    def __init__(self, name: str, table: ServiceTable) -> None:
+        self.name = name
+        self.table = table
+        self._secrets: list[str] = []
+        self.metadata = tuple((key, self._filled(key)) for key in table.metadata)
+        # Without the scheme, a host called "unix" would name a socket file.
+        target, options = f"dns:///{table.address}", list[tuple[str, Any]](CHANNEL_OPTIONS)
+        if table.tls_server_name:
+            options.append(("grpc.ssl_target_name_override", table.tls_server_name))
+        if table.uses_tls:
+            pems = (_pem(each, getattr(table, each)) for each in ("tls_ca", "tls_key", "tls_cert"))
+            credentials = grpc.ssl_channel_credentials(*pems)
+            self.channel = grpc.aio.secure_channel(target, credentials, options)
+        else:
+            self.channel = grpc.aio.insecure_channel(target, options)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.channel.close(None)
+
+    async def connect(self) -> None:
+        try:
+            async with asyncio.timeout(CONNECT_SECONDS):
+                state = await self._reach(ChannelConnectivity.READY, *DOWN)
+        except TimeoutError:
+            state = None
+        if state is not ChannelConnectivity.READY:
+            how, hint = (
+                ("with TLS", "check tls_ca and tls_server_name, or set tls = false if it has none")
+                if self.table.uses_tls
+                else ("without TLS", "set tls = true if it uses TLS")
+            )
+            raise Unavailable(
+                f"cannot connect to {self.table.address} {how}; start it, check the address, {hint}"
+            )
+
+    async def lost(self) -> None:
+        """Waits until the connection has ended and cannot be made again."""
+        await self._reach(*DOWN)
+
+    def error_for(self, method: str, failure: grpc.aio.AioRpcError) -> Error:
+        code, said = failure.code(), failure.details() or "it gave no reason"
+        # This is our own limit on the answer, so the method has run.
+        is_unread = code is StatusCode.RESOURCE_EXHAUSTED and TOO_LARGE in said
+        for secret in self._secrets:
+            said = said.replace(secret, "***")
+        status = Status(code=code.value[0], message=f"{method} of {self.name} failed: {said}")
+        if is_unread or code in HALFWAY:
+            status.details.add().Pack(IN_DOUBT)
+        return Error.from_status(status)
+
+    async def _reach(self, *wanted: ChannelConnectivity) -> ChannelConnectivity:
+        while (state := self.channel.get_state(try_to_connect=True)) not in wanted:
+            await self.channel.wait_for_state_change(state)
+        return state
+
+    def _filled(self, header: str) -> str:
+        def value_of(found: re.Match[str]) -> str:
+            if not (value := variables().get(found[1], "").strip()):
+                raise SetupError(f"metadata.{header}: set {found[1]} in the environment or .env")
+            self._secrets.append(value)
+            return value
+
+        filled = re.sub(r"\$\{(\w+)\}", value_of, self.table.metadata[header])
+        if not re.fullmatch(r"[ -~]*", filled):
+            raise SetupError(f"metadata.{header}: must be printable ASCII on one line")
+        return filled
+
+
+def _pem(setting: str, path: Path | None) -> bytes | None:
+    pem = read_file(setting, path) if path else None
+    if pem is not None and b"-----BEGIN" not in pem:
+        raise SetupError(f"{setting}: {path} is not a PEM file")
+    return pem
