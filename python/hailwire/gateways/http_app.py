@@ -13,6 +13,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from hailwire.gateways.a2a.doors import A2aDoors
 from hailwire.gateways.connect_door import ConnectDoor
+from hailwire.gateways.mcp.door import McpDoor
 from hailwire.gateways.origins import OriginCheck
 from hailwire.rpc.errors import suggest
 from hailwire.rpc.router import Router
@@ -34,7 +35,9 @@ def http_app(
         message = f"there is nothing at {path!r}{suggest(path, router.methods)}"
         return JSONResponse({"code": "unimplemented", "message": message}, 404)
 
-    pages = Starlette(routes=[Route("/healthz", health)], exception_handlers={404: not_found})
+    mcp = McpDoor(router)
+    routes = [Route("/healthz", health), Route("/mcp", mcp), Route("/mcp/", mcp)]
+    pages = Starlette(routes=routes, exception_handlers={404: not_found})
 
     async def route(scope: Scope, receive: Receive, send: Send) -> None:
         method = router.methods.get(scope["path"])

@@ -1,0 +1,54 @@
+"""`/mcp`. It keeps no sessions, so each request proves its key and any server can answer it."""
+
+import asyncio
+import importlib
+from typing import Any
+
+from grpc import StatusCode
+from starlette.datastructures import Headers
+from starlette.responses import JSONResponse, Response
+from starlette.types import Receive, Scope, Send
+
+from hailwire.gateways.mcp.identity import identity_of
+from hailwire.rpc.call import SPACE_HEADER, secret_in
+from hailwire.rpc.connection import Connection
+from hailwire.rpc.errors import Error
+from hailwire.rpc.local import local_dial
+from hailwire.rpc.router import Router
+from hailwire.sdk.mesh import Mesh
+
+STATUSES = {
+    StatusCode.INVALID_ARGUMENT: 400,
+    StatusCode.UNAUTHENTICATED: 401,
+    StatusCode.PERMISSION_DENIED: 403,
+    StatusCode.RESOURCE_EXHAUSTED: 429,
+    StatusCode.UNAVAILABLE: 503,
+}
+
+
+class McpDoor:
+    def __init__(self, router: Router) -> None:
+        self._dial = local_dial(router.dispatch)
+        self._transports: Any = None
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        headers = Headers(scope=scope)
+        mesh = Mesh(Connection(self._dial, secret_in(headers)), headers.get(SPACE_HEADER, ""))
+        try:
+            await identity_of(mesh)
+        except Error as error:
+            await _refusal(error)(scope, receive, send)
+        else:
+            self._transports = self._transports or await asyncio.to_thread(
+                importlib.import_module,
+                f"{__package__}.transports",  # `mcp` is slow to import.
+            )
+            await self._transports.answer_http(mesh, scope, receive, send)
+        finally:
+            await mesh.connection.close()
+
+
+def _refusal(error: Error) -> Response:
+    status = STATUSES.get(error.code(), 500)
+    body = {"code": error.code().name.lower(), "message": str(error)}
+    return JSONResponse(body, status, {"www-authenticate": "Bearer"} if status == 401 else None)

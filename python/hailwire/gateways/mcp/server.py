@@ -1,0 +1,85 @@
+"""A mesh as an MCP server."""
+
+from importlib import metadata
+from typing import Any
+
+from mcp import types
+from mcp.server import Server
+from mcp.shared.exceptions import MCPError
+
+from hailwire.gateways.mcp import tasks
+from hailwire.gateways.mcp.identity import identity_of
+from hailwire.gateways.mcp.shapes import listed, result_of
+from hailwire.rpc.errors import Error, NotDelivered, NotFound, leaves_doubt, suggest
+from hailwire.sdk.mesh import Mesh
+from hailwire.sdk.model_names import model_name
+from hailwire.v1.tool_pb2 import Tool
+
+VERSION = metadata.version("hailwire")
+INSTRUCTIONS = (
+    "The tools, memory and agents of a Hailwire server. Its memory is shared with the user's other "
+    "assistants. get_tool_guide explains a group of tools, and list_tool_guides names the groups."
+)
+
+
+def mcp_server(mesh: Mesh) -> Server[Any]:
+    async def list_tools(_: Any, __: Any) -> types.ListToolsResult:
+        try:
+            return types.ListToolsResult(tools=[listed(each) for each in await _offered(mesh)])
+        except Error as error:
+            raise MCPError(types.INTERNAL_ERROR, _explained(error)) from None
+
+    async def call_tool(_: Any, asked: types.CallToolRequestParams) -> types.CallToolResult:
+        try:
+            return await _call(mesh, asked.name, asked.arguments or {})
+        except Error as error:
+            return result_of(_explained(error), is_error=True)
+
+    return Server(
+        "hailwire",
+        version=VERSION,
+        instructions=INSTRUCTIONS,
+        on_list_tools=list_tools,
+        on_call_tool=call_tool,
+        get_tool_input_schema=lambda _: None,  # Or it would list every tool before each call.
+    )
+
+
+async def _offered(mesh: Mesh) -> list[Tool]:
+    identity = await identity_of(mesh)
+    # One that needs approval runs only inside a task.
+    tools = [each for each in await mesh.tools() if not each.needs_approval]
+    cards = [each.card for each in await mesh.discover(include_down=True)]
+    able = [each for each in cards if each.handlers and f"task:{each.name}" in identity.grants]
+    return [*tools, *map(tasks.tool_for, able), *(tasks.FOLLOW_UPS.values() if able else ())]
+
+
+async def _call(mesh: Mesh, name: str, arguments: dict[str, Any]) -> types.CallToolResult:
+    # Most names can be read backwards, which spares the call a listing.
+    tool = name.replace("__", ".")
+    if model_name(tool) != name:
+        tool = await _look_up(mesh, name)
+    try:
+        if tasks.owns(tool):
+            return await tasks.call(mesh, tool, arguments)
+        return result_of(await mesh.call(tool, arguments))
+    except NotFound as error:
+        if str(error).startswith("there is no tool"):  # Its hint has the mesh's names, not MCP's.
+            await _look_up(mesh, name)
+        raise
+
+
+async def _look_up(mesh: Mesh, name: str) -> str:
+    names = {model_name(each.name): each.name for each in await _offered(mesh)}
+    if name not in names:
+        raise NotFound(f"there is no tool {name[:200]!r}{suggest(name[:200], names)}")
+    return names[name]
+
+
+def _explained(error: Error) -> str:
+    text = f"{error.code().name}: {error}"
+    if isinstance(error, NotDelivered):
+        return f"{text}. It did not run, so it is safe to try again later."
+    if leaves_doubt(error):
+        return f"{text}. It may have had its effect, so check before you repeat it."
+    return text
