@@ -18,6 +18,7 @@ Resolver = Callable[[str], Awaitable[Sequence[str]]]
 MAX_REDIRECTS = 5
 # Any other header may be a credential, so it stays with the origin that it was meant for.
 _HARMLESS_HEADERS = {"accept", "accept-encoding", "content-length", "content-type", "user-agent"}
+_SITE_LOCAL = ipaddress.ip_network("fec0::/10")
 _NAT64 = ipaddress.ip_network("64:ff9b::/96")
 
 
@@ -73,8 +74,8 @@ class Outbound(httpx.AsyncBaseTransport):
         if isinstance(address, ipaddress.IPv6Address):
             translated = ipaddress.IPv4Address(address.packed[-4:]) if address in _NAT64 else None
             address = address.ipv4_mapped or address.sixtofour or translated or address
-        is_special = address.is_multicast or address.is_reserved
-        is_public = address.is_global and not (is_special or getattr(address, "is_site_local", 0))
+        is_special = address.is_multicast or address.is_reserved or address in _SITE_LOCAL
+        is_public = address.is_global and not is_special
         return is_public or any(address in each for each in self._allowed)
 
     def check(self, url: str) -> httpx.URL:
@@ -160,7 +161,7 @@ def http_url(url: str | httpx.URL) -> httpx.URL:
     with suppress(httpx.InvalidURL, UnicodeError):
         parsed = httpx.URL(url)
         is_sound = parsed.host and not parsed.userinfo and 0 <= (parsed.port or 0) < 2**16
-        if is_sound and parsed.scheme in ("http", "https"):
+        if is_sound and "%" not in parsed.host and parsed.scheme in ("http", "https"):
             return parsed
     raise InvalidArgument("the address must be an http:// or https:// URL, without a user name")
 
