@@ -1,0 +1,71 @@
+"""Brave's and SearXNG's search APIs."""
+
+import html
+import re
+
+import httpx
+from pydantic import BaseModel
+
+from hailwire.rpc.outbound import reaching
+from hailwire.toolkits.web.answers import check_status, parsed
+from hailwire.toolkits.web.options import WebOptions
+
+SNIPPET_CHARACTERS = 500
+BRAVE_HINTS = dict.fromkeys((401, 403, 422), "check BRAVE_API_KEY, and use at most 50 words")
+SEARXNG_HINTS = {403: "add json to search.formats in its settings.yml", 404: "check SEARXNG_URL"}
+
+
+class Hit(BaseModel):
+    url: str | None = None
+    title: str | None = None
+    description: str | None = None
+    content: str | None = None
+
+
+class Hits(BaseModel):
+    results: list[Hit]
+
+
+class BraveAnswer(BaseModel):
+    web: Hits | None = None
+
+
+async def search(
+    http: httpx.AsyncClient, options: WebOptions, query: str, count: int
+) -> list[dict[str, str]]:
+    with reaching(options.search_engine):
+        hits = await (_searxng if options.searxng_url else _brave)(http, options, query, count)
+    return [
+        {
+            "title": _plain(hit.title),
+            "url": hit.url,
+            "snippet": _plain(hit.description or hit.content),
+        }
+        for hit in hits
+        if hit.url
+    ][:count]
+
+
+async def _brave(http: httpx.AsyncClient, options: WebOptions, query: str, count: int) -> list[Hit]:
+    response = await http.get(
+        f"{options.brave_url.rstrip('/')}/res/v1/web/search",
+        params={"q": query, "count": count},
+        headers={"accept": "application/json", "x-subscription-token": options.brave_api_key},
+    )
+    check_status(response, "Brave", BRAVE_HINTS)
+    web = parsed(response, "Brave", BraveAnswer).web
+    return web.results if web else []
+
+
+async def _searxng(http: httpx.AsyncClient, options: WebOptions, query: str, _: int) -> list[Hit]:
+    # A word such as `!!g` would have it redirect the query to another site.
+    response = await http.get(
+        f"{options.searxng_url.rstrip('/').removesuffix('/search')}/search",
+        params={"q": re.sub(r"(?<!\S)!{2,}", "", query), "format": "json"},
+    )
+    check_status(response, "SearXNG", SEARXNG_HINTS)
+    return parsed(response, "SearXNG", Hits).results
+
+
+def _plain(text: str | None) -> str:
+    return html.unescape(re.sub("</?strong>", "", text or ""))[:SNIPPET_CHARACTERS]
