@@ -8,7 +8,10 @@ from google.protobuf.descriptor import MethodDescriptor, ServiceDescriptor
 from google.protobuf.message import DecodeError, Message
 
 from hailwire.rpc.errors import InvalidArgument, Unimplemented
-from hailwire.v1 import options_pb2
+from hailwire.v1 import options_pb2, script_pb2
+
+SERVED_BY_AGENTS = {script_pb2.DESCRIPTOR.services_by_name["ScriptService"].full_name: "scripts"}
+"""Contracts of ours that the server only routes, each with the one agent that may serve it."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -17,7 +20,7 @@ class Method:
     service: str
     name: str
     is_foreign: bool
-    """Whether it belongs to a user's own service."""
+    """Whether an agent serves it, as with a user's own service."""
     grant: str
     """What a key needs in order to call it; empty if the method checks finer grants itself."""
     needs_space: bool
@@ -46,7 +49,7 @@ def service_named(full_name: str) -> ServiceDescriptor:
 
 def method_of(descriptor: MethodDescriptor) -> Method:
     service, name, options = descriptor.containing_service, descriptor.name, descriptor.GetOptions()
-    is_foreign = service.file.package != "hailwire.v1"
+    is_foreign = service.file.package != "hailwire.v1" or service.full_name in SERVED_BY_AGENTS
     if is_foreign:
         grant = f"service:{service.full_name}/{name}"
     else:

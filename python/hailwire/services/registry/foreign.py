@@ -10,7 +10,7 @@ from google.protobuf.message import DecodeError
 
 from hailwire.rpc.call import Call
 from hailwire.rpc.errors import AlreadyExists, InvalidArgument
-from hailwire.rpc.method import method_of, service_named
+from hailwire.rpc.method import SERVED_BY_AGENTS, method_of, service_named
 from hailwire.rpc.router import Router
 from hailwire.services.registry.directory import Directory
 from hailwire.services.registry.forwarding import Forwarder, absent
@@ -29,7 +29,8 @@ class ForeignServices:
     async def prepare(self, request: RegisterAgentRequest, call: Call) -> None:
         card = request.card
         for name in card.services:
-            if name.startswith(("hailwire.", "grpc.")) or "." not in name:
+            is_reserved = name.startswith(("hailwire.", "grpc.")) or "." not in name
+            if is_reserved and SERVED_BY_AGENTS.get(name) != card.name:
                 raise InvalidArgument(f"service {name!r} must be in a package of your own")
             if (owner := self._owners.get(name, card.name)) != card.name:
                 raise AlreadyExists(f"service {name} belongs to agent {owner!r}")
