@@ -1,0 +1,46 @@
+"""What the sandbox and the way to it add to a Python start."""
+
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import closing
+from http.client import HTTPConnection
+from statistics import median
+
+from tools.bench.load import Sample
+from tools.bench.processes import scratch_folder
+from tools.bench.product import post_json, serving
+from tools.bench.results import Reading, Row
+
+SCRIPT = "print(6 * 7)"
+LATENCY = Row("scripts: a trivial script, over HTTP", unit="ms")
+BARE = Row("scripts: a bare Python start", unit="ms")
+RATIO = Row("scripts: a trivial script, in bare Python starts", unit="x", under=3)
+
+
+def measure(seconds: float) -> Iterator[Reading]:
+    ours: list[float] = []
+    bare: list[float] = []
+    with (
+        scratch_folder() as folder,
+        serving(folder, toolkits="scripts") as server,
+        closing(HTTPConnection(server.http_address, timeout=60)) as connection,
+    ):
+        if not server.offers("scripts.execute_python_script"):
+            yield Reading(RATIO, Sample(0, errors=1, first_error="no sandbox; install bubblewrap"))
+            return
+        end = time.perf_counter() + seconds
+        while (start := time.perf_counter()) < end or not ours:  # In turns, to share any noise.
+            reply = post_json(
+                connection, server.key, "ScriptService/ExecuteScript", {"script": SCRIPT}
+            )
+            ours.append((middle := time.perf_counter()) - start)
+            subprocess.run([sys.executable, "-c", SCRIPT], capture_output=True, check=True)
+            bare.append(time.perf_counter() - middle)
+            if reply.get("stdout") != "42\n":
+                yield Reading(RATIO, Sample(0, errors=1, first_error=f"wrong reply {reply!r:.100}"))
+                return
+    yield Reading(LATENCY, Sample(1000 * median(ours)))
+    yield Reading(BARE, Sample(1000 * median(bare)))
+    yield Reading(RATIO, Sample(median(ours) / median(bare)))
