@@ -13,6 +13,7 @@ from tools.bench import (
     memories,
     memory_scale,
     recall,
+    scripts,
     sizes,
     startup,
     task_scale,
@@ -145,6 +146,7 @@ SCENARIOS = [
         "turn", turns.full_turns, replace(LANGGRAPH, module="langgraph_turns"), {64: 2, 1: 1}
     ),
     Scenario("turn-scale", turns.measure_scale),
+    Scenario("scripts", scripts.measure),
     Scenario("startup", startup.measure),
     Scenario("sizes", sizes.measure),
 ]
