@@ -4,11 +4,13 @@ import asyncio
 import gzip
 import json
 import socket
+import ssl
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlsplit
 
 import pytest
+import trustme
 
 from hailwire.rpc import errors
 from hailwire.rpc.outbound import Outbound, reaching
@@ -129,6 +131,20 @@ async def test_a_name_is_looked_up_once_and_judged_by_its_address(site):
         assert (await http.get(site.named("b.test"))).text == "hi"
     assert asked == ["a.test", "b.test"]
     assert site.seen[0][2]["host"] == f"b.test:{site.server_port}"
+
+
+async def test_a_certificate_must_be_for_the_name_and_not_the_address(site, monkeypatch, tmp_path):
+    authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("a.test", "127.0.0.1").configure_cert(context)
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    monkeypatch.setattr("certifi.where", lambda: str(tmp_path / "ca.pem"))
+    site.get_request = lambda: (context.wrap_socket(site.socket.accept()[0], True), None)
+    site.put("/", b"hi")
+
+    async with Outbound(LOOPBACK, "x", resolve=to_loopback).client() as http:
+        assert (await http.get(f"https://a.test:{site.server_port}")).text == "hi"
+        with pytest.raises(errors.Unavailable), reaching("it"):
+            await http.get(f"https://b.test:{site.server_port}")
 
 
 async def test_each_redirect_is_checked(site):
