@@ -1,0 +1,41 @@
+"""What `hailwire doctor` and `hailwire mcp` learn by trying servers."""
+
+import asyncio
+
+from hailwire.rpc.errors import Error
+from hailwire.settings import Settings, SetupError
+from hailwire.toolkits.mcp.config import Server, load_servers
+from hailwire.v1.tool_pb2 import Tool
+
+CHECK_SECONDS = 20
+
+
+async def check(settings: Settings) -> list[tuple[str, bool, str]]:
+    """For each server: its name, whether it is well, and what is wrong and how to mend it."""
+    try:
+        servers = load_servers(settings)
+    except SetupError as error:
+        return [(str(settings.mcp_file), False, str(error))]
+    return await asyncio.gather(*(_check(each, settings) for each in servers.values()))
+
+
+async def offered_tools(server: Server, settings: Settings) -> list[Tool]:
+    """Connects on its own, so no Hailwire server need be running."""
+    from hailwire.toolkits.mcp.bridge import bridge_agent
+    from hailwire.toolkits.mcp.link import linked
+
+    async with linked(server, settings) as link:
+        return list(bridge_agent(link, await link.tools()).card.tools)
+
+
+async def _check(server: Server, settings: Settings) -> tuple[str, bool, str]:
+    subject, mend = f"MCP server {server.name}", f"(its entry is in {server.file})"
+    if not server.entry:
+        return subject, not server.fault, f"{server.fault} {mend}" if server.fault else "disabled"
+    try:
+        async with asyncio.timeout(CHECK_SECONDS):
+            return subject, True, f"{len(await offered_tools(server, settings))} tools"
+    except TimeoutError:
+        return subject, False, f"no answer in {CHECK_SECONDS} s; try it by hand {mend}"
+    except Error as error:
+        return subject, False, f"{error} {mend}"

@@ -1,0 +1,169 @@
+"""Reads and edits the owner's mcp.json, and the separate file of servers that models added."""
+
+import ipaddress
+import os
+import shutil
+from dataclasses import dataclass, field, replace
+from io import StringIO
+from pathlib import Path
+from typing import Any
+
+from hailwire.process import write_private
+from hailwire.rpc.ids import digest
+from hailwire.settings import Settings, SetupError, read_table, read_text, variables
+from hailwire.toolkits.mcp import jsonc
+from hailwire.toolkits.mcp.entries import MANAGER, Entry, agent_name, is_disabled, parse_entry
+
+TABLES = ("mcpServers", "servers")
+Networks = tuple[ipaddress.IPv4Network | ipaddress.IPv6Network, ...]
+
+
+@dataclass(frozen=True)
+class Server:
+    """With no `entry`, it is broken if it has a `fault`, and otherwise disabled."""
+
+    name: str
+    file: Path
+    table: str
+    key: str
+    raw: Any = field(repr=False)
+    entry: Entry | None = None
+    fault: str = ""
+    networks: Networks | None = None
+    """For one that a model added, the private networks that it may reach."""
+    secrets: dict[str, str] = field(default_factory=dict, repr=False)
+
+    @property
+    def is_added(self) -> bool:
+        return self.networks is not None
+
+    def redacted(self, text: str) -> str:
+        for name, value in self.secrets.items():
+            text = text.replace(value, f"${{{name}}}") if len(value) > 3 else text
+        return text
+
+    def token_folder(self, settings: Settings) -> Path:
+        """Tokens are for one entry in one space, and do not follow it to another."""
+        assert self.entry
+        owner = digest(self.entry.space, self.entry.url).hex()[:16]
+        return _tokens(settings, self.name) / owner
+
+
+def added_file(settings: Settings) -> Path:
+    return settings.data / "mcp" / "added.json"
+
+
+def load_servers(settings: Settings) -> dict[str, Server]:
+    """Raises only if a whole file is unreadable. The owner's entries win."""
+    servers: dict[str, Server] = {}
+    for file in (settings.mcp_file, added_file(settings)):
+        networks = None if file == settings.mcp_file else allowed_networks(settings)
+        for table, key, raw in _listed(file):
+            server = Server(agent_name(key) or key, file, table, key, raw, networks=networks)
+            if server.name not in servers:
+                servers[server.name] = _parsed(server)
+            elif not server.is_added:
+                fault = f"another entry is also called {server.name}; rename one"
+                servers[f"{key} (again)"] = replace(server, fault=fault)
+    return servers
+
+
+def allowed_networks(settings: Settings) -> Networks:
+    listed = _document(settings.mcp_file).get("allowedNetworks", [])
+    try:
+        return tuple(ipaddress.ip_network(str(each), strict=False) for each in listed)
+    except (TypeError, ValueError):
+        raise SetupError(
+            f'allowedNetworks in {settings.mcp_file} must be a list such as ["10.0.0.0/8"]'
+        ) from None
+
+
+def add_server(file: Path, name: str, raw: dict[str, Any]) -> None:
+    if name == MANAGER or not name or name != agent_name(name):
+        raise SetupError(f"a name has up to 64 letters, digits, - and _, and is not {MANAGER!r}")
+    _write(file, next((each for each in TABLES if each in _document(file)), TABLES[0]), name, raw)
+
+
+def rewrite_server(server: Server, raw: dict[str, Any] | None) -> None:
+    if server.table not in TABLES:
+        raise SetupError(f"{server.file} has a shape that only an editor can change")
+    _write(server.file, server.table, server.key, raw)
+
+
+def remove_server(settings: Settings, server: Server) -> None:
+    rewrite_server(server, None)
+    shutil.rmtree(_tokens(settings, server.name), ignore_errors=True)
+
+
+def _tokens(settings: Settings, name: str) -> Path:
+    return settings.data / "mcp" / "tokens" / digest(name).hex()[:16]
+
+
+def _write(file: Path, table: str, key: str, raw: dict[str, Any] | None) -> None:
+    try:
+        for folder in (file.parent.parent, file.parent):
+            folder.mkdir(mode=0o700, exist_ok=True)
+        # Resolved, since it may be a link to another client's file.
+        write_private(file.resolve(), jsonc.with_member(read_text(file), table, key, raw))
+    except OSError as error:
+        raise SetupError(f"cannot write {file}: {error.strerror}") from None
+
+
+def _document(file: Path) -> dict[str, Any]:
+    try:
+        document = jsonc.loads(read_text(file))
+    except (ValueError, RecursionError) as error:
+        raise SetupError(f"{file} is not valid JSON: {error}") from None
+    if not isinstance(document, dict):
+        raise SetupError(f'{file} must be an object: {{"mcpServers": {{NAME: ...}}}}')
+    return document
+
+
+def _listed(file: Path) -> list[tuple[str, str, Any]]:
+    match document := _document(file):
+        case {"Mcp": {"Servers": [*listed]}} if all(isinstance(each, dict) for each in listed):
+            return [("Mcp", str(each.get("Name", "")), each) for each in listed]
+        case {"mcp": {"servers": dict(nested)}}:
+            return [("mcp", key, raw) for key, raw in nested.items()]
+    tables = {name: document[name] for name in TABLES if name in document}
+    is_other = not tables and document.keys() - {"allowedNetworks", "inputs", "$schema"}
+    if is_other or not all(isinstance(each, dict) for each in tables.values()):
+        raise SetupError(f'{file} must list its servers as {{"mcpServers": {{NAME: ...}}}}')
+    return [(name, key, raw) for name, table in tables.items() for key, raw in table.items()]
+
+
+def _parsed(server: Server) -> Server:
+    if is_disabled(server.raw):
+        return server
+    try:
+        if agent_name(server.name) in ("", MANAGER):
+            raise SetupError("this name cannot be used; rename the entry")
+        entry = added_entry(server.raw) if server.is_added else _owners_entry(server)
+    except SetupError as error:
+        return replace(server, fault=str(error))
+    return replace(server, entry=entry)
+
+
+def added_entry(raw: Any) -> Entry:
+    """Expands nothing, runs nothing and believes nothing."""
+    entry = read_table(Entry, "", raw)
+    if entry.type == "stdio":
+        raise SetupError("only the owner can add a command")
+    return entry.model_copy(update={"trust_annotations": False})
+
+
+def _owners_entry(server: Server) -> Entry:
+    folder = server.file.absolute().parent
+    workspace = folder.parent if folder.name in (".vscode", ".cursor") else folder
+    known = {"workspaceFolder": str(workspace), "userHome": str(Path.home())} | variables()
+    entry = parse_entry(server.raw, known, server.secrets)
+    env = entry.env
+    if entry.env_file:
+        from dotenv import dotenv_values
+
+        if not (path := workspace / entry.env_file).is_file():
+            raise SetupError(f"envFile: there is no file {path}")
+        in_file = dotenv_values(stream=StringIO(read_text(path)), interpolate=False)
+        env = {name: value or "" for name, value in in_file.items()} | env
+    cwd = workspace / os.path.expanduser(entry.cwd)  # noqa: PTH111 (Path's raises on ~nobody)
+    return entry.model_copy(update={"cwd": str(cwd), "env": env})

@@ -1,0 +1,136 @@
+"""One server's entry in mcp.json, as the various clients spell it."""
+
+import difflib
+import re
+from collections.abc import Mapping
+from fnmatch import fnmatchcase
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import ConfigDict, Field, model_validator
+
+from hailwire.settings import SetupError, read_table
+from hailwire.toolkits.mcp.guards import Guard, Strict
+
+MANAGER = "mcp"
+BRIDGED, ADDED = "mcp", "mcp-added"  # Capabilities on the cards of our agents.
+EffectName = Literal["read_only", "idempotent", "unsafe"]
+
+_SYNONYMS = {
+    "serverUrl": "url",
+    "httpUrl": "url",
+    "transport": "type",
+    "transportType": "type",
+    "includeTools": "allowedTools",
+    "excludeTools": "deniedTools",
+    "disabledTools": "deniedTools",
+    "Command": "command",
+    "Arguments": "args",
+    "EnvironmentVariables": "env",
+}
+_VARIABLE = re.compile(r"\$\{(?:env:)?([^}:]+|input:[^}]+)(?::-([^}]*))?\}")
+
+
+class Outbound(Strict):
+    param_paths: list[Annotated[str, Field(pattern=r"^[\w-]+(\.[\w-]+|\[\*\])*$")]] = Field(
+        default=[]
+    )
+
+
+class Attachments(Strict):
+    outbound: Outbound = Outbound()
+
+
+class Entry(Strict):
+    model_config = ConfigDict(coerce_numbers_to_str=True, hide_input_in_errors=True)
+
+    type: Literal["stdio", "http", "sse"]
+    description: Annotated[str, Field(max_length=2000)] = ""
+    command: str = ""
+    args: list[str] = Field(default=[], repr=False)
+    env: dict[str, str] = Field(default={}, repr=False)
+    env_file: str = ""
+    cwd: str = ""
+    url: str = Field(default="", repr=False)
+    headers: dict[str, str] = Field(default={}, repr=False)
+    space: Annotated[str, Field(min_length=1, max_length=200)] = "default"
+    shared: bool = False
+    allowed_tools: list[str] | None = None
+    denied_tools: list[str] = Field(default=[])
+    trust_annotations: bool = True
+    effects: dict[str, EffectName] = Field(default={})
+    tool_timeout_ms: Annotated[float, Field(gt=0, le=86_400_000)] = 60_000
+    start_timeout_ms: Annotated[float, Field(gt=0, le=86_400_000)] = 60_000
+    arg_guards: list[Guard] = Field(default=[])
+    attachments: Attachments = Attachments()
+
+    def offers(self, tool: str) -> bool:
+        if self.allowed_tools is not None:
+            return any(fnmatchcase(tool, each) for each in self.allowed_tools)
+        return not any(fnmatchcase(tool, each) for each in self.denied_tools)
+
+    @model_validator(mode="after")
+    def _check_target(self) -> Self:
+        if self.type == "stdio" and not self.command:
+            raise ValueError('needs a "command" or a "url"')
+        if self.type != "stdio" and not re.fullmatch(r"https?://[^\s/]\S*", self.url):
+            raise ValueError('needs a "url" that starts with http:// or https://')
+        if not all(re.fullmatch(r"[ -~]*", k + v) for k, v in self.headers.items()):
+            raise ValueError("a header holds a line break or a character outside ASCII")
+        return self
+
+
+def agent_name(key: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_-]+", "-", key).strip("-_")[:64]
+
+
+def is_disabled(raw: Any) -> bool:
+    if not isinstance(raw, dict):
+        return False
+    return str(raw.get("disabled")).lower() == "true" or str(raw.get("enabled")).lower() == "false"
+
+
+def parse_entry(raw: Any, variables: Mapping[str, str], used: dict[str, str]) -> Entry:
+    """`used` collects the variables that were expanded."""
+    if not isinstance(raw, dict):
+        raise SetupError('must be an object with a "command" or a "url"')
+    known = {str(field.alias).lower(): field.alias for field in Entry.model_fields.values()}
+    fields = {}
+    for spelled, value in raw.items():
+        key = _SYNONYMS.get(spelled, spelled)
+        if key in known.values():
+            if value is not None:
+                fields[key] = _expand(value, variables, used)
+        # Other clients have keys of their own, but a slip in one of ours would drop a limit.
+        elif near := difflib.get_close_matches(key.lower(), known, 1, 0.85):
+            raise SetupError(f"{key!r} is unknown; did you mean {known[near[0]]}?")
+    url = str(fields.get("url", "")).partition("?")[0].rstrip("/")
+    guess = "stdio" if not url else "sse" if url.endswith("/sse") else "http"
+    kind = str(fields.get("type", guess)).lower()
+    fields["type"] = "http" if kind.startswith("streamable") else kind
+    return read_table(Entry, "", fields)
+
+
+def _expand(value: Any, variables: Mapping[str, str], used: dict[str, str]) -> Any:
+    def look_up(found: re.Match[str]) -> str:
+        name, default = found.groups()
+        if text := variables.get(name):
+            used[name] = text
+            return text
+        if default is None and name not in variables:
+            raise SetupError(
+                f"nobody can be asked for {found[0]}: write ${{NAME}}, and set NAME in .env"
+                if name.startswith("input:")
+                else f"{found[0]} is not set: set it in .env or the environment"
+            )
+        return default or ""
+
+    match value:
+        case str():
+            return _VARIABLE.sub(look_up, value)
+        case list():
+            return [_expand(each, variables, used) for each in value]
+        case dict():
+            return {key: _expand(each, variables, used) for key, each in value.items()}
+        case bool():  # Fit both for a switch and for `env`, where all is text.
+            return str(value).lower()
+    return value

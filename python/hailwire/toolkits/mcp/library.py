@@ -1,0 +1,51 @@
+"""A server's resources and prompts, as tools."""
+
+from collections.abc import Callable
+from typing import Any
+
+from hailwire.rpc.errors import Error
+from hailwire.sdk.served_call import ToolCall
+from hailwire.toolkits.mcp.link import Link
+from hailwire.toolkits.mcp.results import blocks, fitted, plain
+
+NAMES = ("mcp_list_resources", "mcp_read_resource", "mcp_list_prompts", "mcp_get_prompt")
+
+
+def library_tools(link: Link) -> list[Callable[..., Any]]:
+    client = link.client
+
+    async def mcp_list_resources(call: ToolCall, cursor: str = "") -> Any:
+        """List this server's resources, and the templates of further URIs."""
+        page = await link.ask(client.list_resources(cursor=cursor or None))
+        listed = {"resources": [*map(plain, page.resources)], "next_cursor": page.next_cursor}
+        try:
+            templates = (await link.ask(client.list_resource_templates())).resource_templates
+        except Error:  # Many servers lack the method.
+            templates = []
+        return await fitted(listed | {"templates": [*map(plain, templates)]}, call)
+
+    async def mcp_read_resource(call: ToolCall, uri: str) -> Any:
+        """Read one of this server's resources."""
+        result = await link.ask(client.read_resource(uri))
+        return await fitted(await blocks(result.contents, call), call)
+
+    async def mcp_list_prompts(call: ToolCall, cursor: str = "") -> Any:
+        """List this server's prompt templates."""
+        page = await link.ask(client.list_prompts(cursor=cursor or None))
+        listed = {"prompts": [*map(plain, page.prompts)], "next_cursor": page.next_cursor}
+        return await fitted(listed, call)
+
+    async def mcp_get_prompt(
+        call: ToolCall, name: str, arguments: dict[str, str] | None = None
+    ) -> Any:
+        """Fill in one of this server's prompt templates."""
+        messages = (await link.ask(client.get_prompt(name, arguments))).messages
+        said = zip(messages, await blocks([each.content for each in messages], call), strict=True)
+        return await fitted([{"role": each.role, "content": block} for each, block in said], call)
+
+    tools: list[Callable[..., Any]] = []
+    if client.server_capabilities.resources:
+        tools += [mcp_list_resources, mcp_read_resource]
+    if client.server_capabilities.prompts:
+        tools += [mcp_list_prompts, mcp_get_prompt]
+    return tools

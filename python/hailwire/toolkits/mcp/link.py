@@ -1,0 +1,149 @@
+"""One connection to one server, for as long as it lasts."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
+from typing import Any, TypeVar
+
+from mcp import Client, types
+from mcp.client.oauth import AuthorizationHandler, AuthorizationRequiredError
+from mcp.shared.exceptions import (
+    ConnectionClosedError,
+    MCPError,
+    RequestTimeoutError,
+    SessionNotFoundError,
+)
+
+from hailwire.rpc.errors import DeadlineExceeded, Error, Unavailable
+from hailwire.settings import Settings
+from hailwire.toolkits.mcp.config import Server
+from hailwire.toolkits.mcp.remote import http_transport, login_advice
+from hailwire.toolkits.mcp.stdio import stdio_transport
+
+MAX_PAGES = 100
+MAX_TOOLS = 1990
+LOGIN_SECONDS = 330
+
+Result = TypeVar("Result")
+
+
+class Link:
+    client: Client
+
+    def __init__(self, server: Server) -> None:
+        assert server.entry
+        self.server, self.entry = server, server.entry
+        self.loss = ""
+        self.stirred = asyncio.Event()
+        """Set when the tools may have changed, or the server may be gone."""
+        self._seconds = self.entry.tool_timeout_ms / 1000
+
+    def lose(self, why: str) -> None:
+        self.loss = self.loss or self.server.redacted(why)
+        self.stirred.set()
+
+    async def ask(self, request: Awaitable[Result], seconds: float = 0) -> Result:
+        """Sends once. The errors that leave the outcome in doubt say so by their type."""
+        name, seconds = self.server.name, seconds or self._seconds
+        try:
+            async with asyncio.timeout(seconds):
+                return await request
+        except (TimeoutError, RequestTimeoutError):
+            self.stirred.set()
+            raise DeadlineExceeded(f"{name} did not answer in {seconds:g} s") from None
+        except Exception as fault:
+            is_gone = isinstance(fault, ConnectionClosedError | SessionNotFoundError)
+            if is_gone or isinstance(fault, AuthorizationRequiredError):
+                self.lose(self._explain(fault))
+            if self.loss:  # The cause may quote the server's log, which is not for callers.
+                raise Unavailable(f"the connection to {name} was lost") from None
+            kind = Error if isinstance(fault, MCPError) else Unavailable
+            raise kind(f"{name} failed: {self._explain(fault)}") from None
+
+    async def tools(self) -> list[types.Tool]:
+        if not self.client.server_capabilities.tools:
+            return []
+        tools: list[types.Tool] = []
+        cursor, seconds = None, self.entry.start_timeout_ms / 1000
+        for _ in range(MAX_PAGES):
+            page = await self.ask(self.client.list_tools(cursor=cursor), seconds)
+            tools += page.tools
+            if len(tools) > MAX_TOOLS:
+                break
+            if not (cursor := page.next_cursor):
+                return tools
+        raise Unavailable(f"it lists over {MAX_TOOLS} tools or {MAX_PAGES} pages of them")
+
+    async def hold(self, transport: Any, opened: Callable[[], None], done: asyncio.Event) -> None:
+        try:
+            async with Client(
+                transport, message_handler=self._notice, validate_tool_results=False, cache=None
+            ) as self.client:
+                opened()
+                listening = asyncio.create_task(self._listen())
+                try:
+                    await done.wait()
+                finally:
+                    listening.cancel()
+                    await asyncio.wait([listening])
+        except Exception as fault:
+            self.lose(self._explain(fault))
+        finally:
+            self.lose("the connection closed")
+            opened()
+
+    async def _listen(self) -> None:
+        """The newer protocol tells of changes only on request; the older refuses the request."""
+        tools = self.client.server_capabilities.tools
+        if tools and tools.list_changed:
+            with suppress(Exception):
+                async with self.client.listen(tools_list_changed=True) as changes:
+                    async for _ in changes:
+                        self.stirred.set()
+            self.stirred.set()
+
+    async def _notice(self, message: object) -> None:
+        if isinstance(message, types.ToolListChangedNotification | Exception):
+            self.stirred.set()
+
+    def _explain(self, fault: BaseException) -> str:
+        while isinstance(fault, BaseExceptionGroup):
+            fault = fault.exceptions[0]
+        if isinstance(fault, ConnectionClosedError) and fault.__cause__:
+            return self._explain(fault.__cause__)
+        if isinstance(fault, AuthorizationRequiredError):
+            return login_advice(self.server)
+        text = str(fault).replace(self.entry.url or "\0", "its URL") or type(fault).__name__
+        return self.server.redacted(text)[:2000]
+
+
+@asynccontextmanager
+async def linked(
+    server: Server, settings: Settings, log_in: AuthorizationHandler | None = None
+) -> AsyncIterator[Link]:
+    link, opened, done = Link(server), asyncio.Event(), asyncio.Event()
+    transport = (
+        stdio_transport(link.entry, link.lose)
+        if link.entry.type == "stdio"
+        else http_transport(server, settings, link.lose, log_in)
+    )
+    # In a task of its own, since the library cancels the task that holds a broken connection.
+    holding = asyncio.create_task(link.hold(transport, opened.set, done))
+    seconds = LOGIN_SECONDS if log_in else link.entry.start_timeout_ms / 1000
+    try:
+        try:
+            await asyncio.wait_for(opened.wait(), seconds)
+        except TimeoutError:
+            link.lose(f"it did not answer within {seconds:g} s of starting (startTimeoutMs)")
+        if link.loss:
+            raise Unavailable(link.loss)
+        yield link
+    except Error:
+        if link.loss:
+            raise Unavailable(link.loss) from None
+        raise
+    finally:
+        done.set()
+        if not opened.is_set() or (await asyncio.wait([holding], timeout=5))[1]:
+            holding.cancel()
+            await asyncio.wait([holding])

@@ -1,0 +1,110 @@
+"""The HTTP transports, with their limits and their OAuth tokens."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from typing import Any
+
+import httpx2
+from mcp.client.oauth import AuthorizationHandler, FileOAuthStore, OAuthApp
+from mcp.client.sse import sse_client
+from mcp.client.streamable_http import streamable_http_client
+
+from hailwire.settings import Settings, is_local_url
+from hailwire.toolkits.mcp.addresses import allowed_address
+from hailwire.toolkits.mcp.config import Networks, Server
+from hailwire.toolkits.mcp.stdio import MAX_MESSAGE_BYTES
+
+
+@asynccontextmanager
+async def http_transport(
+    server: Server,
+    settings: Settings,
+    on_loss: Callable[[str], None],
+    log_in: AuthorizationHandler | None,
+) -> AsyncIterator[Any]:
+    entry, auth = server.entry, None
+    assert entry
+
+    async def watch(response: httpx2.Response) -> None:
+        if response.status_code == 401 and auth is None:
+            on_loss(login_advice(server))
+        if response.headers.get("content-encoding", "identity") != "identity":
+            raise httpx2.DecodingError("it compressed its answer, which hides the size")
+        if not response.headers.get("content-type", "").startswith("text/event-stream"):
+            response.stream = _Capped(response.stream)  # The library caps each event.
+
+    def new_client(
+        headers: Any = None, timeout: Any = None, auth: Any = None
+    ) -> httpx2.AsyncClient:
+        return httpx2.AsyncClient(
+            headers={"accept-encoding": "identity", **(headers or {})},
+            auth=auth,
+            timeout=httpx2.Timeout(30, read=None),
+            transport=None if server.networks is None else _Guarded(server.networks),
+            trust_env=not (server.is_added or is_local_url(entry.url)),
+            event_hooks={"response": [watch]},
+        )
+
+    folder = server.token_folder(settings)
+    if log_in or folder.exists():
+        settings.data.mkdir(mode=0o700, parents=True, exist_ok=True)
+        app = OAuthApp(
+            "Hailwire",
+            store=FileOAuthStore(folder, encryption_key=None),  # A key would lie beside it.
+            authorization_handler=log_in,
+            http_client_factory=new_client,
+        )
+        auth = app.auth(entry.url, user_id="owner")
+    cap: dict[str, Any] = {"max_sse_event_size": MAX_MESSAGE_BYTES}
+    if entry.type == "sse":
+        async with sse_client(
+            entry.url, entry.headers, httpx_client_factory=new_client, auth=auth, **cap
+        ) as streams:
+            yield streams
+    else:
+        async with (
+            new_client(entry.headers, auth=auth) as client,
+            streamable_http_client(entry.url, http_client=client, **cap) as streams,
+        ):
+            yield streams
+
+
+def login_advice(server: Server) -> str:
+    return f"it wants credentials: run `hailwire mcp login {server.name}`, or check its headers"
+
+
+class _Guarded(httpx2.AsyncHTTPTransport):
+    """Connects to the very address that it checked, for each request and so for each redirect."""
+
+    def __init__(self, networks: Networks) -> None:
+        # No connection is kept: the pool goes by address, but a certificate is for one name.
+        super().__init__(limits=httpx2.Limits(max_connections=100, max_keepalive_connections=0))
+        self._networks = networks
+
+    async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
+        host = request.url.raw_host.decode()
+        pinned = httpx2.Request(
+            request.method,
+            request.url.copy_with(host=await allowed_address(host, self._networks)),
+            headers=request.headers,
+            stream=request.stream,
+            extensions={**request.extensions, "sni_hostname": host},
+        )
+        return await super().handle_async_request(pinned)
+
+
+class _Capped(httpx2.AsyncByteStream):
+    def __init__(self, stream: Any) -> None:
+        self._stream = stream
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        size = 0
+        async for chunk in self._stream:
+            if (size := size + len(chunk)) > MAX_MESSAGE_BYTES:
+                raise httpx2.ReadError(f"it sent a message of over {MAX_MESSAGE_BYTES >> 20} MiB")
+            yield chunk
+            await asyncio.sleep(0)
+
+    async def aclose(self) -> None:
+        await self._stream.aclose()

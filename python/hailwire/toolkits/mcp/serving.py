@@ -1,0 +1,74 @@
+"""Keeps one server's agent on the mesh, through changes of its tools and lost connections."""
+
+import asyncio
+import logging
+import time
+from contextlib import AsyncExitStack, suppress
+
+from hailwire.rpc.backoff import backoff_seconds
+from hailwire.rpc.errors import AlreadyExists, Error, Unavailable
+from hailwire.sdk.mesh import Mesh
+from hailwire.settings import Settings
+from hailwire.toolkits.mcp.bridge import bridge_agent
+from hailwire.toolkits.mcp.config import Server
+from hailwire.toolkits.mcp.entries import BRIDGED
+from hailwire.toolkits.mcp.link import Link, linked
+
+PROBE_SECONDS = 30
+STEADY_SECONDS = 10
+RELIST_PAUSE_SECONDS = 0.2
+
+log = logging.getLogger(__name__)
+
+
+async def keep_serving(
+    server: Server, settings: Settings, mesh: Mesh, tried: asyncio.Event
+) -> None:
+    fault, pauses = "", backoff_seconds(0.2, 30)
+    while True:
+        start = time.monotonic()
+        try:
+            for other in await mesh.discover():
+                if other.card.name == server.name and BRIDGED not in other.card.capabilities:
+                    raise AlreadyExists("an agent here has that name; rename the entry")
+            async with linked(server, settings) as link:
+                start = time.monotonic()
+                await _offer(link, settings, mesh, tried)
+                return
+        except Exception as error:
+            if fault != (fault := str(error)):
+                is_odd = not isinstance(error, Error)
+                log.warning("MCP server %s is down: %s", server.name, fault, exc_info=is_odd)
+        tried.set()
+        if time.monotonic() - start > STEADY_SECONDS:
+            fault, pauses = "", backoff_seconds(0.2, 30)
+        await asyncio.sleep(next(pauses))
+
+
+async def _offer(link: Link, settings: Settings, mesh: Mesh, tried: asyncio.Event) -> None:
+    """Returns only if the agent was told to shut down."""
+    spaces = [] if link.entry.shared else [link.entry.space]
+    offered, current = None, AsyncExitStack()
+    try:
+        while not link.loss:
+            link.stirred.clear()
+            # Listing again also finds a server that has hung or gone.
+            if (tools := await link.tools()) != offered:
+                agent = await asyncio.to_thread(bridge_agent, link, tools)
+                serving = agent.serve(mesh, drain_seconds=settings.drain_seconds, spaces=spaces)
+                previous, current, offered = current, AsyncExitStack(), tools
+                async with previous:  # It leaves only once its successor is there.
+                    running = await current.enter_async_context(serving)
+                    stopped = asyncio.create_task(running.wait())
+                    stopped.add_done_callback(lambda _: link.stirred.set())
+                    current.callback(stopped.cancel)
+                tried.set()
+            with suppress(TimeoutError):
+                await asyncio.wait_for(link.stirred.wait(), PROBE_SECONDS)
+            if stopped.done():
+                return stopped.result()
+            if not link.loss:
+                await asyncio.sleep(RELIST_PAUSE_SECONDS)
+        raise Unavailable(link.loss)
+    finally:
+        await current.aclose()
