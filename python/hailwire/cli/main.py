@@ -38,6 +38,7 @@ def _add_groups() -> None:
         approvals,
         control,
         conversations,
+        mcp,
         memory,
         remotes,
         rules,
@@ -66,6 +67,7 @@ def _add_groups() -> None:
         keys.app,
     ):
         app.add_typer(group, cls=ListByDefault)
+    app.add_typer(mcp.app)
 
 
 @app.callback(invoke_without_command=True)
