@@ -10,6 +10,7 @@ from tools.bench import (
     a2a_tasks,
     calls,
     events,
+    mcp_bridge,
     memories,
     memory_scale,
     recall,
@@ -147,6 +148,7 @@ SCENARIOS = [
     ),
     Scenario("turn-scale", turns.measure_scale),
     Scenario("scripts", scripts.measure),
+    Scenario("mcp-bridge", mcp_bridge.measure),
     Scenario("startup", startup.measure),
     Scenario("sizes", sizes.measure),
 ]
