@@ -1,0 +1,101 @@
+"""`hailwire mcp`, the shapes of mcp.json, and the processes that a server leaves."""
+
+import json
+import signal
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+from hailwire import Unavailable, connect
+from hailwire.settings import Settings
+from hailwire.toolkits.mcp.config import add_server, load_servers, remove_server
+from tests.support.mcp_setup import answer_of, stub, write_servers
+from tests.support.programs import until
+
+COMMENTED = """\ufeff// Mine.
+{"servers": {
+    "a": {"command": "x//y", "args": ["1,]",],}, /* The first. */
+    "b": {"command": "b"} // The last.
+}}"""
+
+
+def settings_with(folder, text):
+    (folder / "mcp.json").write_text(text, encoding="utf-8")
+    return Settings(data=folder / "data", mcp_file=folder / "mcp.json")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        COMMENTED,
+        '{"mcpServers": {"a": {"command": "x//y", "args": ["1,]"], "autoApprove": []}}}',
+        '{"mcp": {"servers": {"a": {"type": "stdio", "command": "x//y", "args": ["1,]"]}}}}',
+        '{"Mcp": {"Servers": [{"Name": "a", "Command": "x//y", "Arguments": ["1,]"]}]}}',
+    ],
+)
+def test_other_clients_files_are_read(tmp_path, text):
+    entry = load_servers(settings_with(tmp_path, text))["a"].entry
+    assert (entry.command, entry.args) == ("x//y", ["1,]"])
+
+
+@pytest.mark.parametrize("order", ["abc", "cba", "bca"])
+def test_edits_keep_comments(tmp_path, order):
+    settings = settings_with(tmp_path, COMMENTED)
+    add_server(settings.mcp_file, "c", {"command": "c"})
+    for position, name in enumerate(order):
+        assert load_servers(settings).keys() == set(order[position:])
+        remove_server(settings, load_servers(settings)[name])
+    assert not load_servers(settings)
+    assert all(each in settings.mcp_file.read_text() for each in ("Mine", "first", "last"))
+
+
+@pytest.mark.slow
+async def test_add_review_list_and_remove(shell):
+    entry = stub("send", {"name": "read", "annotations": {"readOnlyHint": True}})
+    await shell.hailwire("mcp", "add", "a", "--env", "A=1", "--", entry["command"], *entry["args"])
+    assert "already" in await shell.failure("mcp", "add", "a", "true")
+    assert "no tool 'sned'" in await shell.failure("mcp", "review", "a", "sned=unsafe")
+
+    rows = json.loads(await shell.hailwire("mcp", "review", "a", "send=idempotent", "--json"))
+    shown = [(each["effect"], each["set_by"]) for each in rows]
+    assert shown == [("idempotent", "you"), ("read_only", "the server")]
+    assert "enabled" in await shell.hailwire("mcp", "list")
+    await shell.hailwire("mcp", "remove", "a")
+    assert json.loads(await shell.hailwire("mcp", "list", "--json")) == []
+
+
+def working_in(folder):
+    """The processes that work in this folder."""
+    found = []
+    for each in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            if (each / "cwd").readlink() == folder:
+                found.append(each.name)
+    return found
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL])
+async def test_no_process_outlives_the_server(shell, tmp_path, ending):
+    (work := tmp_path / "work").mkdir()
+    inner = stub("t", "die")
+    script = "trap '' TERM; setsid tail -f /dev/null & \"$@\"; true"
+    args = ["-c", script, "sh", inner["command"], *inner["args"]]
+    entry = {"command": "sh", "args": args, "cwd": "work", "env": {"IGNORES_END_OF_INPUT": "1"}}
+    write_servers(tmp_path, {"a": entry})
+    shell.env["HAILWIRE_TOOLKITS"] = "mcp"
+    server = await shell.serve()
+
+    async with connect(settings=Settings(data=tmp_path / ".hailwire")) as mesh:
+        await answer_of(mesh, "a.t")
+        one_copy = len(working_in(work))
+        for _ in range(5):
+            with pytest.raises(Unavailable):
+                await mesh.call("a.die")
+            await answer_of(mesh, "a.t")
+            assert len(working_in(work)) == one_copy == 4
+    server.signal(ending)
+    await until(lambda: not working_in(work), seconds=10)

@@ -1,0 +1,120 @@
+"""MCP servers over HTTP: the owner's, those that a model adds, and those that want a login."""
+
+import json
+import re
+
+import httpx
+import pytest
+from starlette.responses import StreamingResponse
+
+from hailwire import Agent, Effect, Error, FailedPrecondition
+from hailwire.toolkits.mcp.checks import check
+from tests.support.commands import HAILWIRE
+from tests.support.mcp_setup import Bridged, answer_of, stub, write_servers
+from tests.support.mcp_web import Authority, adder
+from tests.support.programs import until
+from tests.support.web import web_server
+
+clerk = Agent("clerk")
+
+
+@clerk.task
+async def relay(task):
+    tool, arguments = json.loads(task.text)
+    try:
+        return await task.call(f"mcp.mcp_{tool}_server", arguments)
+    except Error as error:
+        return str(error)
+
+
+async def approved(mesh, tool, **arguments):
+    run = await mesh.start("clerk", json.dumps([tool, arguments]))
+    async for update in run:
+        if update.needs_input:
+            break
+    await run.approve((await run.get()).prompts[0].id)
+    return (await run.result()).text
+
+
+def recording(requests):
+    def wrap(app, url):
+        async def record(scope, receive, send):
+            requests.append(scope)
+            await app(scope, receive, send)
+
+        return record
+
+    return wrap
+
+
+@pytest.mark.parametrize("kind", ["http", "sse"])
+async def test_a_remote_server_gets_its_headers(tmp_path, monkeypatch, kind):
+    monkeypatch.setenv("TOKEN", "sesame")
+    async with adder(kind, recording(requests := [])) as url, Bridged(tmp_path) as bridged:
+        mesh = await bridged.serve({"sums": {"url": url, "headers": {"X-Token": "${TOKEN}"}}})
+
+        assert await mesh.call("sums.add", a=1, b=2) == "3"
+        assert all((b"x-token", b"sesame") in each["headers"] for each in requests)
+
+
+async def test_an_endless_answer_is_cut_off(tmp_path):
+    endless = StreamingResponse(iter(lambda: b" " * 2**20, None), media_type="application/json")
+    async with web_server(lambda url: endless) as url:
+        write_servers(tmp_path, {"flood": {"url": url}})
+        [(_, is_well, _)] = await check(Bridged(tmp_path).settings)
+    assert not is_well
+
+
+async def test_a_server_that_a_model_adds_is_held_to_less(tmp_path, monkeypatch):
+    monkeypatch.setenv("TOKEN", "sesame")
+    owners = {"mine": stub("t"), "off": stub("t", disabled=True)}
+    async with adder(wrap=recording(requests := [])) as url, Bridged(tmp_path) as bridged:
+        mesh = await bridged.serve(owners, clerk, down=["off"])
+        ada = mesh.space("user/ada")
+        with pytest.raises(FailedPrecondition, match="approval"):
+            await ada.call("mcp.mcp_register_server", name="sums", url=url)
+        assert "is private" in await approved(ada, "register", name="sums", url=url)
+        assert not requests
+
+        write_servers(tmp_path, owners, allowedNetworks=["127.0.0.1"])
+        for name in ("mine", "off", "clerk", "mcp"):
+            assert "is taken" in await approved(ada, "register", name=name, url=url)
+        assert "Added" in await approved(ada, "register", name="sums", url=url + "?${TOKEN}")
+        assert await answer_of(ada, "sums.add", a=1, b=2) == "3"
+        assert {each.effect for each in await ada.tools("sums")} == {Effect.UNSAFE.value}
+        assert not any(b"sesame" in each["query_string"] for each in requests)
+        with pytest.raises(Error):
+            await mesh.call("sums.add", a=1, b=2)
+
+        write_servers(tmp_path, owners)  # The guard holds on each connection, not only at first.
+        assert "is private" in (await check(bridged.settings))[-1][2]
+        assert "only the owner" in await approved(mesh, "unregister", server_name="mine")
+        assert "has no" in await approved(mesh, "unregister", server_name="sums")
+        assert "Removed" in await approved(ada, "unregister", server_name="sums")
+
+
+async def test_login_stores_private_tokens_that_are_kept_fresh(tmp_path, shell):
+    authority = Authority()
+    async with adder(wrap=authority.around) as url, Bridged(tmp_path) as bridged:
+        write_servers(tmp_path, servers := {"sums": {"url": url}})
+        assert "hailwire mcp login sums" in (await check(bridged.settings))[0][2]
+
+        login = await shell.start(*HAILWIRE, "mcp", "login", "sums", "--no-browser").says("http://")
+        async with httpx.AsyncClient(follow_redirects=True, trust_env=False) as browser:
+            await browser.get(re.search(r"http://\S+", login.output)[0])
+        await login.says("Logged in")
+
+        mesh = await bridged.serve(servers)
+        authority.access = "expired"
+        assert await mesh.call("sums.add", a=1, b=2) == "3"
+        assert authority.grants == ["authorization_code", "refresh_token"]
+        stored = [each for each in (tmp_path / ".hailwire/mcp").rglob("*") if each.is_file()]
+        assert {each.stat().st_mode & 0o077 for each in stored} == {0}
+
+        write_servers(tmp_path, {"sums": {"url": url, "space": "other"}})
+        assert "hailwire mcp login sums" in (await check(bridged.settings))[0][2]
+
+        async def is_gone():
+            return not await mesh.tools("sums")
+
+        await until(is_gone)
