@@ -1,7 +1,6 @@
 """The reference MCP servers, unchanged."""
 
 import io
-import json
 
 import pytest
 
@@ -67,4 +66,4 @@ async def test_time(tmp_path):
 
         zones = {"source_timezone": "UTC", "target_timezone": "Asia/Tokyo"}
         answer = await mesh.call("time.convert_time", zones, time="12:00")
-        assert "T21:00" in json.loads(answer)["target"]["datetime"]
+        assert "T21:00" in answer["target"]["datetime"]

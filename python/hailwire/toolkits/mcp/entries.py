@@ -96,7 +96,7 @@ def parse_entry(raw: Any, variables: Mapping[str, str], used: dict[str, str]) ->
     known = {str(field.alias).lower(): field.alias for field in Entry.model_fields.values()}
     fields = {}
     for spelled, value in raw.items():
-        key = _SYNONYMS.get(spelled, spelled)
+        key = _SYNONYMS.get(spelled) or str(spelled)
         if key in known.values():
             if value is not None:
                 fields[key] = _expand(value, variables, used)
