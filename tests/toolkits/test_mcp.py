@@ -4,6 +4,7 @@ import asyncio
 import base64
 import io
 import re
+import sys
 
 import pytest
 
@@ -167,6 +168,33 @@ async def test_a_failing_server_harms_no_other_and_is_restarted(bridged, tool, f
         await failing
     assert await mesh.call("good.t")
     assert (await answer_of(mesh, "bad.t"))["pid"] != pid
+
+
+MODERN = """
+import anyio, pathlib
+from mcp.server import MCPServer
+server = MCPServer("modern")
+@server.tool()
+async def wait() -> str:
+    try:
+        await anyio.sleep_forever()
+    finally:
+        pathlib.Path("cancelled").touch()
+@server.tool()
+def double(n: int) -> int:
+    return 2 * n
+server.run()
+"""
+
+
+async def test_a_server_of_the_newest_protocol_is_told_of_a_timeout(bridged):
+    entry = {"command": sys.executable, "args": ["-c", MODERN], "toolTimeoutMs": 500}
+    mesh = await bridged.serve({"a": entry})
+
+    with pytest.raises(DeadlineExceeded):
+        await mesh.call("a.wait")
+    await until((bridged.folder / "cancelled").exists)
+    assert await mesh.call("a.double", n=2) == {"result": 4}
 
 
 async def test_a_path_cannot_escape_its_prefix(bridged, tmp_path):

@@ -99,3 +99,12 @@ async def test_no_process_outlives_the_server(shell, tmp_path, ending):
             assert len(working_in(work)) == one_copy == 4
     server.signal(ending)
     await until(lambda: not working_in(work), seconds=10)
+
+
+@pytest.mark.slow
+async def test_with_no_file_the_library_is_not_loaded(shell):
+    shell.env |= {"HAILWIRE_TOOLKITS": "mcp", "PYTHONPROFILEIMPORTTIME": "1"}
+    imports = (await shell.serve()).output
+    assert "hailwire.server.server" in imports
+    assert "mcp.client" not in imports
+    assert "mcp.config" not in imports

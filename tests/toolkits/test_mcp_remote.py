@@ -7,7 +7,7 @@ import httpx
 import pytest
 from starlette.responses import StreamingResponse
 
-from hailwire import Agent, Effect, Error, FailedPrecondition
+from hailwire import Agent, Effect, Error, FailedPrecondition, Unavailable
 from hailwire.toolkits.mcp.checks import check
 from tests.support.commands import HAILWIRE
 from tests.support.mcp_setup import Bridged, answer_of, stub, write_servers
@@ -118,3 +118,26 @@ async def test_login_stores_private_tokens_that_are_kept_fresh(tmp_path, shell):
             return not await mesh.tools("sums")
 
         await until(is_gone)
+
+
+async def test_a_call_that_is_cut_off_is_not_sent_again(tmp_path):
+    calls = []
+
+    def wrap(app, url):
+        async def cut_first_call(scope, receive, send):
+            if (b"mcp-method", b"tools/call") in scope["headers"]:
+                calls.append(scope)
+                if len(calls) == 1:  # An answer that starts and never ends drops the connection.
+                    headers = [(b"content-type", b"application/json")]
+                    await send({"type": "http.response.start", "status": 200, "headers": headers})
+                    return
+            await app(scope, receive, send)
+
+        return cut_first_call
+
+    async with adder(wrap=wrap) as url, Bridged(tmp_path) as bridged:
+        mesh = await bridged.serve({"sums": {"url": url}})
+        with pytest.raises(Unavailable):
+            await mesh.call("sums.add", a=1, b=2)
+        assert await answer_of(mesh, "sums.add", a=1, b=2) == "3"
+        assert len(calls) == 2

@@ -25,4 +25,5 @@ def _is_allowed(ip: ipaddress.IPv4Address | ipaddress.IPv6Address, networks: Net
     if isinstance(ip, ipaddress.IPv6Address):
         translated = ipaddress.IPv4Address(ip.packed[-4:]) if ip in _NAT64 else None
         ip = ip.ipv4_mapped or ip.sixtofour or translated or ip
-    return (ip.is_global and not ip.is_multicast) or any(ip in each for each in networks)
+    is_special = ip.is_multicast or ip.is_reserved or getattr(ip, "is_site_local", False)
+    return (ip.is_global and not is_special) or any(ip in each for each in networks)

@@ -70,7 +70,7 @@ def _add_tool(agent: Agent, link: Link, tool: types.Tool) -> None:
             await asyncio.to_thread(guard.check, arguments)
         if files.places:
             await files.fill(arguments, _hailwire_call.mesh)
-        result = await link.ask(link.client.call_tool(tool.name, arguments))
+        result = await link.ask(link.shortcut.call_tool(link.client, tool.name, arguments))
         return await tool_result(result, _hailwire_call)
 
     agent.tool(

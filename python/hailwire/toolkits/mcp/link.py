@@ -18,6 +18,7 @@ from hailwire.rpc.errors import DeadlineExceeded, Error, Unavailable
 from hailwire.settings import Settings
 from hailwire.toolkits.mcp.config import Server
 from hailwire.toolkits.mcp.remote import http_transport, login_advice
+from hailwire.toolkits.mcp.shortcut import Shortcut
 from hailwire.toolkits.mcp.stdio import stdio_transport
 
 MAX_PAGES = 100
@@ -34,12 +35,14 @@ class Link:
         assert server.entry
         self.server, self.entry = server, server.entry
         self.loss = ""
+        self.shortcut = Shortcut()
         self.stirred = asyncio.Event()
         """Set when the tools may have changed, or the server may be gone."""
         self._seconds = self.entry.tool_timeout_ms / 1000
 
     def lose(self, why: str) -> None:
         self.loss = self.loss or self.server.redacted(why)
+        self.shortcut.close()
         self.stirred.set()
 
     async def ask(self, request: Awaitable[Result], seconds: float = 0) -> Result:
@@ -123,7 +126,7 @@ async def linked(
 ) -> AsyncIterator[Link]:
     link, opened, done = Link(server), asyncio.Event(), asyncio.Event()
     transport = (
-        stdio_transport(link.entry, link.lose)
+        stdio_transport(link.entry, link.lose, link.shortcut)
         if link.entry.type == "stdio"
         else http_transport(server, settings, link.lose, log_in)
     )

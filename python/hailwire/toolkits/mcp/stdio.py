@@ -13,9 +13,11 @@ import anyio
 from mcp.client.stdio import StdioServerParameters, get_default_environment, stdio_client
 from mcp.shared.message import SessionMessage
 from mcp.types import JSONRPCError, JSONRPCResponse, jsonrpc_message_adapter
+from pydantic_core import from_json
 
 from hailwire.rpc.chores import Chores
 from hailwire.toolkits.mcp.entries import Entry
+from hailwire.toolkits.mcp.shortcut import Shortcut
 
 KEEPER = (sys.executable, "-I", "-S", str(Path(__file__).with_name("keeper.py")))
 MAX_MESSAGE_BYTES = 32 * 2**20
@@ -25,15 +27,17 @@ PAUSE_SECONDS = 0.01
 log = logging.getLogger(__name__)
 
 
-def stdio_transport(entry: Entry, on_loss: Callable[[str], None]) -> Any:
+def stdio_transport(entry: Entry, on_loss: Callable[[str], None], shortcut: Shortcut) -> Any:
     if sys.platform == "win32":  # There the library uses a job object, which dies with us.
         fields = entry.model_dump(include={"command", "args", "env", "cwd"})
         return stdio_client(StdioServerParameters(**fields))
-    return _kept(entry, on_loss)
+    return _kept(entry, on_loss, shortcut)
 
 
 @asynccontextmanager
-async def _kept(entry: Entry, on_loss: Callable[[str], None]) -> AsyncIterator[Any]:
+async def _kept(
+    entry: Entry, on_loss: Callable[[str], None], shortcut: Shortcut
+) -> AsyncIterator[Any]:
     if not await asyncio.to_thread(Path(entry.cwd).is_dir):
         raise OSError(f"cwd: there is no folder {entry.cwd}")
     theirs, lifeline = os.pipe()
@@ -52,7 +56,7 @@ async def _kept(entry: Entry, on_loss: Callable[[str], None]) -> AsyncIterator[A
             )
         finally:
             os.close(theirs)
-        pipes = _Pipes(process, on_loss)
+        pipes = _Pipes(process, on_loss, shortcut)
         try:
             yield pipes, pipes
         finally:
@@ -65,12 +69,18 @@ async def _kept(entry: Entry, on_loss: Callable[[str], None]) -> AsyncIterator[A
 class _Pipes:
     """Both of the streams that a session wants, with no task between it and the pipes."""
 
-    def __init__(self, process: asyncio.subprocess.Process, on_loss: Callable[[str], None]) -> None:
+    def __init__(
+        self,
+        process: asyncio.subprocess.Process,
+        on_loss: Callable[[str], None],
+        shortcut: Shortcut,
+    ) -> None:
         assert process.stdin
         assert process.stdout
         assert process.stderr
         self.stdin, self._stdout, self._process = process.stdin, process.stdout, process
         self._on_loss = on_loss
+        self._shortcut, shortcut.write = shortcut, self._write
         self._unasked = 0
         self._last_words = b""
         self._chores = Chores()
@@ -88,7 +98,9 @@ class _Pipes:
     async def receive(self) -> SessionMessage:
         while line := await self._read_line():
             try:
-                message = jsonrpc_message_adapter.validate_json(line, by_name=False)
+                if self._shortcut.settle(parsed := from_json(line)):
+                    continue
+                message = jsonrpc_message_adapter.validate_python(parsed, by_name=False)
             except ValueError:  # Many servers print banners.
                 message = None
             if not isinstance(message, JSONRPCResponse | JSONRPCError):
@@ -106,6 +118,12 @@ class _Pipes:
             await self._process.wait()
         finally:
             await self._chores.cancel()
+
+    def _write(self, line: bytes) -> None:
+        if self.stdin.transport.get_write_buffer_size() > 2 * MAX_MESSAGE_BYTES:
+            self._on_loss("it has stopped reading")
+        elif not self.stdin.is_closing():  # Otherwise the end of its output reports the loss.
+            self.stdin.write(line)
 
     async def _read_line(self) -> str:
         try:
