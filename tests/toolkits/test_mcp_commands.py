@@ -97,6 +97,7 @@ async def test_no_process_outlives_the_server(shell, tmp_path, ending):
                 await mesh.call("a.die")
             await answer_of(mesh, "a.t")
             assert len(working_in(work)) == one_copy == 4
+    assert "fork" not in server.output
     server.signal(ending)
     await until(lambda: not working_in(work), seconds=10)
 

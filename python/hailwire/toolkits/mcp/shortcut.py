@@ -57,7 +57,7 @@ class Shortcut:
 
     async def _request(self, params: dict[str, Any]) -> dict[str, Any]:
         call_id = next(self._ids)
-        reply = self._waiting[call_id] = asyncio.get_running_loop().create_future()
+        reply = self._waiting[call_id] = asyncio.Future[dict[str, Any]]()
         try:
             self._send(id=call_id, method="tools/call", params=params)
             return await reply

@@ -1,11 +1,13 @@
 """The stdio transport. The library's would read a line of any length, and outlive a SIGKILL."""
 
 import asyncio
+import functools
 import logging
 import os
+import subprocess
 import sys
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +17,6 @@ from mcp.shared.message import SessionMessage
 from mcp.types import JSONRPCError, JSONRPCResponse, jsonrpc_message_adapter
 from pydantic_core import from_json
 
-from hailwire.rpc.chores import Chores
 from hailwire.toolkits.mcp.entries import Entry
 from hailwire.toolkits.mcp.shortcut import Shortcut
 
@@ -40,60 +41,70 @@ async def _kept(
 ) -> AsyncIterator[Any]:
     if not await asyncio.to_thread(Path(entry.cwd).is_dir):
         raise OSError(f"cwd: there is no folder {entry.cwd}")
+    loop = asyncio.get_running_loop()
+    async with AsyncExitStack() as stack:
+        process, lifeline = _spawn(entry)
+        stack.push_async_callback(_await_exit, process)
+        stack.callback(os.close, lifeline)
+        stdout, stderr = asyncio.StreamReader(MAX_MESSAGE_BYTES), asyncio.StreamReader()
+        for reader, pipe in ((stdout, process.stdout), (stderr, process.stderr)):
+            protocol = functools.partial(asyncio.StreamReaderProtocol, reader)
+            stack.callback((await loop.connect_read_pipe(protocol, pipe))[0].close)
+        stdin, _ = await loop.connect_write_pipe(asyncio.Protocol, process.stdin)
+        stack.callback(stdin.close)
+        pipes = _Pipes(stdin, stdout, on_loss, shortcut)
+        pipes.errors = asyncio.create_task(pipes.read_errors(stderr, entry.command))
+        stack.callback(pipes.errors.cancel)
+        yield pipes, pipes
+
+
+def _spawn(entry: Entry) -> tuple["subprocess.Popen[bytes]", int]:
+    """Not through the loop: uvloop forks, which runs gRPC's fork handlers, and they crash."""
     theirs, lifeline = os.pipe()
-    with os.fdopen(lifeline, "wb") as holding:
-        try:
-            process = await asyncio.create_subprocess_exec(
-                *(*KEEPER, str(theirs), entry.command, *entry.args),
-                stdin=asyncio.subprocess.PIPE,
-                stdout=asyncio.subprocess.PIPE,
-                stderr=asyncio.subprocess.PIPE,
-                env=get_default_environment() | entry.env,
-                cwd=entry.cwd,
-                pass_fds=[theirs],
-                start_new_session=True,
-                limit=MAX_MESSAGE_BYTES,
-            )
-        finally:
-            os.close(theirs)
-        pipes = _Pipes(process, on_loss, shortcut)
-        try:
-            yield pipes, pipes
-        finally:
-            pipes.stdin.close()
-            holding.close()
-            with anyio.move_on_after(5, shield=True):
-                await pipes.finish()
+    try:
+        return subprocess.Popen(
+            [*KEEPER, str(theirs), entry.command, *entry.args],
+            bufsize=0,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            env=get_default_environment() | entry.env,
+            cwd=entry.cwd,
+            pass_fds=[theirs],
+            start_new_session=True,
+        ), lifeline
+    except BaseException:
+        os.close(lifeline)
+        raise
+    finally:
+        os.close(theirs)
+
+
+async def _await_exit(process: "subprocess.Popen[bytes]") -> None:
+    with anyio.CancelScope(shield=True), suppress(subprocess.TimeoutExpired):
+        await asyncio.to_thread(process.wait, 4)
 
 
 class _Pipes:
     """Both of the streams that a session wants, with no task between it and the pipes."""
 
+    errors: asyncio.Task[None]
+
     def __init__(
         self,
-        process: asyncio.subprocess.Process,
+        stdin: asyncio.WriteTransport,
+        stdout: asyncio.StreamReader,
         on_loss: Callable[[str], None],
         shortcut: Shortcut,
     ) -> None:
-        assert process.stdin
-        assert process.stdout
-        assert process.stderr
-        self.stdin, self._stdout, self._process = process.stdin, process.stdout, process
-        self._on_loss = on_loss
+        self._stdin, self._stdout, self._on_loss = stdin, stdout, on_loss
         self._shortcut, shortcut.write = shortcut, self._write
         self._unasked = 0
         self._last_words = b""
-        self._chores = Chores()
-        self._chores.start(self._read_errors(process.stderr))
 
     async def send(self, item: SessionMessage) -> None:
         line = item.message.model_dump_json(by_alias=True, exclude_unset=True)
-        try:
-            self.stdin.write(line.encode() + b"\n")
-            await self.stdin.drain()
-        except (OSError, RuntimeError):
-            await self._report_exit()
-            raise anyio.BrokenResourceError from None
+        self._write(line.encode() + b"\n")
 
     async def receive(self) -> SessionMessage:
         while line := await self._read_line():
@@ -111,19 +122,13 @@ class _Pipes:
                 return SessionMessage(message)
         raise anyio.EndOfStream
 
-    async def finish(self) -> None:
-        try:
-            while await self._stdout.read(2**20):  # A full pipe would keep it from exiting.
-                pass
-            await self._process.wait()
-        finally:
-            await self._chores.cancel()
-
     def _write(self, line: bytes) -> None:
-        if self.stdin.transport.get_write_buffer_size() > 2 * MAX_MESSAGE_BYTES:
+        if self._stdin.is_closing():  # The end of its output reports the loss.
+            return
+        if self._stdin.get_write_buffer_size() > 2 * MAX_MESSAGE_BYTES:
             self._on_loss("it has stopped reading")
-        elif not self.stdin.is_closing():  # Otherwise the end of its output reports the loss.
-            self.stdin.write(line)
+        else:
+            self._stdin.write(line)
 
     async def _read_line(self) -> str:
         try:
@@ -136,14 +141,14 @@ class _Pipes:
         return line.decode(errors="replace")
 
     async def _report_exit(self) -> None:
-        await self._chores.wait(1)
+        await asyncio.wait([self.errors], timeout=1)
         said = " ".join(self._last_words.decode(errors="replace").split())
         self._on_loss(f"it exited: {said}" if said else "it exited")
 
-    async def _read_errors(self, stderr: asyncio.StreamReader) -> None:
+    async def read_errors(self, stderr: asyncio.StreamReader, command: str) -> None:
         with suppress(OSError):
             while chunk := await stderr.read(2**16):
-                log.debug("process %d says %.2000r", self._process.pid, chunk)
+                log.debug("%s says %.2000r", command, chunk)
                 self._last_words = (self._last_words + chunk)[-400:]
                 await asyncio.sleep(PAUSE_SECONDS)
 
