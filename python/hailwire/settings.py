@@ -8,7 +8,7 @@ import tomllib
 from collections.abc import Iterator, Mapping
 from io import StringIO
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar, get_args
 from urllib.parse import urlsplit
 
 from pydantic import (
@@ -26,6 +26,8 @@ URL_FILE = "server.url"
 SETTINGS_FILE = "hailwire.toml"
 DOTENV_FILE = ".env"
 PREFIX = "HAILWIRE_"
+Toolkit = Literal["mcp", "grpc", "web", "scripts", "wisps", "inbox"]
+TOOLKITS: list[Toolkit] = [*get_args(Toolkit)]
 OUR_VARIABLE = re.compile(rf"{PREFIX}|\bLLM_", re.IGNORECASE)
 NO_MODEL = (
     "no model is set: put LLM_ENDPOINT, LLM_API_KEY and LLM_MODEL_ID in .env or the environment, "
@@ -116,7 +118,7 @@ class Settings(BaseModel):
     profile: Path = Path("profile")
     dream_hours: Annotated[float, Field(ge=0, le=10_000)] = 4
     inbox_webhook: Annotated[Endpoint, Field(repr=False)] = ""
-    toolkits: list[Literal["mcp", "grpc", "web", "scripts", "wisps", "inbox"]] = []
+    toolkits: list[Toolkit] = TOOLKITS
     mcp_file: Path = Path("mcp.json")
     # Each toolkit checks its own table, with `read_table`.
     grpc_services: dict[str, Any] = Field(default={}, repr=False)

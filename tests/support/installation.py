@@ -16,7 +16,7 @@ class Installation(AsyncExitStack):
     def __init__(self, data, **settings):
         super().__init__()
         anywhere = {"grpc": "127.0.0.1:0", "http": "127.0.0.1:0", "drain_seconds": 5}
-        self.settings = Settings(data=data, **anywhere | settings)
+        self.settings = Settings(data=data, **anywhere | {"toolkits": []} | settings)
         self.server = None
         self.push_async_callback(self.stop)
 

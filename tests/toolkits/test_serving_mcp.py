@@ -14,13 +14,7 @@ from tests.support.calls import ask, found
 from tests.support.installation import Installation
 from tests.support.programs import until
 
-STDIO = [
-    "-c",
-    "from hailwire.cli import main, mcp_stdio\n"
-    "main.app.command('stdio')(mcp_stdio.serve_stdio)\n"
-    "main.main()",
-    "stdio",
-]
+STDIO = ["-m", "hailwire", "mcp"]
 LONG_NAME = "very_" * 20 + "long"
 PING = {"jsonrpc": "2.0", "id": 1, "method": "ping"}
 

@@ -15,10 +15,16 @@ from hailwire.settings import SetupError
 
 
 class ListByDefault(TyperGroup):
+    default = "list"
+
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         if not args or (args[0].startswith("-") and args[0] not in ctx.help_option_names):
-            args = ["list", *args]
+            args = [self.default, *args]
         return super().parse_args(ctx, args)
+
+
+class ServeByDefault(ListByDefault):
+    default = "serve"
 
 
 app = typer.Typer(
@@ -38,19 +44,22 @@ def _add_groups() -> None:
         approvals,
         control,
         conversations,
+        doctor,
         mcp,
         memory,
         remotes,
         rules,
         skills,
         tasks,
+        toolkit,
         tools,
         usage,
     )
     from hailwire.cli.chat.command import chat
 
     app.command()(chat)
-    app.command()(usage.usage)
+    for command in (usage.usage, toolkit.toolkit, doctor.doctor):
+        app.command()(command)
     for steering in (*control.COMMANDS, *remotes.COMMANDS):
         agents.app.command()(steering)
     for group in (
@@ -67,7 +76,7 @@ def _add_groups() -> None:
         keys.app,
     ):
         app.add_typer(group, cls=ListByDefault)
-    app.add_typer(mcp.app)
+    app.add_typer(mcp.app, cls=ServeByDefault)
 
 
 @app.callback(invoke_without_command=True)

@@ -5,18 +5,30 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from hailwire import process
-from hailwire.cli.connection import Data
+from hailwire.cli.connection import Data, connected
 from hailwire.cli.output import AsJson, print_json, print_table, summary
 from hailwire.sdk.effect import Effect
+from hailwire.sdk.mesh import Mesh
 from hailwire.settings import Settings, SetupError, load_settings
 
 if TYPE_CHECKING:
     from hailwire.toolkits.mcp.config import Server
 
-app = typer.Typer(name="mcp", help="Use the tools of MCP servers.")
+app = typer.Typer(name="mcp", help="Use the tools of MCP servers or, with no command, be one.")
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The server's name.")]
 EFFECTS = [each.name.lower() for each in Effect]
+
+
+@app.command()
+@connected
+async def serve(mesh: Mesh) -> None:
+    """Offer the server's tools, memory and agents to an MCP client on standard input and output."""
+    from hailwire.gateways.mcp.identity import identity_of
+    from hailwire.gateways.mcp.transports import answer_stdio  # Slow to import.
+
+    await identity_of(mesh)  # A wrong space should fail now, where a person sees it.
+    await answer_stdio(mesh)
 
 
 @app.command("list")
