@@ -1,0 +1,260 @@
+import asyncio
+import datetime
+import json
+
+import pytest
+from starlette.applications import Starlette
+from starlette.responses import Response
+from starlette.routing import Route
+
+import hailwire as hw
+from tests.support.calls import ask
+from tests.support.clock import Clock, inbox, runs_of, schedule, schedules
+from tests.support.programs import until
+from tests.support.web import web_server
+
+HOURLY = {"cron": "0 * * * *", "timezone_id": "UTC"}
+on_both = pytest.mark.parametrize("backend", ["sqlite", "postgresql"])
+
+
+@pytest.fixture
+def backend():
+    return "sqlite"
+
+
+@pytest.fixture
+def clock(unstarted):
+    return Clock(unstarted, "2027-03-01T00:30Z")
+
+
+@pytest.fixture
+def shop():
+    shop = hw.Agent("shop")
+    shop.runs, shop.paid, shop.gate = [], [], asyncio.Event()
+
+    @shop.task
+    async def count(task):
+        shop.runs.append(task.metadata)
+        return task.text
+
+    @shop.task
+    async def hold(task):
+        shop.runs.append(task.metadata)
+        await shop.gate.wait()
+
+    @shop.task
+    async def wonder(task):
+        return (await task.ask("Which shelf?")).text
+
+    @shop.tool(needs_approval=True)
+    async def pay(to: str) -> None:
+        shop.paid.append(to)
+
+    @shop.task
+    async def settle(task):
+        await task.call("shop.pay", to=task.text)
+
+    return shop
+
+
+@pytest.fixture
+async def hailwire(unstarted, shop, clock):
+    return await unstarted.start(shop, clock=clock)
+
+
+async def next_time_is(mesh, name, instant):
+    async def has_moved():
+        return (await schedules(mesh))[name].next_times[0] == instant
+
+    await until(has_moved)
+
+
+async def entries(mesh, count):
+    async def enough():
+        return found if len(found := await inbox(mesh)) >= count else None
+
+    return await until(enough)
+
+
+@pytest.mark.parametrize(
+    ("start", "cron", "expected"),
+    [
+        ("03-27T00:00", "30 2 * * *", ["03-27T01:30:00", "03-28T01:00:00", "03-29T00:30:00"]),
+        ("10-30T00:00", "30 2 * * *", ["10-30T00:30:00", "10-31T00:30:00", "11-01T01:30:00"]),
+        ("10-30T00:00", "5 30 2 * * *", ["10-30T00:30:05", "10-31T00:30:05", "11-01T01:30:05"]),
+        ("03-28T00:58", "* * * * *", ["03-28T00:59:00", "03-28T01:00:00", "03-28T01:01:00"]),
+        ("10-31T00:58", "* * * * *", ["10-31T00:59:00", "10-31T01:00:00", "10-31T01:01:00"]),
+        ("10-31T01:58", "* * * * *", ["10-31T01:59:00", "10-31T02:00:00", "10-31T02:01:00"]),
+        ("10-31T00:59", "*/30 * * * * *", ["10-31T00:59:30", "10-31T01:00:00", "10-31T01:00:30"]),
+    ],
+)
+async def test_a_clock_change_neither_repeats_nor_skips(mesh, shop, clock, start, cron, expected):
+    clock.move_to(f"2027-{start}Z")
+    expected = [f"2027-{each}Z" for each in expected]
+    saved = await schedule(mesh, "s", agent="shop", cron=cron, timezone_id="europe/berlin")
+
+    instant = datetime.datetime.fromisoformat
+    assert [instant(each).timestamp() for each in saved.next_times[:3]] == [
+        instant(each).timestamp() for each in expected
+    ]
+    for count, due in enumerate(expected, 1):
+        clock.move_to(due)
+        await entries(mesh, count)
+    assert [(each["due_time"], each["late_seconds"]) for each in shop.runs] == [
+        (each, 0) for each in expected
+    ]
+
+
+@on_both
+async def test_missed_times_become_one_late_run(hailwire, mesh, shop, clock):
+    await schedule(mesh, "s", agent="shop", description="Count", **HOURLY)
+    await hailwire.stop()
+    clock.move_to("2027-03-01T09:10Z")
+    await hailwire.start(shop, clock=clock)
+    mesh = await hailwire.connect()
+
+    [entry] = await entries(mesh, 1)
+    await next_time_is(mesh, "s", "2027-03-01T10:00:00+00:00")
+    assert (entry.title, entry.text) == ("s", "Count")
+    assert [each["late_seconds"] for each in shop.runs] == [8 * 3600 + 600]
+    await ask(
+        mesh, "InboxService/DismissInboxEntry", task_id=entry.task_id, sequence=entry.sequence
+    )
+    assert await inbox(mesh) == []
+
+
+async def test_a_wake_from_sleep_is_noticed(mesh, shop, clock):
+    await schedule(mesh, "s", agent="shop", local_time="2027-03-02T08:00+01:00")
+    clock.now += 3 * 86_400
+
+    await entries(mesh, 1)
+
+    async def is_gone():
+        return not await schedules(mesh)
+
+    await until(is_gone)
+    assert [each["due_time"] for each in shop.runs] == ["2027-03-02T07:00:00Z"]
+
+
+async def test_runs_never_overlap_or_pile_up(mesh, shop, clock):
+    await schedule(mesh, "s", agent="shop.hold", **HOURLY)
+    for hour in range(1, 5):
+        clock.move_to(f"2027-03-01T0{hour}:00Z")
+        await next_time_is(mesh, "s", f"2027-03-01T0{hour + 1}:00:00+00:00")
+        await until(lambda: shop.runs)
+
+    assert (len(shop.runs), len(runs := await runs_of(mesh, "s"))) == (1, 2)
+    shop.gate.set()
+    await mesh.task(runs[1].id).result()
+
+
+async def test_a_parked_run_blocks_nothing_and_its_question_reaches_the_inbox(mesh, clock):
+    await schedule(mesh, "s", agent="shop.wonder", **HOURLY)
+    for hour in (1, 2):
+        clock.move_to(f"2027-03-01T0{hour}:00Z")
+        first, *_ = await entries(mesh, hour)
+
+    assert first.text == "Which shelf?"
+    await mesh.task(first.task_id).answer("Top", first.prompt_id)
+    await mesh.task(first.task_id).result()
+    assert [each.text for each in await inbox(mesh)] == ["Which shelf?", "Top"]
+
+
+@on_both
+async def test_pausing_skips_times_and_run_now_keeps_them(mesh, shop, clock):
+    await schedule(mesh, "s", agent="shop", **HOURLY)
+    paused = (await ask(mesh, "ScheduleService/PauseSchedule", name="s")).schedule
+    assert (paused.is_paused, paused.next_times) == (True, [])
+    clock.move_to("2027-03-01T03:30Z")
+    await ask(mesh, "ScheduleService/PauseSchedule", name="s", resumes=True)
+
+    now = await ask(mesh, "ScheduleService/RunSchedule", name="s")
+
+    await mesh.task(now.task_id).result()
+    assert [each.id for each in await runs_of(mesh, "s")] == [now.task_id]
+    await next_time_is(mesh, "s", "2027-03-01T04:00:00+00:00")
+    await ask(mesh, "ScheduleService/DeleteSchedule", name="s")
+    with pytest.raises(hw.NotFound, match="no schedule 's'"):
+        await ask(mesh, "ScheduleService/RunSchedule", name="s")
+
+
+async def test_a_schedule_without_a_zone_follows_its_spaces(mesh):
+    await mesh.call("set_timezone", timezone_id="Asia/Tokyo")
+    await schedule(mesh, "s", agent="shop", cron="0 12 * * *")
+    await mesh.call("set_timezone", timezone_id="America/Lima")
+
+    await next_time_is(mesh, "s", "2027-03-01T12:00:00-05:00")
+
+
+async def test_approvals_given_with_a_schedule_cover_only_its_pinned_calls(hailwire, mesh, shop):
+    approvals = [{"tool": "shop.pay", "pinned_json": '{"to": "rent"}'}]
+    for payee in ("rent", "thief"):
+        fields = {"agent": "shop.settle", "description": payee, "approvals": approvals, **HOURLY}
+        await schedule(mesh, payee, **fields)
+        started = await ask(mesh, "ScheduleService/RunSchedule", name=payee)
+        assert bool((await mesh.task(started.task_id).wait()).prompts) == (payee == "thief")
+
+    assert shop.paid == ["rent"]
+    guest = await hailwire.connect_as(["task:*", "tool:*", "method:*"])
+    with pytest.raises(hw.PermissionDenied, match=r"approve:shop\.pay"):
+        await schedule(guest, "own", **fields)
+
+
+async def test_a_schedule_is_its_keys_own_and_ends_with_it(hailwire, mesh, clock):
+    grants = ["task:shop", "method:ScheduleService/*"]
+    ada, bob = [await hailwire.connect_as(grants, name=name) for name in ("ada", "bob")]
+    await schedule(ada, "s", agent="shop", **HOURLY)
+    clock.move_to("2027-03-01T01:00Z")
+    await entries(ada, 1)
+
+    assert (await schedules(bob), await inbox(bob), await inbox(mesh.space("x"))) == ({}, [], [])
+    with pytest.raises(hw.PermissionDenied, match="another key"):
+        await schedule(bob, "s", agent="shop", **HOURLY)
+    await ask(mesh, "KeyService/RevokeKey", key="ada")
+    clock.move_to("2027-03-01T02:00Z")
+
+    async def fault():
+        return (await schedules(mesh))["s"].fault
+
+    assert "revoked" in await until(fault)
+    assert len(await runs_of(mesh, "s")) == 1
+
+
+@pytest.mark.parametrize(
+    ("fields", "reason"),
+    [
+        ({"cron": "61 * * * *"}, "bad minute"),
+        ({"cron": "every day"}, "wrong number of fields"),
+        ({"cron": "0 0 30 2 *"}, "comes due"),
+        ({"cron": "0 0 * * *", "timezone_id": "Mars/Olympus"}, "not an IANA name"),
+        ({"local_time": "2020-01-01T09:00"}, "has passed"),
+        ({"local_time": "tomorrow"}, "must look like"),
+        ({}, "either cron or local_time"),
+        ({"cron": "0 0 * * *", "agent": "shop.nap"}, "nap"),
+    ],
+)
+async def test_a_bad_schedule_is_refused_with_the_reason(mesh, fields, reason):
+    with pytest.raises((hw.InvalidArgument, hw.NotFound), match=reason):
+        await schedule(mesh, "s", **{"agent": "shop"} | fields)
+    assert await schedules(mesh) == {}
+
+
+async def test_a_result_reaches_the_bus_and_the_webhook(unstarted, shop):
+    posts, events, listener = [], [], hw.Agent("listener")
+    listener.on("inbox.added")(lambda event: events.append(event.data))
+
+    async def receive(request):
+        posts.append(json.loads(await request.body()))
+        return Response(status_code=503 if len(posts) == 1 else 204)
+
+    app = Starlette(routes=[Route("/", receive, methods=["POST"])])
+    async with web_server(lambda _: app) as url:
+        await unstarted.set(inbox_webhook=url, toolkits=["inbox"]).start(shop, listener)
+        mesh = await unstarted.connect()
+        await schedule(mesh, "s", agent="shop", description="All well", **HOURLY)
+        await ask(mesh, "ScheduleService/RunSchedule", name="s")
+        await until(lambda: events and len(posts) == 2)
+
+    assert posts[0] == posts[1]
+    assert (posts[0]["space"], posts[0]["text"]) == ("default", "All well")
+    assert events[0]["text"] == "All well"
