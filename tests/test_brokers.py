@@ -45,7 +45,7 @@ def new_agent(seen=None):
     @agent.tool
     async def note(call: ToolCall) -> str:
         lent.append(call.mesh)
-        await asyncio.gather(*(call.mesh.call("save_memory", content="x") for _ in range(2)))
+        await asyncio.gather(*(call.mesh.call("save_memory", content=each) for each in "xy"))
         return f"{call.caller} in {call.space}"
 
     agent.lent = lent = []

@@ -54,7 +54,10 @@ async def test_a_failure_is_one_line(served):
 async def test_agents_and_tools(served):
     table = await served.hailwire("agents", "--capability", "greeting")
     assert table.splitlines()[1].split()[:3] == ["greeter", "up", "greeting"]
-    assert len(json.loads(await served.hailwire("agents", "--json"))) == 4
+    listed = {
+        each["card"]["name"] for each in json.loads(await served.hailwire("agents", "--json"))
+    }
+    assert listed >= {"greeter", "orders", "reception", "web", "wisps"}
     assert "in-process" in await served.hailwire("agents", "show", "greeter")
     assert "name [greeting]" in await served.hailwire("tools")
     assert "Who will wear it." in await served.hailwire("tools", "show", "reception.badge")

@@ -26,6 +26,12 @@ async def write(event):
 """
 
 
+@pytest.fixture
+def shell(shell):
+    shell.env["HAILWIRE_TOOLKITS"] = "none"  # These tests count the agents.
+    return shell
+
+
 def answering(name, answer):
     return f"""
 import os

@@ -32,6 +32,12 @@ back.tool(name="ship")(lambda: "shipped")
 """
 
 
+@pytest.fixture
+def shell(shell):
+    shell.env["HAILWIRE_TOOLKITS"] = "none"  # These tests count the agents.
+    return shell
+
+
 def connect(shell):
     return hw.connect(settings=Settings(data=shell.folder / ".hailwire"))
 

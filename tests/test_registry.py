@@ -78,7 +78,9 @@ async def test_a_key_sees_only_what_it_may_call(hailwire):
     guest = await hailwire.connect_as(["tool:greeter.*"])
 
     assert await names(guest) == ["greeter"]
-    assert [tool.name for tool in await guest.tools()] == ["discover_agents", "greeter.say"]
+    assert [tool.name for tool in await guest.tools()] == [
+        *("discover_agents", "get_tool_guide", "greeter.say", "list_tool_guides")
+    ]
     with pytest.raises(PermissionDenied, match=r"tool:bank\.say"):
         await guest.call("bank.say")
 

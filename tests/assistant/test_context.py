@@ -119,7 +119,7 @@ async def test_a_resumed_turn_sees_the_same_and_that_can_be_shown(hailwire, mesh
 
 
 async def test_trimming_never_parts_a_call_from_its_result(unstarted, office, model):
-    small = {"usual": Behaviour(context_tokens=6500)}
+    small = {"usual": Behaviour(context_tokens=8000)}
     mesh = await (await unstarted.set(models=small).start(office)).connect()
     for number in range(6):
         office.page = f"{number} " + "word " * 700
@@ -129,7 +129,7 @@ async def test_trimming_never_parts_a_call_from_its_result(unstarted, office, mo
         )
         await chat(mesh, f"Read a b c, part {number}")
 
-    assert max(len(str(each)) for each in model.requests) < 6500 * 3.5
+    assert max(len(str(each)) for each in model.requests) < 8000 * 3.5
     assert "characters left out" in str(model.texts())
     assert model.texts()[1].endswith("part 5")
 
@@ -190,3 +190,22 @@ async def test_a_rating_goes_with_its_conversation(mesh):
     assert (rating.task_id, rating.is_positive) == (task_id, False)
     await mesh.call("forget_conversation", conversation_id="c")
     assert await exported(mesh) == b""
+
+
+async def test_an_attachment_is_still_known_in_the_next_turn(mesh, model):
+    await chat(mesh, ["Look", Part(raw=b"gate,4417", media_type="text/csv", filename="t.csv")])
+
+    await chat(mesh, "And the gate?")
+
+    assert "gate,4417" in model.texts()[1]
+
+
+async def test_one_long_exchange_is_squeezed_and_not_dropped(unstarted, model):
+    small = {"usual": Behaviour(context_tokens=16_000)}
+    mesh = await (await unstarted.set(models=small).start()).connect()
+    model.will("Noted. " + "word " * 20_000)
+    await chat(mesh, "My gate is 4417")
+
+    await chat(mesh, "And the gate?")
+
+    assert model.texts()[1] == "My gate is 4417"

@@ -140,7 +140,7 @@ async def test_hundreds_of_tools_are_loaded_by_search_under_distinct_names(hailw
 
     await chat(mesh, "My parcel?")
 
-    assert len(model.tools(0)) < 20
+    assert len(model.tools(0)) < 25
     assert "- tool depot__" in model.texts(0)[-1]
     assert sorted(model.texts()[-4:]) == ["get.item", "get__item", "get_item", "x" * 80]
     await chat(mesh, "Thanks for that")
@@ -203,3 +203,21 @@ async def test_a_journal_grows_in_step_with_the_model_calls(unstarted, office, m
         sizes.append(sum(each.entry.ByteSize() for each in await journal(mesh.task(task_id))))
 
     assert sizes[1] / sizes[0] == pytest.approx(2, rel=0.1)
+
+
+async def test_a_read_is_made_again_after_a_change(mesh, model):
+    look = call("list_rules")
+    model.will(look, look, call("add_rule", text="Be brief"), look, "Done.")
+
+    await chat(mesh, "Add a rule")
+
+    assert "Be brief" in model.texts()[-1]
+
+
+async def test_an_answer_that_the_limit_cut_says_so(mesh, model):
+    model.will(stream(chunk(content="One, two,"), chunk("length")))
+
+    result = await chat(mesh, "Count")
+
+    assert result.text == result.output
+    assert result.text.startswith("One, two,\n\n(The model reached its limit")

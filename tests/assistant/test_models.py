@@ -190,3 +190,13 @@ def test_model_variables_need_no_prefix(tmp_path, monkeypatch):
 
     assert (settings.has_model, settings.llm_api_key) == (True, "k")
     assert "'k'" not in repr(settings)
+
+
+async def test_a_cut_stream_with_nothing_to_show_is_paid_for(mesh, model):
+    model.otherwise = lambda _: stream(*[chunk(reasoning_content="Hmm")] * 50, is_cut=True)
+
+    with pytest.raises(hw.Unavailable):
+        await reply_to(mesh)
+
+    [day] = (await ask(mesh, "ModelService/GetUsage")).days
+    assert day.usage.output_tokens >= 50

@@ -339,7 +339,7 @@ async def test_tools_as_callables_for_other_frameworks(bank, start):
         await log(line="through a framework")
         return [log.__name__, list(log.schema["properties"])]
 
-    assert (await (await start(work)).result()).value == ["bank_log", ["line"]]
+    assert (await (await start(work)).result()).value == ["bank__log", ["line"]]
     assert bank.effects == ["through a framework"]
 
 

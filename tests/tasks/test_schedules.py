@@ -143,7 +143,8 @@ async def test_runs_never_overlap_or_pile_up(mesh, shop, clock):
         await next_time_is(mesh, "s", f"2027-03-01T0{hour + 1}:00:00+00:00")
         await until(lambda: shop.runs)
 
-    assert (len(shop.runs), len(runs := await runs_of(mesh, "s"))) == (1, 2)
+    runs = await runs_of(mesh, "s")
+    assert (len(shop.runs), len(runs)) == (1, 2)
     shop.gate.set()
     await mesh.task(runs[1].id).result()
 

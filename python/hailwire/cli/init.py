@@ -84,7 +84,8 @@ def _profile_files() -> dict[str, str]:
     from importlib import resources
 
     defaults = sorted((resources.files("hailwire.assistant") / "defaults").iterdir(), key=str)
-    return {f"profile/{each.name}": each.read_text(encoding="utf-8") for each in defaults}
+    chosen = [each for each in defaults if not each.name.startswith("dream-")]
+    return {f"profile/{each.name}": each.read_text(encoding="utf-8") for each in chosen}
 
 
 def _write_if_absent(path: Path, text: str) -> str:

@@ -61,7 +61,7 @@ class RegistryService:
             self._directory.add(instance)
         self._extend(instance)
         call.peer.closed.add_done_callback(lambda _: self._end(lease_id))
-        log.info("agent %s joined (%s)", card.name, info.wire)
+        _report(instance, "joined")
         lease_ms = round(self._lease_seconds * 1000)
         return registry_pb2.RegisterAgentResponse(lease_id=lease_id, lease_ms=lease_ms)
 
@@ -175,7 +175,13 @@ class RegistryService:
 
     def _leave(self, instance: Instance) -> None:
         self._directory.remove(instance)
-        log.info("agent %s left (%s)", instance.card.name, instance.info.wire)
+        _report(instance, "left")
+
+
+def _report(instance: Instance, change: str) -> None:
+    wire = instance.info.wire
+    level = logging.DEBUG if wire == "in-process" else logging.INFO  # They come with every start.
+    log.log(level, "agent %s %s (%s)", instance.card.name, change, wire)
 
 
 def _compile_schemas(card: AgentCard) -> dict[str, ArgumentSchema]:
