@@ -77,6 +77,8 @@ class InboxService:
 
     async def _entry(self, live: LiveTask, sequence: int) -> pb.InboxEntry | None:
         """One that has nothing left to tell is dropped."""
+        if live.saved_sequence < sequence:  # A reader can see a commit before the ledger hears.
+            await self._holder.engine.ledger.committed()
         found, task = (
             await self._holder.engine.ledger.entries(live, sequence - 1, sequence),
             live.task,
