@@ -29,7 +29,7 @@ async def list_approvals(mesh: Mesh, limit: Limit = 1000, as_json: AsJson = Fals
         await first_items(mesh, method, request, "approvals", limit),
         as_json,
         ("APPROVAL", "TOOL", "CALLS", "BY", "MADE"),
-        lambda each: (each.id, each.tool, _calls(each), each.creator, local_time(each.create_time)),
+        lambda each: (each.id, each.tool, calls(each), each.creator, local_time(each.create_time)),
         "No standing approvals in this space.",
     )
 
@@ -59,14 +59,7 @@ async def add(
     """
     if free and not pin:
         raise typer.BadParameter("--free goes only with --pin")
-    if tool not in (tools := await tools_near(mesh, tool)):
-        raise NotFound(f"no tool {tool!r} can be called now{suggest(tool, tools)}")
-    schema = Schema.of_arguments(tools[tool])
-    pins = parse_arguments(pin or [], schema)
-    for name in (*pins, *(free or ())):
-        if schema.names and name not in schema.names:
-            raise typer.BadParameter(f"{tool} takes {', '.join(schema.names)}, not {name!r}")
-    approval = await create(mesh, tool, pins, free or ())
+    approval = await create(mesh, await checked(mesh, tool, pin or [], free or []))
     if as_json:
         print_json(approval)
     else:
@@ -85,11 +78,24 @@ async def revoke(
     print_removed("id", approval_id, as_json)
 
 
-async def create(
-    mesh: Mesh, tool: str, pins: Mapping[str, Any], free: Sequence[str]
-) -> pb.StandingApproval:
+async def checked(mesh: Mesh, tool: str, pin: list[str], free: list[str]) -> pb.StandingApproval:
+    """A mistyped tool or argument would make an approval that never counts."""
+    if tool not in (tools := await tools_near(mesh, tool)):
+        raise NotFound(f"no tool {tool!r} can be called now{suggest(tool, tools)}")
+    schema = Schema.of_arguments(tools[tool])
+    pins = parse_arguments(pin, schema)
+    for name in (*pins, *free):
+        if schema.names and name not in schema.names:
+            raise typer.BadParameter(f"{tool} takes {', '.join(schema.names)}, not {name!r}")
+    return drafted(tool, pins, free)
+
+
+def drafted(tool: str, pins: Mapping[str, Any], free: Sequence[str]) -> pb.StandingApproval:
     pinned_json = json.dumps(pins, ensure_ascii=False) if pins else ""
-    approval = pb.StandingApproval(tool=tool, pinned_json=pinned_json, free_arguments=free)
+    return pb.StandingApproval(tool=tool, pinned_json=pinned_json, free_arguments=free)
+
+
+async def create(mesh: Mesh, approval: pb.StandingApproval) -> pb.StandingApproval:
     request = pb.CreateApprovalRequest(approval=approval)
     response: pb.CreateApprovalResponse = await mesh.send("ApprovalService/CreateApproval", request)
     return response.approval
@@ -97,12 +103,12 @@ async def create(
 
 def describe(approval: pb.StandingApproval) -> str:
     return (
-        f"Approved {approval.tool}: {_calls(approval)}.\n"
+        f"Approved {approval.tool}: {calls(approval)}.\n"
         f"To end that: hailwire approvals revoke {approval.id}"
     )
 
 
-def _calls(approval: pb.StandingApproval) -> str:
+def calls(approval: pb.StandingApproval) -> str:
     if not json.loads(approval.pinned_json or "{}"):
         return "any call, except in untrusted tasks"
     free = "".join(f", any {name}" for name in approval.free_arguments)

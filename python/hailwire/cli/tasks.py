@@ -95,7 +95,7 @@ async def start(
     if not as_json:
         print(run.id)
     if wait:
-        await _report_prompts(run)
+        await report_prompts(run)
     if as_json:
         print_json(await run.get())
     if wait and (said := (await run.result()).text) and not as_json:
@@ -213,7 +213,7 @@ for command in (*task_replies.COMMANDS, *task_removal.COMMANDS):
     app.command()(command)
 
 
-async def _report_prompts(run: Run) -> None:
+async def report_prompts(run: Run) -> None:
     if (await run.wait()).state in FINAL_STATES:
         return
     async for update in run:

@@ -78,7 +78,7 @@ class Prompts:
         if (pins := await self._choose_pins(given) if given else {}) is None:
             return False
         free = [name for name in given if pins and name not in pins]
-        approval = await approvals.create(self._mesh, prompt.subject, pins, free)
+        approval = await approvals.create(self._mesh, approvals.drafted(prompt.subject, pins, free))
         self._screen.note(approvals.describe(approval))
         return True
 

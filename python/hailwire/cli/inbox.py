@@ -1,0 +1,89 @@
+"""The commands for what unwatched tasks have to tell."""
+
+import sys
+from contextlib import suppress
+from typing import Annotated
+
+import typer
+
+from hailwire import Mesh, NotFound
+from hailwire.cli.connection import connected
+from hailwire.cli.output import AsJson, inert, local_time, one_line, print_json
+from hailwire.cli.task_replies import reply_command
+from hailwire.cli.timeline import visible
+from hailwire.rpc.content import state_name
+from hailwire.v1.inbox_pb2 import DismissInboxEntryRequest, InboxEntry, WatchInboxRequest
+from hailwire.v1.inbox_pb2_grpc import InboxServiceStub
+
+app = typer.Typer(name="inbox", help="Read what happened while you were away.")
+
+
+@app.command("list")
+@connected
+async def list_entries(mesh: Mesh, as_json: AsJson = False) -> None:
+    """Show the results, failures and prompts that wait, oldest first. They stay in the inbox."""
+    entries = await waiting(mesh)
+    if as_json:
+        print_json(entries)
+        return
+    if not entries:
+        print("The inbox is empty.", file=sys.stderr)
+    for entry in entries:
+        print(f"{entry.task_id}  {heading(entry)}\n{quoted(entry)}")
+        if command := await command_for(mesh, entry):
+            print(f"Reply with: {command}")
+        print()
+
+
+@app.command("dismiss")
+@connected
+async def dismiss_entries(
+    mesh: Mesh,
+    task_ids: Annotated[
+        list[str] | None, typer.Argument(metavar="TASK", help="From the list.")
+    ] = None,
+    everything: Annotated[bool, typer.Option("--all", help="Empty the inbox.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Remove some tasks' entries. A task that waits for a reply goes on waiting."""
+    if bool(task_ids) == everything:
+        raise typer.BadParameter("give either a TASK or --all")
+    entries = [each for each in await waiting(mesh) if not task_ids or each.task_id in task_ids]
+    if absent := set(task_ids or ()) - {each.task_id for each in entries}:
+        raise NotFound(f"the inbox has nothing from task {min(absent)!r}; check the id")
+    for entry in entries:
+        await dismiss(mesh, entry)
+    if as_json:
+        print_json(entries)
+    else:
+        print(f"Dismissed {len(entries)}.")
+
+
+async def waiting(mesh: Mesh) -> list[InboxEntry]:
+    stream = InboxServiceStub(mesh.channel).WatchInbox(WatchInboxRequest())
+    return [news.entry async for news in stream]
+
+
+async def dismiss(mesh: Mesh, entry: InboxEntry) -> None:
+    request = DismissInboxEntryRequest(task_id=entry.task_id, sequence=entry.sequence)
+    await mesh.send("InboxService/DismissInboxEntry", request)
+
+
+async def command_for(mesh: Mesh, entry: InboxEntry) -> str:
+    """Empty unless it still waits for a reply."""
+    with suppress(NotFound):
+        for prompt in (await mesh.task(entry.task_id).get()).prompts if entry.prompt_id else ():
+            if prompt.id == entry.prompt_id:
+                return reply_command(entry.task_id, prompt)
+    return ""
+
+
+def heading(entry: InboxEntry) -> str:
+    facts = f"{state_name(entry.state)}, {local_time(entry.create_time)}"
+    return f"{one_line(entry.title)} ({facts}{', untrusted' * entry.is_untrusted})"
+
+
+def quoted(entry: InboxEntry) -> str:
+    """Marked, so that it cannot pass for the command's own words."""
+    lines = inert(entry.text).split("\n")
+    return "\n".join(f"│ {visible(line) if entry.prompt_id else line}" for line in lines)

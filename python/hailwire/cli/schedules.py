@@ -1,0 +1,221 @@
+"""The commands that have tasks start at set times."""
+
+import shlex
+import sys
+from contextlib import suppress
+from typing import Annotated
+
+import typer
+
+from hailwire import AlreadyExists, Mesh, NotFound
+from hailwire.cli import approvals
+from hailwire.cli.connection import connected
+from hailwire.cli.listing import Limit, first_items, print_items, print_removed
+from hailwire.cli.output import AsJson, local_time, one_line, print_fields, print_json, print_table
+from hailwire.cli.stdin import text_or_stdin
+from hailwire.rpc.content import state_name
+from hailwire.rpc.errors import suggest
+from hailwire.rpc.ids import new_id
+from hailwire.rpc.paging import every_item
+from hailwire.v1 import schedule_pb2 as pb
+from hailwire.v1.approval_pb2 import StandingApproval
+from hailwire.v1.schedule_pb2_grpc import ScheduleServiceStub
+from hailwire.v1.task_pb2 import ListTasksRequest
+
+app = typer.Typer(name="schedules", help="Start tasks at set times.")
+
+Name = Annotated[str, typer.Argument(metavar="NAME", help="The schedule's.")]
+
+
+@app.command("list")
+@connected
+async def list_schedules(mesh: Mesh, limit: Limit = 1000, as_json: AsJson = False) -> None:
+    """List schedules by name."""
+    method, request = "ScheduleService/ListSchedules", pb.ListSchedulesRequest()
+    print_items(
+        await first_items(mesh, method, request, "schedules", limit),
+        as_json,
+        ("SCHEDULE", "AGENT", "WHEN", "NEXT"),
+        lambda each: (each.definition.name, each.definition.agent, _when(each), _next(each)[0]),
+        "No schedules in this space.",
+    )
+
+
+@app.command()
+@connected
+async def add(
+    mesh: Mesh,
+    name: Name,
+    text: Annotated[
+        str, typer.Argument(metavar="TEXT", help="What to do, or - for standard input.")
+    ] = "",
+    cron: Annotated[
+        str, typer.Option(metavar="FIELDS", help="Five fields, or six with the seconds first.")
+    ] = "",
+    at: Annotated[
+        str, typer.Option(metavar="TIME", help="For one run, such as 2027-03-01T09:00.")
+    ] = "",
+    zone: Annotated[
+        str, typer.Option(metavar="NAME", help="Such as Europe/Oslo. Default: this machine's.")
+    ] = "",
+    agent: Annotated[
+        str, typer.Option(metavar="NAME", help="Such as orders, or orders.HANDLER.")
+    ] = "assistant",
+    once: Annotated[bool, typer.Option("--once", help="Remove it after its first run.")] = False,
+    patrol: Annotated[
+        bool, typer.Option("--patrol", help="Report only when there is something to say.")
+    ] = False,
+    approve: Annotated[
+        list[str] | None,
+        typer.Option(metavar="CALL", help="A tool that its runs may call. Can be repeated."),
+    ] = None,
+    replace: Annotated[
+        bool, typer.Option("--replace", help="Take the place of a schedule of this name.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Add a schedule, and show its next times. Results go to the inbox.
+
+    A CALL is a tool's name, then any NAME=VALUE to pin and any NAME to leave free, as in
+    `hailwire approvals add`.
+
+    \b
+      hailwire schedules add briefing "Mail me the news" --cron "30 7 * * 1-5" \\
+        --approve "mail.send to=me@example.com subject"
+    """
+    if bool(cron) == bool(at):
+        raise typer.BadParameter("give either --cron or --at")
+    request = pb.SaveScheduleRequest(
+        name=name,
+        description=text_or_stdin(text),
+        cron=cron,
+        local_time=at,
+        timezone_id=zone or _own_zone(),
+        run_once=once,
+        is_patrol=patrol,
+        agent=agent,
+        approvals=[await _approval(mesh, each) for each in approve or ()],
+        keeps_existing=not replace,
+        request_id=new_id(),
+    )
+    schedule = (await mesh.send("ScheduleService/SaveSchedule", request)).schedule
+    if schedule.definition.request_id != request.request_id:
+        raise AlreadyExists(f"there is already a schedule named {name!r}; pass --replace")
+    if not request.timezone_id:
+        print("This machine's zone has no IANA name, so the space's is used.", file=sys.stderr)
+    _print_schedule(schedule, as_json)
+
+
+@app.command()
+@connected
+async def show(mesh: Mesh, name: Name, limit: Limit = 10, as_json: AsJson = False) -> None:
+    """Show a schedule, its next times and its latest runs."""
+    stub, listing = ScheduleServiceStub(mesh.channel), pb.ListSchedulesRequest(page_size=1000)
+    named = {
+        e.definition.name: e for e in await every_item(stub.ListSchedules, listing, "schedules")
+    }
+    if not (schedule := named.get(name)):
+        raise NotFound(f"this space has no schedule {name!r}{suggest(name, named)}")
+    request = ListTasksRequest(conversation_id=schedule.conversation_id)
+    tasks = await first_items(mesh, "TaskService/ListTasks", request, "tasks", limit)
+    runs = [task for task in tasks if not task.parent_id]
+    if as_json:
+        print_json({"schedule": schedule, "runs": runs})
+        return
+    _print_schedule(schedule, as_json)
+    print()
+    rows = ((run.id, local_time(run.create_time), state_name(run.state)) for run in runs)
+    print_table(("TASK", "STARTED", "STATE"), rows, "It has not run yet.")
+
+
+@app.command()
+@connected
+async def pause(mesh: Mesh, name: Name, as_json: AsJson = False) -> None:
+    """Skip a schedule's times until it is resumed."""
+    await _pause(mesh, pb.PauseScheduleRequest(name=name), as_json)
+
+
+@app.command()
+@connected
+async def resume(mesh: Mesh, name: Name, as_json: AsJson = False) -> None:
+    """Let a paused schedule go on."""
+    await _pause(mesh, pb.PauseScheduleRequest(name=name, resumes=True), as_json)
+
+
+@app.command()
+@connected
+async def run(mesh: Mesh, name: Name, as_json: AsJson = False) -> None:
+    """Start a schedule's task now, and print its id. Its times stay as they are."""
+    started = await mesh.send("ScheduleService/RunSchedule", pb.RunScheduleRequest(name=name))
+    if as_json:
+        print_json(started)
+    else:
+        print(started.task_id)
+
+
+@app.command()
+@connected
+async def remove(mesh: Mesh, name: Name, as_json: AsJson = False) -> None:
+    """Remove a schedule. A run that has begun goes on."""
+    await mesh.send("ScheduleService/DeleteSchedule", pb.DeleteScheduleRequest(name=name))
+    print_removed("name", name, as_json)
+
+
+async def _pause(mesh: Mesh, request: pb.PauseScheduleRequest, as_json: bool) -> None:
+    schedule = (await mesh.send("ScheduleService/PauseSchedule", request)).schedule
+    if as_json:
+        print_json(schedule)
+    elif schedule.is_paused:
+        print(f"Paused {one_line(request.name)}.")
+    else:
+        print(f"Resumed {one_line(request.name)}. Next: {_next(schedule)[0]}")
+
+
+async def _approval(mesh: Mesh, call: str) -> StandingApproval:
+    try:
+        tool, *words = shlex.split(call)
+    except ValueError:
+        raise typer.BadParameter(f"--approve {call!r} is empty, or has an open quote") from None
+    pins, free = [w for w in words if "=" in w], [w for w in words if "=" not in w]
+    if free and not pins:
+        raise typer.BadParameter(f"--approve leaves {free[0]!r} free only beside a NAME=VALUE")
+    return await approvals.checked(mesh, tool, pins, free)
+
+
+def _own_zone() -> str:
+    import tzlocal  # Slow to import.
+
+    with suppress(LookupError, ValueError, OSError):
+        return tzlocal.get_localzone_name() or ""
+    return ""
+
+
+def _print_schedule(schedule: pb.Schedule, as_json: bool) -> None:
+    if as_json:
+        print_json(schedule)
+        return
+    plan = schedule.definition
+    print_fields(
+        {
+            "schedule": plan.name,
+            "agent": plan.agent,
+            "text": plan.description,
+            "when": _when(schedule),
+            "patrol": "it reports only when there is something to say" * plan.is_patrol,
+            "approved": "\n".join(f"{e.tool}: {approvals.calls(e)}" for e in plan.approvals),
+            "by": schedule.creator,
+            "next": "\n".join(_next(schedule)),
+        }
+    )
+
+
+def _when(schedule: pb.Schedule) -> str:
+    plan = schedule.definition
+    zone = plan.timezone_id or "the space's zone"
+    return f"{plan.cron or plan.local_time} in {zone}{', once' * plan.run_once}"
+
+
+def _next(schedule: pb.Schedule) -> list[str]:
+    if schedule.is_paused:
+        return [f"paused: {schedule.fault}" if schedule.fault else "paused"]
+    return [*schedule.next_times] or ["never"]
