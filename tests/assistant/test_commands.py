@@ -1,5 +1,6 @@
 import asyncio
 import json
+import re
 
 import pytest
 from starlette.responses import StreamingResponse
@@ -43,6 +44,7 @@ def mail(to, text="hi"):
 async def test_a_pipe_gets_just_the_answer(shell, model, mesh):
     (shell.folder / "notes.toml").write_text("gate = 12")
     cut = stream(chunk(content="Half an ans"), is_cut=True)
+    await (await mesh.start("assistant.notify-user", "Lunch?")).result()
     model.will(call("office__add", a=1, b=2), cut, "It is **3**.\x1b[2J")
 
     done = await shell.run(*HAILWIRE, "chat", "--attach", "notes.toml", stdin="Add\nthese\n")
@@ -51,7 +53,8 @@ async def test_a_pipe_gets_just_the_answer(shell, model, mesh):
     assert done.stderr.splitlines() == ['→ office.add {"a":1,"b":2}', "✓ office.add 3"]
     assert "Add\nthese" in model.texts(0)[-1]
     assert "gate = 12" in model.texts(0)[-1]
-    [task] = (await ask(mesh, "TaskService/ListTasks")).tasks
+    assert len(await ask(mesh, "InboxService/WatchInbox")) == 1
+    task, _ = (await ask(mesh, "TaskService/ListTasks")).tasks
     shown, whole, usage = await asyncio.gather(
         shell.hailwire("tasks", "show", task.id, "--context"),
         shell.hailwire("tasks", "show", task.id, "--context", "--json"),
@@ -137,12 +140,53 @@ async def test_text_is_shown_whole_and_inert(shell, model, mesh):
     assert [line.strip() for line in terminal.text.splitlines() if "line_" in line] == code
     assert "[red]plain[/red] safe (https://example.com/real) <b>tag</b>" in terminal.text
     assert terminal.text.count("q") == 150
-    assert "│ Lunch?" in terminal.text
+    assert "│ Message from owner: Lunch?" in terminal.text
     assert b"\x1b]" not in terminal.raw
-    assert not (await ask(mesh, "WorkingMemoryService/ListEntries", namespace="inbox")).entries
+    assert not await ask(mesh, "InboxService/WatchInbox")
     await terminal.enter("/history", "That is the end.")
     await terminal.enter("/new", "a new conversation")
     await terminal.enter("/history", "Nothing has been said")
+
+
+async def test_notices_spare_the_line_being_typed_and_the_answer(shell, model, mesh, hailwire):
+    async def notify(text):
+        await (await mesh.start("assistant.notify-user", text)).result()
+
+    model.will(unending("Once upon"))
+    terminal = await chatting(shell)
+    terminal.type("A sory\x1b[D\x1b[D\x1b[D")
+    await terminal.shows("", then="> A sory")
+    await notify("Lunch?")
+    await terminal.shows("Lunch?", then="> A sory")
+    await terminal.enter("t", "Once upon", then="Ctrl-C cancels")
+    await notify("Tea?")
+    terminal.type("\x03")
+    await terminal.shows("Tea?", then="\n>")
+    await hailwire.restart()
+    mesh = await hailwire.connect()
+    await notify("Supper?")
+    await terminal.shows("Supper?", then="\n>")
+
+    assert model.texts(0)[-1].endswith("A story")
+    assert re.findall(r"> A \w+|Once upon|Cancelled|\w+\?", terminal.text) == [
+        *("Lunch?", "> A story", "Once upon", "Cancelled", "Tea?", "Supper?")
+    ]
+
+
+async def test_a_scheduled_runs_approval_is_settled_in_chat(shell, model, mesh, office):
+    model.will(mail("ada"), "Mailed.")
+    plan = {"agent": "assistant", "cron": "@yearly", "description": "Mail Ada"}
+    await ask(mesh, "ScheduleService/SaveSchedule", name="post", **plan)
+    terminal = await chatting(shell)
+
+    await ask(mesh, "ScheduleService/RunSchedule", name="post")
+    await terminal.shows("or run: hailwire tasks approve", then="\n>")
+    await terminal.enter("/reply", '"to": "ada"', then=CHOICES)
+    assert office.sent == []
+    await terminal.enter("y", "│ Mailed.")
+
+    assert office.sent == ["ada"]
+    assert not await ask(mesh, "InboxService/WatchInbox")
 
 
 async def test_a_restart_in_the_middle_of_an_answer(shell, model, hailwire):

@@ -1,5 +1,6 @@
 """A chat at a terminal."""
 
+import asyncio
 import os
 import re
 import shlex
@@ -8,10 +9,11 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from hailwire import FailedPrecondition, InvalidArgument, Run
+from hailwire.cli import inbox
 from hailwire.cli.chat.conversation import Conversation
 from hailwire.cli.chat.following import follow
 from hailwire.cli.chat.keyboard import Interrupted, Keyboard
-from hailwire.cli.chat.notices import show_notices
+from hailwire.cli.chat.notices import Notices
 from hailwire.cli.chat.prompts import Prompts
 from hailwire.cli.chat.screen import Screen
 from hailwire.cli.output import inert
@@ -29,6 +31,7 @@ HELP = """\
 /new             Begin a new conversation.
 /history         Show this one so far.
 /attach FILE     Send a file with the next message.
+/reply           Settle the approvals and questions that the inbox has shown.
 /up [COMMENT]    Rate the last answer as good.
 /down [COMMENT]  Rate it as bad.
 /quit            Leave, as Ctrl-D does.
@@ -42,6 +45,7 @@ class Chat:
     def __init__(self, conversation: Conversation) -> None:
         self._conversation, self._mesh = conversation, conversation.mesh
         self._screen, self._keyboard = Screen(), Keyboard()
+        self._notices = Notices(self._mesh, self._screen)
         self._last_task_id = ""
 
     async def run(self) -> None:
@@ -49,12 +53,26 @@ class Chat:
         # Raw throughout, so that Ctrl-C is always a key, and typing never lands in an answer.
         with suppress(EOFError), self._keyboard.input.raw_mode():
             await self._catch_up()
-            while True:
-                with self._going_on():
-                    await self._obey(await self._keyboard.message())
+            await self._converse()
         if self._last_task_id:
             conversation_id = shlex.quote(self._conversation.id)
             self._screen.note(f"To go on: hailwire chat --conversation {conversation_id}")
+
+    async def _converse(self) -> None:
+        watching = asyncio.create_task(self._notices.watch())
+        try:
+            while True:
+                await self._show_notices()
+                with self._going_on():
+                    await self._obey(await self._keyboard.message(unless=self._notices.arrived))
+        finally:
+            watching.cancel()
+            await asyncio.wait([watching])
+
+    async def _show_notices(self) -> None:
+        if self._notices.held:
+            with self._going_on():
+                await self._keyboard.interruptible(self._notices.show())
 
     @contextmanager
     def _going_on(self) -> Iterator[None]:
@@ -70,7 +88,9 @@ class Chat:
         self._keyboard.recall(inert(turn.content) for turn in turns if turn.role == ROLE_USER)
         self._last_task_id = turns[-1].provenance.task_id if turns else ""
         self._show(turns[-SHOWN_TURNS:])
-        await show_notices(self._mesh, self._screen)
+        with self._going_on():
+            await self._notices.fetch()
+        await self._show_notices()
         for run in await self._conversation.unfinished():
             with self._going_on():
                 await self._follow(run)
@@ -95,6 +115,8 @@ class Chat:
                 self._screen.note("That is the end." if turns else "Nothing has been said yet.")
             case "attach", name if name:
                 await self._keyboard.interruptible(self._attach(name))
+            case "reply", "":
+                await self._keyboard.interruptible(self._reply())
             case "up" | "down" as thumb, comment:
                 await self._rate(thumb == "up", comment)
             case _:
@@ -111,6 +133,16 @@ class Chat:
                 self._screen.note("Cancelled.\n")
             except Error as error:
                 self._screen.fault(f"Task {run.id} was not cancelled: {error}")
+
+    async def _reply(self) -> None:
+        shown = self._notices.prompts
+        while shown:
+            if await inbox.command_for(self._mesh, entry := shown[0]):
+                self._screen.print(inbox.heading(entry), "yellow")
+                run = self._mesh.task(entry.task_id)
+                await Prompts(self._mesh, run, self._screen, self._keyboard).settle(entry.prompt_id)
+            del shown[0]
+        self._screen.note("Nothing more waits for a reply.\n")
 
     async def _attach(self, name: str) -> None:
         # A terminal quotes or escapes the name of a file that is dropped on it.

@@ -7,6 +7,7 @@ from collections.abc import Coroutine, Iterable
 from typing import Any
 
 from prompt_toolkit import PromptSession
+from prompt_toolkit.document import Document
 from prompt_toolkit.history import InMemoryHistory
 from prompt_toolkit.input import create_input
 from prompt_toolkit.input.typeahead import get_typeahead, store_typeahead
@@ -41,26 +42,39 @@ class Keyboard:
         self.input = create_input()
         self._history = InMemoryHistory()
         self._typed_ahead: list[KeyPress] = []
+        self._draft = Document()
 
     def recall(self, messages: Iterable[str]) -> None:
         """Gives the arrow keys these. No file holds them, since forgetting could not reach it."""
         self._history = InMemoryHistory(list(messages))
 
-    async def message(self) -> str:
+    async def message(self, unless: asyncio.Event) -> str:
+        """At the event it erases itself and gives nothing. The next call has the line back."""
         store_typeahead(self.input, self._typed_ahead)
         self._typed_ahead = []
-        return await self._read(
+        session = self._session(
             "> ",
             history=self._history,
             key_bindings=BINDINGS,
             multiline=True,
             prompt_continuation="  ",
         )
+        app, draft, self._draft = session.app, self._draft, Document()
+
+        async def make_way() -> None:
+            await unless.wait()
+            if not app.is_done:
+                self._draft, app.erase_when_done = app.current_buffer.document, True
+                app.exit(result="")
+
+        return await _read(
+            session, default=draft, pre_run=lambda: app.create_background_task(make_way())
+        )
 
     async def reply(self, question: str) -> str:
         """Keys that came before the question are kept for the next message, and answer nothing."""
         self._typed_ahead += get_typeahead(self.input) + self.input.read_keys()
-        return await self._read(f"{question} ")
+        return await _read(self._session(f"{question} "))
 
     async def interruptible(self, work: Coroutine[Any, Any, None]) -> None:
         """Raises Interrupted at Ctrl-C."""
@@ -81,14 +95,17 @@ class Keyboard:
             raise EOFError if self.input.closed else Interrupted
         task.result()
 
-    async def _read(self, label: str, **options: Any) -> str:
-        session: PromptSession[str] = PromptSession(
+    def _session(self, label: str, **options: Any) -> PromptSession[str]:
+        return PromptSession(
             [("bold", label)], input=self.input, interrupt_exception=Interrupted, **options
         )
-        try:
-            return (await session.prompt_async(handle_sigint=False)).strip()
-        finally:
-            _block_output()
+
+
+async def _read(session: PromptSession[str], **options: Any) -> str:
+    try:
+        return (await session.prompt_async(handle_sigint=False, **options)).strip()
+    finally:
+        _block_output()
 
 
 def _block_output() -> None:

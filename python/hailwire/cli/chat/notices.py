@@ -1,26 +1,62 @@
-"""Messages that other agents have left for the person."""
+"""The inbox, in a chat. Entries are held until the screen is free for them."""
 
+import asyncio
 from contextlib import suppress
 
-from hailwire import Mesh, NotFound, PermissionDenied
+from hailwire import Mesh, Unavailable
+from hailwire.cli import inbox
 from hailwire.cli.chat.screen import Screen
-from hailwire.cli.output import local_time, one_line
-from hailwire.rpc.paging import every_item
-from hailwire.v1.working_memory_pb2 import DeleteEntryRequest, GetEntryRequest, ListEntriesRequest
-from hailwire.v1.working_memory_pb2_grpc import WorkingMemoryServiceStub
-
-INBOX = "inbox"
+from hailwire.rpc.backoff import backoff_seconds
+from hailwire.rpc.errors import Error
+from hailwire.v1.inbox_pb2 import InboxEntry, WatchInboxRequest
+from hailwire.v1.inbox_pb2_grpc import InboxServiceStub
 
 
-async def show_notices(mesh: Mesh, screen: Screen) -> None:
-    """Each is deleted once it has been shown."""
-    memory = WorkingMemoryServiceStub(mesh.channel)
-    with suppress(PermissionDenied, NotFound):  # The latter if another chat is showing them.
-        found = await every_item(memory.ListEntries, ListEntriesRequest(namespace=INBOX), "entries")
-        for listed in sorted(found, key=lambda entry: entry.create_time.ToNanoseconds()):
-            entry = (await memory.GetEntry(GetEntryRequest(namespace=INBOX, key=listed.key))).entry
-            sender = one_line(", ".join(entry.tags)) or "someone"
-            screen.print(f"Notice from {sender}, {local_time(entry.create_time)}", "yellow")
-            # Marked, so that it cannot pass for the chat's own words.
-            screen.print("│ " + entry.value.replace("\n", "\n│ ") + "\n")
-            await memory.DeleteEntry(DeleteEntryRequest(namespace=INBOX, key=entry.key))
+class Notices:
+    def __init__(self, mesh: Mesh, screen: Screen) -> None:
+        self._mesh, self._screen = mesh, screen
+        self.held: list[InboxEntry] = []
+        self._seen: set[tuple[str, int]] = set()
+        self.arrived = asyncio.Event()
+        self.prompts: list[InboxEntry] = []
+        """Those that have been shown, for /reply."""
+
+    async def fetch(self) -> None:
+        for entry in await inbox.waiting(self._mesh):
+            self._hold(entry)
+
+    async def watch(self) -> None:
+        """Carries on through restarts. Any other fault shows at the next message."""
+        stub, pauses = InboxServiceStub(self._mesh.channel), backoff_seconds()
+        with suppress(Error):
+            while True:
+                with suppress(Unavailable):
+                    async for news in stub.WatchInbox(WatchInboxRequest(follows=True)):
+                        self._hold(news.entry)
+                await asyncio.sleep(next(pauses))
+
+    async def show(self) -> None:
+        """Each is dismissed only once it is on the screen."""
+        try:
+            while self.held:
+                await self._show(self.held.pop(0))
+        finally:
+            self.arrived.clear()
+
+    async def _show(self, entry: InboxEntry) -> None:
+        command = await inbox.command_for(self._mesh, entry)
+        if entry.prompt_id and not command:  # It was answered while it was held.
+            return
+        self._screen.print(inbox.heading(entry), "yellow")
+        self._screen.print(inbox.quoted(entry))
+        if command:
+            self.prompts.append(entry)
+            self._screen.note(f"Type /reply, or run: {command}")
+        self._screen.print()
+        await inbox.dismiss(self._mesh, entry)
+
+    def _hold(self, entry: InboxEntry) -> None:
+        if (key := (entry.task_id, entry.sequence)) not in self._seen:  # A new stream repeats.
+            self._seen.add(key)
+            self.held.append(entry)
+            self.arrived.set()
