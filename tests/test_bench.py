@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tools.bench import corpus, locomo, recall
+from tools.bench import corpus, locomo, recall, schedules
 from tools.bench.load import Operation, Sample, closed_loop, echoes
 from tools.bench.report import table
 from tools.bench.results import Reading, Row, gather_rounds
@@ -117,6 +117,17 @@ def test_a_floor_decides_a_target(percent: float, verdict: str) -> None:
     reading = Reading(Row("recall", unit="%", at_least=59), Sample(percent))
 
     assert f"| at least 59 % | {verdict} |" in table(gather_rounds([reading]))
+
+
+@pytest.mark.parametrize(
+    ("starts", "seconds", "errors"), [([13, 10, 11], 3, 0), ([10, 11], 0, 1), ([9, 10, 11], 0, 1)]
+)
+def test_due_runs_count_only_if_all_start_and_none_early(
+    starts: list[float], seconds: float, errors: int
+) -> None:
+    sample = schedules.last_start(starts, due=10, count=3)
+
+    assert (sample.value, sample.errors) == (seconds, errors)
 
 
 def test_the_corpus_is_repeatable_and_led_by_stop_words() -> None:

@@ -14,12 +14,14 @@ from tools.bench import (
     memories,
     memory_scale,
     recall,
+    schedules,
     scripts,
     sizes,
     startup,
     task_scale,
     tasks,
     turns,
+    wisps,
 )
 from tools.bench.load import Sample
 from tools.bench.peer import Peer
@@ -147,6 +149,8 @@ SCENARIOS = [
         "turn", turns.full_turns, replace(LANGGRAPH, module="langgraph_turns"), {64: 2, 1: 1}
     ),
     Scenario("turn-scale", turns.measure_scale),
+    Scenario("schedules", schedules.measure),
+    Scenario("wisp-step", wisps.measure),
     Scenario("scripts", scripts.measure),
     Scenario("mcp-bridge", mcp_bridge.measure),
     Scenario("startup", startup.measure),

@@ -1,5 +1,7 @@
 """The agent whose tasks the benchmarks start."""
 
+import time
+
 from hailwire import Agent, Effect, Task
 
 agent = Agent("worker")
@@ -27,3 +29,16 @@ async def many_steps(task: Task) -> None:
 @agent.task
 async def park(task: Task) -> None:
     await task.ask("Go on?")
+
+
+@agent.task
+async def many_calls(task: Task) -> object:
+    text = task.data["text"]
+    for _ in range(task.data["count"]):
+        text = await task.call(task.data["tool"], text=text)
+    return text
+
+
+@agent.task
+async def read_clock(task: Task) -> float:
+    return time.time()
