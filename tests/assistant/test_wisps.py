@@ -52,6 +52,8 @@ async def test_a_model_step_sees_only_its_prompt_and_its_reply_stays_text(mesh, 
         (add("y", 1, skip_to="send"), "not a later step"),
         ({"id": "y", "tool": "office.ad"}, "office.add"),
         ({"id": "y"}, "either a tool or a prompt"),
+        ({"id": "y", "prompt": "Hm", "output_schema": {"type": "word"}}, "is not valid"),
+        ({"id": "y", "prompt": "Hm", "arguments": {"a": 1}}, "arguments go with a tool"),
     ],
 )
 async def test_a_wisp_is_checked_whole_before_any_step(mesh, office, step, fault):

@@ -1,5 +1,6 @@
 """Tools that hand work on. The server checks each call, and the turn then does the work."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -81,7 +82,8 @@ class Delegation:
     def __init__(self, task: Task, catalogues: Catalogues) -> None:
         self._task = task
         self._catalogues = catalogues
-        self._spawning_count = 0
+        self._spawning = asyncio.Lock()
+        """So that each count takes in the spawns before it, once."""
 
     def work_for(self, tool: str) -> Callable[..., Awaitable[Any]] | None:
         agent, _, name = tool.partition(".")
@@ -100,10 +102,9 @@ class Delegation:
         task = self._task
         if task.info.parent_id:
             raise FailedPrecondition("a subagent cannot have subagents; do the work yourself")
-        beside, self._spawning_count = self._spawning_count, self._spawning_count + 1
-        try:
+        async with self._spawning:
             running = await task.step("count subagents", self._running_ids, effect=Effect.READ_ONLY)
-            if len(running) + beside >= SUBAGENTS_AT_ONCE:
+            if len(running) >= SUBAGENTS_AT_ONCE:
                 raise ResourceExhausted(f"at most {SUBAGENTS_AT_ONCE} subagents can run at once")
             allowance = Allowance(
                 seconds=_seconds(timeout_minutes),
@@ -117,8 +118,6 @@ class Delegation:
                     f"{task.info.agent}.{SUBAGENT}", job, allowance=allowance
                 )
             }
-        finally:
-            self._spawning_count -= 1
 
     async def do_list_subagents(self) -> Any:
         return await self._task.step("list subagents", self._described, effect=Effect.READ_ONLY)

@@ -65,6 +65,15 @@ def _faults(step: Step, ids: list[str], position: int, tools: Mapping[str, Tool]
         yield "two steps have this id"
     if bool(step.tool) == bool(step.prompt):
         yield "give either a tool or a prompt"
+    if step.arguments if step.prompt else step.output_schema:
+        yield "arguments go with a tool, and output_schema with a prompt"
+    if step.output_schema:
+        try:
+            ArgumentSchema(
+                Tool(name="its reply", input_schema_json=to_json(step.output_schema).decode())
+            )
+        except InvalidArgument as error:
+            yield str(error)
     if step.skip_to and step.skip_to not in ids[position + 1 :]:
         yield f"skip_to names {step.skip_to!r}, which is not a later step"
     if step.for_each and not (TEMPLATE.fullmatch(step.for_each) and "steps." in step.for_each):
