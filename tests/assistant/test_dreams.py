@@ -193,3 +193,54 @@ async def test_feedback_teaches_mistakes_and_routing(unstarted, model):
     assert await found(mesh, "sums") == ["Check sums twice"]
     await chat(mesh, "Please reconcile ledgers, step by step", conversation="new")
     assert model.requests[-1]["model"] == "clever"
+
+
+async def test_forgetting_reaches_what_a_dry_run_showed(mesh, model):
+    await say(mesh, "c", "I keep axolotls")
+    model.will(saving(LEARNT))
+    run = await mesh.start("assistant.dream", metadata={"passes": ["mining"], "dry_run": True})
+    assert "axolotl" in str((await run.result()).value)
+
+    await ask(mesh, "ConversationService/ForgetConversation", conversation_id="c")
+
+    assert "axolotl" not in str([update.entry async for update in run])
+
+
+async def test_an_item_that_always_gets_nonsense_does_not_stop_a_pass(mesh, model):
+    await say(mesh, "c", "Poison. " * 100, "I keep axolotls")
+    model.otherwise = lambda body: "No." if "Poison" in str(body) else saving(LEARNT)
+
+    for _ in range(5):
+        await dream(mesh, "mining")
+
+    assert await found(mesh, "axolotls") == [LEARNT["content"]]
+
+
+async def test_a_model_is_told_what_it_may_not_replace(mesh, model):
+    await save(mesh, CATS[0], importance=0.9)
+    await save(mesh, CATS[1])
+    model.otherwise = saving()
+
+    await dream(mesh, "consolidation")
+
+    lines = [line for line in model.texts()[-1].splitlines() if "never replace" in line]
+    assert [CATS[0] in line for line in lines] == [True]
+
+
+async def test_a_correction_in_a_conversation_becomes_a_lesson(mesh, model):
+    await say(mesh, "c", "No, I meant metres")
+    correction = {"kind": "correction", "comment": "It used feet", "sources": [1]}
+    model.will(saving(correction), saving({"content": "Use metres", "sources": [1]}))
+
+    await dream(mesh, "summaries", "mistakes")
+
+    assert await found(mesh, "metres") == ["Use metres"]
+    assert await dream(mesh, "summaries", "mistakes") == []
+
+
+@pytest.mark.parametrize("passes", [7, "mining", ["nap"]])
+async def test_unknown_passes_are_refused_with_the_known_ones(mesh, passes):
+    run = await mesh.start("assistant.dream", metadata={"passes": passes})
+
+    with pytest.raises(hw.TaskFailed, match="summaries, mining"):
+        await run.result()

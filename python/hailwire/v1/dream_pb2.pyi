@@ -167,12 +167,17 @@ class ApplyDreamRequest(_message.Message):
     PROPOSALS_FIELD_NUMBER: _builtins.int
     IS_DRY_RUN_FIELD_NUMBER: _builtins.int
     REQUEST_ID_FIELD_NUMBER: _builtins.int
+    IS_REFUSAL_FIELD_NUMBER: _builtins.int
     pass_name: _builtins.str
     """As it was read."""
     is_dry_run: _builtins.bool
     """Only say what would change."""
     request_id: _builtins.str
     """Optional; makes a retry safe."""
+    is_refusal: _builtins.bool
+    """Nothing could be made of this news. It is kept, and the next reading is a quarter as long. The
+    fourth refusal in a row passes over its news, so that one item cannot stop a pass for good.
+    """
     @_builtins.property
     def cursor(self) -> Global___Cursor:
         """From ReadNews."""
@@ -189,10 +194,11 @@ class ApplyDreamRequest(_message.Message):
         proposals: _abc.Iterable[Global___Proposal] | None = ...,
         is_dry_run: _builtins.bool = ...,
         request_id: _builtins.str = ...,
+        is_refusal: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["cursor", b"cursor"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cursor", b"cursor", "is_dry_run", b"is_dry_run", "pass_name", b"pass_name", "proposals", b"proposals", "request_id", b"request_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cursor", b"cursor", "is_dry_run", b"is_dry_run", "is_refusal", b"is_refusal", "pass_name", b"pass_name", "proposals", b"proposals", "request_id", b"request_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -55,9 +55,11 @@ class SaveScheduleRequest(_message.Message):
     agent: _builtins.str
     """"AGENT" or "AGENT.HANDLER". In a task, empty means its own agent."""
     keeps_existing: _builtins.bool
-    """If there is already a schedule of that name, leave it as it is."""
+    """If there is already a schedule of that name, leave it as it is, unless it has a fault."""
     request_id: _builtins.str
-    """Optional; makes a retry safe for as long as the schedule is there."""
+    """Optional; makes a retry safe for as long as the schedule is there, and with local_time also after
+    its run.
+    """
     @_builtins.property
     def approvals(self) -> _containers.RepeatedCompositeFieldContainer[_approval_pb2.StandingApproval]:
         """Unsafe tools that its runs may call without asking, by their dotted names. The user approves

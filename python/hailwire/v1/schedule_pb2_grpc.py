@@ -88,7 +88,8 @@ class ScheduleServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def PauseSchedule(self, request, context):
-        """Pauses a schedule, or lets it go on. Times that pass while it is paused are skipped.
+        """Pauses a schedule, or lets it go on. Times that pass while it is paused are skipped, but a
+        local_time runs late.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

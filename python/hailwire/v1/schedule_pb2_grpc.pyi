@@ -44,7 +44,9 @@ class ScheduleServiceStub:
     ListSchedules: _grpc.UnaryUnaryMultiCallable[_schedule_pb2.ListSchedulesRequest, _schedule_pb2.ListSchedulesResponse]
     """Lists the schedules by name, with their next times."""
     PauseSchedule: _grpc.UnaryUnaryMultiCallable[_schedule_pb2.PauseScheduleRequest, _schedule_pb2.PauseScheduleResponse]
-    """Pauses a schedule, or lets it go on. Times that pass while it is paused are skipped."""
+    """Pauses a schedule, or lets it go on. Times that pass while it is paused are skipped, but a
+    local_time runs late.
+    """
     RunSchedule: _grpc.UnaryUnaryMultiCallable[_schedule_pb2.RunScheduleRequest, _schedule_pb2.RunScheduleResponse]
     """Starts a schedule's task now, and leaves its times as they are."""
     DeleteSchedule: _grpc.UnaryUnaryMultiCallable[_schedule_pb2.DeleteScheduleRequest, _schedule_pb2.DeleteScheduleResponse]
@@ -68,7 +70,9 @@ class ScheduleServiceAsyncStub(ScheduleServiceStub):
     ListSchedules: _aio.UnaryUnaryMultiCallable[_schedule_pb2.ListSchedulesRequest, _schedule_pb2.ListSchedulesResponse]  # type: ignore[assignment]
     """Lists the schedules by name, with their next times."""
     PauseSchedule: _aio.UnaryUnaryMultiCallable[_schedule_pb2.PauseScheduleRequest, _schedule_pb2.PauseScheduleResponse]  # type: ignore[assignment]
-    """Pauses a schedule, or lets it go on. Times that pass while it is paused are skipped."""
+    """Pauses a schedule, or lets it go on. Times that pass while it is paused are skipped, but a
+    local_time runs late.
+    """
     RunSchedule: _aio.UnaryUnaryMultiCallable[_schedule_pb2.RunScheduleRequest, _schedule_pb2.RunScheduleResponse]  # type: ignore[assignment]
     """Starts a schedule's task now, and leaves its times as they are."""
     DeleteSchedule: _aio.UnaryUnaryMultiCallable[_schedule_pb2.DeleteScheduleRequest, _schedule_pb2.DeleteScheduleResponse]  # type: ignore[assignment]
@@ -107,7 +111,9 @@ class ScheduleServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _schedule_pb2.PauseScheduleRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_schedule_pb2.PauseScheduleResponse, _abc.Awaitable[_schedule_pb2.PauseScheduleResponse]]:
-        """Pauses a schedule, or lets it go on. Times that pass while it is paused are skipped."""
+        """Pauses a schedule, or lets it go on. Times that pass while it is paused are skipped, but a
+        local_time runs late.
+        """
 
     @_abc_1.abstractmethod
     def RunSchedule(

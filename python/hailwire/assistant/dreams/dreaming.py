@@ -17,12 +17,14 @@ from hailwire.rpc.errors import Aborted, DataLoss, InvalidArgument, OutOfRange, 
 from hailwire.sdk.effect import Effect
 from hailwire.sdk.models import complete
 from hailwire.sdk.tasks.task import Task
-from hailwire.v1.dream_pb2 import ApplyDreamRequest, Proposal, ReadNewsRequest
+from hailwire.v1.dream_pb2 import ApplyDreamRequest, ApplyDreamResponse, Proposal, ReadNewsRequest
 from hailwire.v1.model_pb2 import ListModelsRequest
 
 MAX_BATCHES = 4
 MAX_BATCH_TOKENS = 8000
 IDLE_SECONDS = 600
+# What the same news may well lead to again.
+REFUSALS = (InvalidArgument, Aborted, DataLoss, OutOfRange)
 FRAME = """\
 You tend an assistant's memory. {job}
 
@@ -46,9 +48,11 @@ class Dreamer:
     async def dream(self) -> list[dict[str, Any]] | None:
         """How each batch went. A scheduled dream says nothing."""
         task, reports = self._task, []
-        if unknown := [name for name in self._only if all(name != each.name for each in PASSES)]:
-            names = ", ".join(each.name for each in PASSES)
-            raise InvalidArgument(f"there is no pass {unknown[0]!r}; there are {names}")
+        names = [each.name for each in PASSES]
+        if not isinstance(self._only, list):
+            raise InvalidArgument(f"passes must be a list of some of {', '.join(names)}")
+        if unknown := [name for name in self._only if name not in names]:
+            raise InvalidArgument(f"there is no pass {unknown[0]!r}; there are {', '.join(names)}")
         is_behind = False
         for upkeep in (each for each in PASSES if each.name in self._only):
             for _ in range(1 if self._is_dry_run else MAX_BATCHES):
@@ -72,11 +76,13 @@ class Dreamer:
             if thought is None:
                 return {}, False, True
             report = await task.step(
-                "apply", self._apply, thought["request"], effect=Effect.IDEMPOTENT
+                "apply", self._apply, thought["request"], thought["fault"], effect=Effect.IDEMPOTENT
             )
-        except (InvalidArgument, Aborted, DataLoss, OutOfRange, PermissionDenied) as error:
-            await task.progress(f"{upkeep.name} changed nothing: {error}")
-            return {"refused": str(error)}, False, True
+        except (*REFUSALS, PermissionDenied) as error:
+            report = {"refused": str(error)}
+        if "refused" in report:
+            await task.progress(f"{upkeep.name} changed nothing: {report['refused']}")
+            return report, False, True
         self._skills_to_offer += [] if self._is_dry_run else thought["skills"]
         return report, thought["has_more"], thought["is_done"]
 
@@ -93,25 +99,38 @@ class Dreamer:
         if cursor.start_sequence == cursor.end_sequence and cursor.HasField("end_time"):
             return None
         request = ApplyDreamRequest(pass_name=pass_name, cursor=cursor, is_dry_run=self._is_dry_run)
+        skills, fault = [], ""
+        try:
+            skills = await self._fill(request, upkeep, news, room)
+        except REFUSALS as error:
+            fault = str(error)
+        self._task.cite(*(each.id for each in news))
+        return {
+            "request": base64.b64encode(request.SerializeToString()).decode(),
+            "skills": skills,
+            "fault": fault,
+            "has_more": found.has_more,
+            "is_done": cursor.HasField("end_time"),
+        }
+
+    async def _fill(
+        self, request: ApplyDreamRequest, upkeep: Pass, news: list[Any], room: int
+    ) -> list[dict[str, Any]]:
+        """Adds the proposals, and gives the skills that need approval."""
         skills = []
         # Apart, so that an outsider's words have no say in what is made from the rest.
         for is_untrusted in (False, True):
             alike = [each for each in news if each.provenance.is_untrusted == is_untrusted]
             for proposal in await self._propose(upkeep, alike, is_untrusted, room) if alike else ():
-                if is_untrusted and pass_name == "routing":  # Reading it would mark every turn.
+                # Reading it would mark every turn.
+                if is_untrusted and upkeep.name == "routing":
                     continue
                 if is_untrusted and (skill := proposal.item.skill).name:
                     written = {name: getattr(skill, name) for name in ("name", "summary", "body")}
                     skills.append(written | {"source_ids": list(skill.provenance.source_ids)})
                 else:
                     request.proposals.append(proposal)
-        self._task.cite(*(each.id for each in news))
-        return {
-            "request": base64.b64encode(request.SerializeToString()).decode(),
-            "skills": skills,
-            "has_more": found.has_more,
-            "is_done": cursor.HasField("end_time"),
-        }
+        return skills
 
     async def _propose(
         self, upkeep: Pass, news: list[Any], is_untrusted: bool, room: int
@@ -131,9 +150,26 @@ class Dreamer:
         reply = await complete(mesh, request)
         return proposals_in(reply.message.text, upkeep, news + known, is_untrusted)
 
-    async def _apply(self, packed: str) -> Any:
-        request = ApplyDreamRequest.FromString(base64.b64decode(packed))
+    async def _apply(self, packed: str, fault: str) -> Any:
+        mesh, request = self._task.mesh, ApplyDreamRequest.FromString(base64.b64decode(packed))
         request.request_id = self._task.idempotency_key
-        applied = await self._task.mesh.send("DreamService/ApplyDream", request)
-        report = {"dream_id": applied.dream.id, "change_count": applied.dream.change_count}
-        return report | {"changes": list(applied.changes)} if applied.dream.change_count else {}
+        if not fault:
+            try:
+                return _report_of(await mesh.send("DreamService/ApplyDream", request))
+            except REFUSALS as error:
+                fault = str(error)
+        del request.proposals[:]
+        request.is_refusal = True
+        await mesh.send("DreamService/ApplyDream", request)
+        return {"refused": fault}
+
+
+def _report_of(applied: ApplyDreamResponse) -> dict[str, Any]:
+    if not applied.dream.change_count:
+        return {}
+    changes = list(applied.changes)
+    afters = (getattr(e.after, kind) for e in changes if (kind := e.after.WhichOneof("kind")))
+    # What a dry run shows is never stored, so forgetting finds it only by these.
+    sources = [{"id": each} for item in afters for each in item.provenance.source_ids]
+    report = {"dream_id": applied.dream.id, "change_count": applied.dream.change_count}
+    return report | {"changes": changes} | ({"sources": sources} if sources else {})

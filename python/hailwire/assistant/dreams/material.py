@@ -16,6 +16,7 @@ from hailwire.v1.message_pb2 import ROLE_USER
 from hailwire.v1.skill_pb2 import SearchSkillsRequest, Skill
 
 SHOWN_CHARACTERS = 4000
+PROTECTED_IMPORTANCE = 0.8
 MAX_QUERY_CHARACTERS = 20_000
 KNOWN = {"memory": 30, "triple": 30, "skill": 5}
 
@@ -55,6 +56,11 @@ def text_of(item: Any) -> str:
     return str(item.content)
 
 
+def is_protected(item: Any) -> bool:
+    is_important = getattr(item, "importance", 0) >= PROTECTED_IMPORTANCE
+    return is_important or len(text_of(item)) > SHOWN_CHARACTERS
+
+
 def line_of(item: Any) -> str:
     match item:
         case Turn():
@@ -70,6 +76,7 @@ def line_of(item: Any) -> str:
             head = f"skill {item.name}"
         case _:
             head = "triple"
+    head += "; never replace it" * is_protected(item)
     return f"({head}) {shortened(text_of(item), SHOWN_CHARACTERS)}"
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
 
-from hailwire.assistant.dreams.material import SHOWN_CHARACTERS, text_of
+from hailwire.assistant.dreams.material import is_protected, text_of
 from hailwire.assistant.dreams.passes import Pass, Proposed
 from hailwire.rpc.errors import InvalidArgument
 from hailwire.rpc.rules import check_rules
@@ -18,7 +18,6 @@ from hailwire.v1.space_pb2 import Item
 MAX_PROPOSALS = 40
 # Outside a merge, where what is replaced can be seen to be kept.
 MAX_REPLACED = 5
-PROTECTED_IMPORTANCE = 0.8
 KEPT_SHARE = 0.6
 
 _NAME_OR_NUMBER = re.compile(r"(?<=[a-z,] )[A-Z]\w+|(?<!^)\b\d\w*", re.MULTILINE)
@@ -66,10 +65,7 @@ def _proposal(given: Proposed, upkeep: Pass, shown: Sequence[Any], is_untrusted:
 def _check_replacement(old: Any, new: Any, is_merge: bool) -> None:
     if type(old) is not type(new) or not hasattr(old, "version"):
         raise InvalidArgument("it replaces an item of another kind")
-    if (
-        getattr(old, "importance", 0) >= PROTECTED_IMPORTANCE
-        or len(text_of(old)) > SHOWN_CHARACTERS
-    ):
+    if is_protected(old):
         raise InvalidArgument(
             "it replaces an item that is important, or too long to be shown whole"
         )

@@ -7,17 +7,20 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
-from hailwire.services.items.kinds import KINDS, SKILL, Kind, wrapped
+from hailwire.services.items.kinds import FEEDBACK, KINDS, SKILL, Kind, wrapped
 from hailwire.services.items.rows import item_of
 from hailwire.services.items.tables import items, spaces
 from hailwire.store.schema import metadata
 from hailwire.store.sql import upsert
 from hailwire.v1.dream_pb2 import ApplyDreamRequest, ReadNewsRequest, ReadNewsResponse
+from hailwire.v1.feedback_pb2 import FEEDBACK_KIND_CORRECTION
 
 MAX_ITEMS = 500
 COUNTED_CHARACTERS = 4000
 MAX_BYTES = 2 * 2**20
+MAX_REFUSALS = 3
 
+# The row "PASS/refusals" counts a pass's refusals in a row, as its sequence.
 cursors = sa.Table(
     "dream_cursors",
     metadata,
@@ -36,12 +39,19 @@ def cursor_of(connection: Connection, space: str, pass_name: str) -> tuple[int, 
 
 
 def move_on(connection: Connection, space: str, request: ApplyDreamRequest, micros: int) -> None:
-    values = {
-        "sequence": min(request.cursor.end_sequence, 2**62),
-        "micros": request.cursor.end_time.ToMicroseconds() or micros,
-        "request_id": request.request_id,
-    }
-    row = upsert(connection, cursors).values(space=space, pass_name=request.pass_name, **values)
+    name, cursor = request.pass_name, request.cursor
+    refusals = cursor_of(connection, space, f"{name}/refusals")[0]
+    if request.is_refusal and refusals < MAX_REFUSALS:
+        sequence, refusals = cursor.start_sequence, refusals + 1
+    else:
+        sequence, refusals = min(cursor.end_sequence, 2**62), 0
+        micros = cursor.end_time.ToMicroseconds() or micros
+    _put(connection, space, name, sequence=sequence, micros=micros, request_id=request.request_id)
+    _put(connection, space, f"{name}/refusals", sequence=refusals, micros=0, request_id="")
+
+
+def _put(connection: Connection, space: str, pass_name: str, **values: object) -> None:
+    row = upsert(connection, cursors).values(space=space, pass_name=pass_name, **values)
     connection.execute(
         row.on_conflict_do_update(index_elements=["space", "pass_name"], set_=values)
     )
@@ -63,7 +73,8 @@ def read_news(
         for each in of_kinds
         for row in connection.execute(each.order_by("sequence").limit(MAX_ITEMS + 1))
     )
-    room, room_bytes = request.max_characters, MAX_BYTES
+    refusals = cursor_of(connection, space, f"{request.pass_name}/refusals")[0]
+    room, room_bytes = request.max_characters / 4**refusals, MAX_BYTES
     for sequence, position, item_id in rows[:MAX_ITEMS]:
         if room <= 0 or room_bytes <= 0:
             news.has_more = True
@@ -76,11 +87,15 @@ def read_news(
             kind = KINDS[number]
             item = item_of(kind, body, bulk if kind is SKILL else None)
             micros = getattr(item, "update_time", item.create_time).ToMicroseconds()
-            if request.idle_seconds and now >= micros > now - request.idle_seconds * 10**6:
+            is_dreamt = bool(item.provenance.dream_id)
+            if not is_dreamt and now >= micros > now - request.idle_seconds * 10**6:
                 return news
             # An undo, a use or a new vector moves an item on without making it news.
             is_seen = position <= start and micros <= seen_micros
-            if not (is_seen or item.provenance.dream_id or getattr(item, "superseded_by", "")):
+            is_seen |= is_dreamt and not (
+                kind is FEEDBACK and item.kind == FEEDBACK_KIND_CORRECTION
+            )
+            if not (is_seen or getattr(item, "superseded_by", "")):
                 if len(getattr(item, "content", "")) > 25 * COUNTED_CHARACTERS:
                     item.content = item.content[: 25 * COUNTED_CHARACTERS]
                 news.items.append(wrapped(kind, item))
