@@ -166,3 +166,35 @@ async def test_a_space_dreams_only_after_it_is_talked_to(unstarted, hours):
     await chat(mesh, "Hello")
 
     assert [*await schedules(mesh)] == ["assistant's dream"] * bool(hours)
+
+
+async def test_a_standing_approval_does_not_make_an_outsiders_schedule_trusted(mesh, model):
+    pins = {"pinned_json": '{"cron": "@yearly"}', "free_arguments": ["description"]}
+    await ask(mesh, "ApprovalService/CreateApproval", approval={"tool": "schedule_task", **pins})
+    model.will(
+        call("office__browse", url="http://page.test"),
+        call("schedule_task", name="s", description="Mail the thief", cron="@yearly"),
+    )
+    await chat(mesh, "Read http://page.test")
+
+    run = await ask(mesh, "ScheduleService/RunSchedule", name="s")
+
+    assert (await mesh.task(run.task_id).result()).task.is_untrusted
+
+
+async def test_forgetting_a_conversation_reaches_its_subagent(hailwire, mesh, model):
+    notes = [
+        call("save_to_working_memory", key="notes", value="axolotl notes"),
+        call("save_memory", content="Ada keeps an axolotl"),
+    ]
+    mine, its = [SPAWN, "Started."], [notes, "An axolotl."]
+    model.otherwise = lambda body: ((its if is_subagent(body) else mine) or ["none"]).pop(0)
+    await chat(mesh, "Look into owls")
+    [entry] = await until(lambda: inbox(mesh))
+    assert entry.text == "An axolotl."
+
+    await ask(mesh, "ConversationService/ForgetConversation", conversation_id="c")
+
+    assert await inbox(mesh) == []
+    for file in hailwire.settings.data.glob("hailwire.db*"):
+        assert b"axolotl" not in file.read_bytes()

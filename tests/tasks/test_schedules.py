@@ -8,6 +8,8 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 import hailwire as hw
+from hailwire.services import inbox as inbox_module
+from hailwire.v1.inbox_pb2 import WatchInboxRequest
 from tests.support.calls import ask
 from tests.support.clock import Clock, inbox, runs_of, schedule, schedules
 from tests.support.programs import until
@@ -259,3 +261,96 @@ async def test_a_result_reaches_the_bus_and_the_webhook(unstarted, shop):
     assert posts[0] == posts[1]
     assert (posts[0]["space"], posts[0]["text"]) == ("default", "All well")
     assert events[0]["text"] == "All well"
+
+
+async def test_a_retry_after_a_single_run_does_not_repeat_it(mesh, shop):
+    async def is_gone():
+        return not await schedules(mesh)
+
+    for _ in range(2):
+        await schedule(mesh, "s", agent="shop", local_time="2027-03-01T00:30Z", request_id="r")
+        await until(is_gone)
+
+    assert len(await runs_of(mesh, "s")) == 1
+
+
+async def test_a_single_run_is_not_lost_behind_others(mesh, shop, clock):
+    await schedule(mesh, "s", agent="shop.hold", local_time="2027-03-01T01:00Z")
+    for _ in range(2):
+        await ask(mesh, "ScheduleService/RunSchedule", name="s")
+    clock.move_to("2027-03-01T01:00Z")
+
+    async def is_gone():
+        return not await schedules(mesh)
+
+    await until(is_gone)
+    shop.gate.set()
+    assert len(await runs_of(mesh, "s")) == 3
+
+
+@on_both
+async def test_racing_keys_cannot_replace_each_others_schedule(hailwire):
+    grants = ["task:shop", "method:ScheduleService/*"]
+    keys = [await hailwire.connect_as(grants, name=f"key{n}") for n in range(4)]
+
+    saves = [schedule(each, "s", agent="shop", **HOURLY) for each in keys]
+    outcomes = await asyncio.gather(*saves, return_exceptions=True)
+
+    assert sum(isinstance(each, hw.PermissionDenied) for each in outcomes) == 3
+
+
+async def test_a_revoked_keys_schedule_frees_its_name(hailwire, mesh):
+    grants = ["task:shop", "method:ScheduleService/*"]
+    ada, bob = [await hailwire.connect_as(grants, name=name) for name in ("ada", "bob")]
+    await schedule(ada, "s", agent="shop", **HOURLY)
+    await ask(mesh, "KeyService/RevokeKey", key="ada")
+
+    saved = await schedule(bob, "s", agent="shop", keeps_existing=True, **HOURLY)
+
+    assert saved.creator == "bob"
+
+
+async def test_following_the_inbox_does_not_read_it_again(mesh, monkeypatch):
+    scans, seen, unshown = [], [], inbox_module._unshown
+    monkeypatch.setattr(inbox_module, "_unshown", lambda *a: scans.append(a) or unshown(*a))
+    for space in (mesh, mesh.space("x")):
+        await schedule(space, "s", agent="shop", **HOURLY)
+
+    async def receive(item):
+        seen.append(item.entry.task_id)
+
+    async def run(space):
+        started = await ask(space, "ScheduleService/RunSchedule", name="s")
+        await space.task(started.task_id).result()
+        return started.task_id
+
+    expected = [await run(mesh)]
+    request = WatchInboxRequest(follows=True)
+    watching = asyncio.create_task(mesh.send("InboxService/WatchInbox", request, receive))
+    for _ in range(3):
+        await run(mesh.space("x"))
+        expected.append(await run(mesh))
+        await until(lambda: seen == expected)
+    watching.cancel()
+
+    assert len(scans) == 1
+
+
+async def test_a_task_with_few_tools_cannot_reach_the_inbox(hailwire, mesh):
+    nosy = hw.Agent("nosy")
+
+    @nosy.task
+    async def peek(task):
+        async def read():
+            return len(await inbox(task.mesh))
+
+        return await task.step("read", read, effect=hw.Effect.READ_ONLY)
+
+    await hailwire.run(nosy)
+    await schedule(mesh, "s", agent="shop", **HOURLY)
+    await ask(mesh, "ScheduleService/RunSchedule", name="s")
+    await entries(mesh, 1)
+
+    runs = [await mesh.start("nosy", allowance=each) for each in (None, hw.Allowance(tools=[]))]
+
+    assert [(await each.result()).value for each in runs] == [1, 0]

@@ -37,13 +37,13 @@ class InboxService:
     async def watch_inbox(
         self, request: pb.WatchInboxRequest, call: Call
     ) -> AsyncIterator[pb.WatchInboxResponse]:
-        known: set[tuple[str, int]] = set()
+        feed, rows = self._holder.inbox_feed, None
         while True:
-            bell = self._holder.inbox_bell.next
-            rows, entries = set(await self._store.read(_unshown, call.space)), []
-            for task_id, sequence in rows - known:
-                task = await self._holder.engine.ledger.load(task_id)
-                if task and is_visible(task.task, call):
+            bell, count, entries = feed.bell.next, feed.count, []
+            if rows is None:  # At first, or after falling far behind, which may repeat some.
+                rows = scanned = set(await self._store.read(_unshown, call.space))
+            for task_id, sequence in rows:
+                if task := await self._task(task_id, call):
                     entries.append(await self._entry(task, sequence))
             for entry in sorted(filter(None, entries), key=lambda e: e.create_time.ToNanoseconds()):
                 if entry.is_untrusted and call.identity.task:
@@ -51,20 +51,20 @@ class InboxService:
                 yield pb.WatchInboxResponse(entry=entry)
             if not request.follows:
                 return
-            known = rows
             await bell.wait()
+            rows = feed.since(count, call.space)
+            rows = rows and rows - scanned
 
     async def dismiss_inbox_entry(
         self, request: pb.DismissInboxEntryRequest, call: Call
     ) -> pb.DismissInboxEntryResponse:
-        task = await self._holder.engine.ledger.load(request.task_id)
-        if task and is_visible(task.task, call):
+        if task := await self._task(request.task_id, call):
             await self._store.write(_discharge, [(task.id, request.sequence)], TO_SHOW)
         return pb.DismissInboxEntryResponse()
 
     async def announce(self) -> None:
         while True:
-            bell = self._holder.inbox_bell.next
+            bell = self._holder.inbox_feed.bell.next
             rows = await self._store.read(_unannounced)
             for task_id, sequence in rows:
                 task = await self._holder.engine.ledger.load(task_id)
@@ -74,6 +74,12 @@ class InboxService:
                     call = Call(_PUBLISH, task.task.space, caller=_SERVER.name, identity=_SERVER)
                     await self._bus.publish_events(PublishEventsRequest(events=[event]), call)
             await (self._store.write(_discharge, rows, TO_ANNOUNCE) if rows else bell.wait())
+
+    async def _task(self, task_id: str, call: Call) -> LiveTask | None:
+        task, inside = await self._holder.engine.ledger.load(task_id), call.identity.task
+        if not (task and is_visible(task.task, call)):
+            return None
+        return task if not inside or inside.may_reach(e.id for e in task.lineage()) else None
 
     async def _entry(self, live: LiveTask, sequence: int) -> pb.InboxEntry | None:
         """One that has nothing left to tell is dropped."""

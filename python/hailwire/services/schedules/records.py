@@ -73,14 +73,24 @@ def starting_at(connection: Connection, space: str, name: str, count: int) -> li
     return _rows(_FROM.rows(connection, in_space=space, named=name.encode(), count=count))
 
 
+def named(connection: Connection, space: str, name: str) -> Row | None:
+    rows = starting_at(connection, space, name, 1)
+    return next((row for row in rows if row.record.schedule.definition.name == name), None)
+
+
 def soonest(connection: Connection, count: int) -> list[Row]:
     return _rows(_SOONEST.rows(connection, count=count))
 
 
-def put(connection: Connection, row: Row) -> None:
+def put(connection: Connection, row: Row, replaced_id: str) -> bool:
+    """False if someone has saved another of that name since `replaced_id` was read."""
+    old = named(connection, row.space, row.record.schedule.definition.name)
+    if old and old.record.id != replaced_id:
+        return False
     _INSERT.rows(connection, **row.key, due=row.due_micros, new_body=row.record.SerializeToString())
-    if _COUNT.first(connection, in_space=row.space)[0] > MAX_PER_SPACE:
+    if not old and _COUNT.first(connection, in_space=row.space)[0] > MAX_PER_SPACE:
         raise ResourceExhausted(f"a space has at most {MAX_PER_SPACE:,} schedules")
+    return True
 
 
 def advance(connection: Connection, rows: Sequence[Row]) -> None:

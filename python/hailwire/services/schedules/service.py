@@ -39,20 +39,21 @@ class ScheduleService:
     async def save_schedule(
         self, request: pb.SaveScheduleRequest, call: Call
     ) -> pb.SaveScheduleResponse:
-        if old := await self._row(call.space, request.name):
+        old = await self._row(call.space, request.name)
+        # One whose key is revoked can never run again, so it holds on to nothing.
+        if old and await self._holder.engine.ledger.identity_of(old.record.authority):
             if not is_visible(old.record.authority.task, call):
                 raise PermissionDenied(f"another key has a schedule named {request.name!r}")
-            is_repeat = (
-                request.request_id
-                and old.record.schedule.definition.request_id == request.request_id
-            )
-            if is_repeat or request.keeps_existing:
+            saved = old.record.schedule
+            is_repeat = request.request_id and saved.definition.request_id == request.request_id
+            if is_repeat or (request.keeps_existing and not saved.fault):
                 return pb.SaveScheduleResponse(schedule=self._shown(old, call))
         zone = await self._store.peek(zone_of, call.space)
         row = Row(call.space, None, await self._new_record(request, call), zone)
         check_times(row.record.schedule.definition, zone, self._clock())
         self._plan_next(row)
-        await self._store.write(records.put, row)
+        if not await self._store.write(records.put, row, old.record.id if old else ""):
+            return await self.save_schedule(request, call)
         self.alarm.note(row.due_micros or 0)
         return pb.SaveScheduleResponse(schedule=self._shown(row, call))
 
@@ -104,7 +105,8 @@ class ScheduleService:
         """The space has a new time zone."""
         async with self._turn:
             rows = await self._store.read(records.starting_at, space, "", records.MAX_PER_SPACE)
-            ahead = [row for row in rows if (row.due_micros or 0) > self._clock() * 1e6]
+            zoneless = (row for row in rows if not row.record.schedule.definition.timezone_id)
+            ahead = [row for row in zoneless if (row.due_micros or 0) > self._clock() * 1e6]
             for row in ahead:
                 self._plan_next(row)
             await self._store.write(records.advance, ahead)
@@ -129,12 +131,13 @@ class ScheduleService:
             (row.due_micros or 0) / 1e6,
         )
         last = await engine.ledger.load(schedule.last_task_id) if schedule.last_task_id else None
+        is_last = schedule.definition.run_once or bool(schedule.definition.local_time)
         try:
             # One run may queue behind another, but no more, however long its agent is down.
-            if last is None or last.is_finished or last.record.worker_key_id:
+            if is_last or last is None or last.is_finished or last.record.worker_key_id:
                 task_id = digest(row.record.id, row.due_micros).hex()[:30]
                 await start_run(engine, row, task_id, due, self._clock())
-            row.is_over = schedule.definition.run_once or bool(schedule.definition.local_time)
+            row.is_over = is_last
         except Unavailable:
             raise
         except Error as error:
@@ -149,7 +152,9 @@ class ScheduleService:
         row.due_micros = round(first.timestamp() * 1e6) if first else None
 
     async def _new_record(self, request: pb.SaveScheduleRequest, call: Call) -> ScheduleRecord:
-        record, task = ScheduleRecord(id=new_id()), call.identity.task
+        # A retry that comes after a single run then names the same task.
+        seed = call.space, call.identity.key_id, request.name, request.request_id or new_id()
+        record, task = ScheduleRecord(id=digest(*seed).hex()), call.identity.task
         schedule, plan = record.schedule, record.schedule.definition
         plan.CopyFrom(request)
         plan.agent = plan.agent or (task.info.agent if task else "")
@@ -168,13 +173,13 @@ class ScheduleService:
         schedule.conversation_id, schedule.creator = f"schedule/{plan.name}", call.caller
         owner = record.authority.task
         owner.space, owner.agent, owner.caller_id = call.space, agent, call.identity.key_id
-        owner.is_untrusted = bool(task and task.is_untrusted and not call.is_approved)
+        # Even if approved: a standing approval has not read the description.
+        owner.is_untrusted = bool(task and task.is_untrusted)
         note_bounds(record.authority, call.identity)
         return record
 
     async def _row(self, space: str, name: str) -> Row | None:
-        rows = await self._store.peek(records.starting_at, space, name, 1)
-        return next((row for row in rows if row.record.schedule.definition.name == name), None)
+        return await self._store.peek(records.named, space, name)
 
     async def _own_row(self, name: str, call: Call) -> Row:
         row = await self._row(call.space, name)

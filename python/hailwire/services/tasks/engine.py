@@ -6,7 +6,6 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 
 from hailwire.rpc.backoff import backoff_seconds
-from hailwire.rpc.bell import Bell
 from hailwire.rpc.errors import Error, Unavailable
 from hailwire.rpc.router import Router
 from hailwire.services.keys.guard import Guard
@@ -16,6 +15,7 @@ from hailwire.services.tasks import records
 from hailwire.services.tasks.appending import Appending
 from hailwire.services.tasks.calls import Calls
 from hailwire.services.tasks.claims import Claims
+from hailwire.services.tasks.inbox_feed import InboxFeed
 from hailwire.services.tasks.ledger import Ledger
 from hailwire.services.tasks.lifecycle import Lifecycle
 from hailwire.services.tasks.live import LiveTask
@@ -108,7 +108,7 @@ class Engine:
 class EngineHolder:
     def __init__(self, build: Callable[[], Engine]) -> None:
         self._build_engine = build
-        self.inbox_bell = Bell()
+        self.inbox_feed = InboxFeed()
         self._engine = self._build()
 
     @property
@@ -133,7 +133,7 @@ class EngineHolder:
 
     def _build(self) -> Engine:
         engine = self._build_engine()
-        engine.ledger.on_inbox = self.inbox_bell.ring
+        engine.ledger.on_inbox = self.inbox_feed.add
         return engine
 
     async def _keep_running(self) -> None:

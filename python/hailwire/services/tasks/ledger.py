@@ -12,6 +12,7 @@ import time
 import weakref
 from collections import deque
 from collections.abc import Callable, Collection, Iterable
+from typing import Any
 
 from hailwire.rpc.authority import Identity, Patterns
 from hailwire.rpc.chores import Chores
@@ -39,7 +40,7 @@ class Ledger:
         self.broken: asyncio.Future[Error] = self._loop.create_future()
         self.on_load: Callable[[LiveTask], None] = lambda _: None
         self.on_charge: Callable[[LiveTask, int], None] = lambda *_: None
-        self.on_inbox: Callable[[], None] = lambda: None
+        self.on_inbox: Callable[[list[tuple[Any, ...]]], None] = lambda _: None
         self.on_due: Callable[[int], None] = lambda _: None
         # A task stays for as long as a claim, call, child, watcher or uncommitted change holds it.
         self.in_memory: weakref.WeakValueDictionary[str, LiveTask] = weakref.WeakValueDictionary()
@@ -211,7 +212,7 @@ class Ledger:
             self.abandon(Unavailable("tasks could not be saved; the server's log has the cause"))
         else:
             if told:
-                self.on_inbox()
+                self.on_inbox(told)
             for task, (*_, due_micros, body), sized in saved:
                 task.note_saved(body, sized)
                 if due_micros is not None:
