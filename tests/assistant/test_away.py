@@ -65,6 +65,7 @@ async def test_a_briefing_made_in_chat_keeps_its_time_all_year(unstarted, model)
     assert len(await runs_of(mesh, "briefing")) == 5
 
 
+@pytest.mark.slow
 async def test_a_run_waits_for_the_network(mesh, model, monkeypatch):
     monkeypatch.setattr("hailwire.assistant.patience.PAUSES_SECONDS", (0.01,))
     model.otherwise = refusal(503, "No route", headers={"retry-after": "0"})

@@ -244,3 +244,16 @@ async def test_unknown_passes_are_refused_with_the_known_ones(mesh, passes):
 
     with pytest.raises(hw.TaskFailed, match="summaries, mining"):
         await run.result()
+
+
+async def test_forgetting_reaches_a_skill_that_was_offered_and_denied(mesh, model):
+    await say(mesh, "c", {"content": "Brew tea so", "provenance": {"is_untrusted": True}})
+    model.will(saving(SKILL))
+    run = await mesh.start("assistant.dream", metadata={"passes": ["skill-gaps"]}, unattended=True)
+    [prompt] = (await run.wait()).prompts
+    await ask(mesh, "TaskService/ApproveCall", id=run.id, prompt_id=prompt.id)
+    await run.result()
+
+    await ask(mesh, "ConversationService/ForgetConversation", conversation_id="c")
+
+    assert "Steep" not in str([update.entry async for update in run])

@@ -165,11 +165,5 @@ class Dreamer:
 
 
 def _report_of(applied: ApplyDreamResponse) -> dict[str, Any]:
-    if not applied.dream.change_count:
-        return {}
-    changes = list(applied.changes)
-    afters = (getattr(e.after, kind) for e in changes if (kind := e.after.WhichOneof("kind")))
-    # What a dry run shows is never stored, so forgetting finds it only by these.
-    sources = [{"id": each} for item in afters for each in item.provenance.source_ids]
     report = {"dream_id": applied.dream.id, "change_count": applied.dream.change_count}
-    return report | {"changes": changes} | ({"sources": sources} if sources else {})
+    return report | {"changes": list(applied.changes)} if applied.dream.change_count else {}

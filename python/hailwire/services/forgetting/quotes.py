@@ -1,6 +1,7 @@
 """Tells a copy of an item from other text."""
 
 import json
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -15,10 +16,13 @@ MIN_TURN_CHARACTERS = 24
 # A long text is known by its start, which also finds it where it has been cut short.
 MAX_CHARACTERS = 200
 
+_SOURCES = re.compile(rb'"source_ids": ?\[([^][]*)\]')
+
 
 class Quotes:
     def __init__(self) -> None:
         self._patterns: set[bytes] = set()
+        self._ids: set[bytes] = set()
         self._matcher: BytesAhoCorasick | None = None
 
     def __len__(self) -> int:
@@ -41,8 +45,12 @@ class Quotes:
             texts |= {json.dumps(t, ensure_ascii=a)[1:-1] for t in texts for a in (True, False)}
         self._patterns.update(map(str.encode, texts))
         self._patterns.add(JournalEntry(source_ids=[item_id]).SerializeToString())
+        self._ids.add(item_id.encode())
         self._matcher = None
 
     def are_in(self, data: bytes) -> bool:
+        """Naming one as a source counts too: what was proposed may never have been stored."""
+        if any(self._ids.intersection(each.split(b'"')) for each in _SOURCES.findall(data)):
+            return True
         self._matcher = self._matcher or BytesAhoCorasick(self._patterns)
         return bool(self._matcher.find_matches_as_indexes(data))
