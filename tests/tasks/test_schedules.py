@@ -354,3 +354,21 @@ async def test_a_task_with_few_tools_cannot_reach_the_inbox(hailwire, mesh):
     runs = [await mesh.start("nosy", allowance=each) for each in (None, hw.Allowance(tools=[]))]
 
     assert [(await each.result()).value for each in runs] == [1, 0]
+
+
+async def test_a_tasks_schedule_keeps_its_allowance_but_not_its_deadline(hailwire, mesh):
+    planner = hw.Agent("planner")
+
+    @planner.task
+    async def plan(task):
+        await task.call("schedule_task", name="s", agent="shop", **HOURLY)
+
+    await hailwire.run(planner)
+    allowance = hw.Allowance(tools=["schedule_task"], tokens=500, children=2, seconds=60)
+    await (await mesh.start("planner", allowance=allowance)).result()
+
+    run = await ask(mesh, "ScheduleService/RunSchedule", name="s")
+
+    held = (await mesh.task(run.task_id).get()).allowance
+    assert (held.tools.patterns, held.tokens, held.children) == (["schedule_task"], 500, 2)
+    assert not held.HasField("deadline_time")

@@ -23,6 +23,7 @@ async def start_run(engine: Engine, row: Row, task_id: str, due: float, now: flo
     request = StartTaskRequest(conversation_id=schedule.conversation_id, is_unattended=True)
     request.agent, _, request.handler = plan.agent.partition(".")
     request.is_untrusted, request.message.role = authority.task.is_untrusted, ROLE_USER
+    request.allowance.CopyFrom(authority.task.allowance)
     request.message.parts.add(text=plan.description)
     facts = {
         "schedule": plan.name,

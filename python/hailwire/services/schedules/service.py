@@ -175,6 +175,9 @@ class ScheduleService:
         owner.space, owner.agent, owner.caller_id = call.space, agent, call.identity.key_id
         # Even if approved: a standing approval has not read the description.
         owner.is_untrusted = bool(task and task.is_untrusted)
+        if task:
+            owner.allowance.CopyFrom(task.info.allowance)
+            owner.allowance.ClearField("deadline_time")
         note_bounds(record.authority, call.identity)
         return record
 
