@@ -30,23 +30,20 @@ CHANNEL_OPTIONS = (
 _running: set[asyncio.Task[None]] = set()
 
 
-def grpc_dial(url: str, authorities: str | None) -> Dial:
-    parts = urlsplit(url)
-    try:
-        host = f"[{parts.hostname}]" if ":" in (parts.hostname or "") else parts.hostname
-        target = f"{host}:{parts.port or DEFAULT_PORT}"
-    except ValueError as error:
-        raise InvalidArgument(f"the server's URL has a bad port: {error}") from None
+def open_channel(url: str, authorities: str | None) -> grpc.aio.Channel:
+    target = f"dns:///{_target_of(url)}"  # Or a host called "unix" would name a socket file.
+    if urlsplit(url).scheme == "grpc":
+        return grpc.aio.insecure_channel(target, CHANNEL_OPTIONS)
+    trusted = grpc.ssl_channel_credentials(authorities.encode() if authorities else None)
+    return grpc.aio.secure_channel(target, trusted, CHANNEL_OPTIONS)
 
-    def open_channel() -> grpc.aio.Channel:
-        if parts.scheme == "grpc":
-            return grpc.aio.insecure_channel(target, CHANNEL_OPTIONS)
-        trusted = grpc.ssl_channel_credentials(authorities.encode() if authorities else None)
-        return grpc.aio.secure_channel(target, trusted, CHANNEL_OPTIONS)
+
+def grpc_dial(url: str, authorities: str | None) -> Dial:
+    target = _target_of(url)
 
     async def dial(secret: str, serve: Handler) -> Peer:
         parse_secret(secret)
-        channel = open_channel()
+        channel = open_channel(url, authorities)
         exchange = BusServiceStub(channel).Exchange(
             metadata=[("authorization", f"Bearer {secret}")]
         )
@@ -71,6 +68,15 @@ def grpc_dial(url: str, authorities: str | None) -> Dial:
         return session
 
     return dial
+
+
+def _target_of(url: str) -> str:
+    parts = urlsplit(url)
+    try:
+        host = f"[{parts.hostname}]" if ":" in (parts.hostname or "") else parts.hostname
+        return f"{host}:{parts.port or DEFAULT_PORT}"
+    except ValueError as error:
+        raise InvalidArgument(f"the URL has a bad port: {error}") from None
 
 
 def _explain(failure: BaseException, target: str) -> BaseException:

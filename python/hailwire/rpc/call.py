@@ -10,6 +10,7 @@ from hailwire.rpc.errors import Error
 from hailwire.rpc.method import Method
 
 SPACE_HEADER = "hailwire-space"
+CALLER_HEADER = "hailwire-caller"
 ACTING_FOR_HEADER = "hailwire-acting-for"
 IN_PROCESS = "in-process"
 

@@ -94,6 +94,7 @@ class Server:
             settings, store, keyring, embedder, providers, self._clock, self._middleware
         )
         router = self.services.router
+        stack.callback(self.services.registry.dismiss)
         stack.push_async_callback(self.services.pusher.drain, 0)
         await enter(self.services.tasks.running())
         await enter(self.services.items.running())

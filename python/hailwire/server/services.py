@@ -60,6 +60,7 @@ class Services:
     eraser: Eraser
     schedules: ScheduleService
     inbox: InboxService
+    registry: RegistryService
 
 
 async def build_services(
@@ -87,7 +88,8 @@ async def build_services(
     foreign = ForeignServices(directory, forwarder, router)
     preparations = [foreign.prepare, bus.prepare, control.prepare]
 
-    registry = RegistryService(store, directory, settings.lease_seconds, preparations)
+    registry = RegistryService(store, directory, settings, preparations)
+    guard.on_revoke = registry.dismiss
     tools = ToolService(directory, forwarder, router)
     tasks = EngineHolder(lambda: Engine(store, keyring, guard, directory, tools, router))
 
@@ -127,5 +129,15 @@ async def build_services(
         router.add(type(service).__name__, service)
     pusher = Pusher(store, directory, events)
     return Services(
-        router, open_calls, events, pusher, tasks, directory, items, eraser, schedules, inbox
+        router,
+        open_calls,
+        events,
+        pusher,
+        tasks,
+        directory,
+        items,
+        eraser,
+        schedules,
+        inbox,
+        registry,
     )

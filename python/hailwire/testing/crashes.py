@@ -62,7 +62,7 @@ class _Crash:
     async def intercept(self, request: Any, call: Call, proceed: Handler) -> Any:
         if not isinstance(request, AppendJournalRequest):
             return await proceed(request, call)
-        task_id = self.server.services.tasks.engine.claims.held(request.claim_id, call.peer).task.id
+        task_id = self.server.services.tasks.engine.claims.held(request.claim_id, call).task.id
         last = request.entries[-1]
         if last.prompt.kind == kinds.PROMPT_KIND_CHANGED_CODE and not self.divergence.done():
             self.divergence.set_result(text_of(last.payload.message.parts))
@@ -102,7 +102,7 @@ class _Crash:
         """In one commit, so that the scenario never sees the prompt."""
         engine = self.server.services.tasks.engine
         owner = await engine.ledger.keyring.identify(self.server.owner_key)
-        claim = engine.claims.held(request.claim_id, call.peer)
+        claim = engine.claims.held(request.claim_id, call)
         engine.appending.append(claim, request)
         decision = ResolveStepRequest(
             prompt_id=claim.task.task.prompts[-1].id, resolution=kinds.RESOLUTION_DONE

@@ -92,7 +92,7 @@ class CreateKeyRequest(_message.Message):
     def grants(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Each is "*", "method:Service/Method", "tool:NAME", "service:package.Service/Method",
         "publish:TOPIC", "subscribe:PATTERN", "task:AGENT", "oversee:AGENT", "approve:TOOL",
-        "agent:NAME" or "control:NAME". A final "*" stands for any ending, as in
+        "agent:NAME", "control:NAME" or "dial:HOST:PORT". A final "*" stands for any ending, as in
         "method:MemoryService/*" or "tool:greeter.*".
         """
 

@@ -191,7 +191,7 @@ class AgentInstance(_message.Message):
     id: _builtins.str
     """The id of its lease."""
     wire: _builtins.str
-    """How it is connected, such as "grpc", "nats", "amqp" or "in-process"."""
+    """How it is connected, such as "grpc", "nats", "amqp", "dialled", "plain" or "in-process"."""
     address: _builtins.str
     """Where it takes links on the broker. Empty if it must be called through the server."""
     @_builtins.property
@@ -229,6 +229,8 @@ class RegisterAgentRequest(_message.Message):
     ADDRESS_FIELD_NUMBER: _builtins.int
     PAUSED_FIELD_NUMBER: _builtins.int
     DESCRIPTORS_FIELD_NUMBER: _builtins.int
+    URL_FIELD_NUMBER: _builtins.int
+    TOKEN_FIELD_NUMBER: _builtins.int
     address: _builtins.str
     """Where it takes links, if it is on the broker. It then reads its queue there too."""
     paused: _builtins.bool
@@ -237,6 +239,16 @@ class RegisterAgentRequest(_message.Message):
     """
     descriptors: _builtins.bytes
     """A serialized FileDescriptorSet for the card's services, with each file after its imports."""
+    url: _builtins.str
+    """"grpc://HOST:PORT" or "grpcs://HOST:PORT", where it serves ToolService.CallTool and whatever
+    else its card needs. Needs the grant "dial:HOST:PORT". Each call has the headers
+    "hailwire-space", "hailwire-caller" and "hailwire-acting-for", which mean the same as in an
+    Envelope.
+    """
+    token: _builtins.str
+    """A secret of the process's choosing, needed with a url. Each call to that url has the header
+    "authorization: Bearer TOKEN", and the process must refuse any other.
+    """
     @_builtins.property
     def card(self) -> Global___AgentCard:
         """What the agent offers."""
@@ -248,10 +260,12 @@ class RegisterAgentRequest(_message.Message):
         address: _builtins.str = ...,
         paused: _builtins.bool = ...,
         descriptors: _builtins.bytes = ...,
+        url: _builtins.str = ...,
+        token: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["card", b"card"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "card", b"card", "descriptors", b"descriptors", "paused", b"paused"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "card", b"card", "descriptors", b"descriptors", "paused", b"paused", "token", b"token", "url", b"url"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -291,7 +305,7 @@ class RenewLeaseRequest(_message.Message):
 
     LEASE_ID_FIELD_NUMBER: _builtins.int
     lease_id: _builtins.str
-    """From RegisterAgent, on this connection."""
+    """From RegisterAgent, on this connection or, if that was a plain call, with this key."""
     def __init__(
         self,
         *,
@@ -330,7 +344,9 @@ class ReleaseLeaseRequest(_message.Message):
 
     LEASE_ID_FIELD_NUMBER: _builtins.int
     lease_id: _builtins.str
-    """From RegisterAgent, on this connection. One that has already ended is no error."""
+    """From RegisterAgent, on this connection or, if that was a plain call, with this key. One that
+    has already ended is no error.
+    """
     def __init__(
         self,
         *,

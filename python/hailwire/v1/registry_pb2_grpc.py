@@ -75,9 +75,10 @@ class RegistryServiceServicer:
 
     def RegisterAgent(self, request, context):
         """Adds the calling process to an agent, under a lease. Needs the grant "agent:NAME".
-        Call it inside BusService.Exchange, where the agent's calls will arrive; elsewhere it fails
-        with FAILED_PRECONDITION. Processes that register one name share its calls, each in the
-        spaces of its key. A process leaves when its connection closes or its lease runs out.
+        Inside BusService.Exchange, the agent's calls arrive over that connection. As a plain call,
+        they go to its url, and a process that only runs tasks needs none. Processes that register one
+        name share its calls, each in the spaces of its key. A process leaves when its connection
+        closes, its url cannot be reached, its key is revoked or its lease runs out.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -37,9 +37,10 @@ class RegistryServiceStub:
     def __new__(cls, channel: _aio.Channel) -> RegistryServiceAsyncStub: ...
     RegisterAgent: _grpc.UnaryUnaryMultiCallable[_registry_pb2.RegisterAgentRequest, _registry_pb2.RegisterAgentResponse]
     """Adds the calling process to an agent, under a lease. Needs the grant "agent:NAME".
-    Call it inside BusService.Exchange, where the agent's calls will arrive; elsewhere it fails
-    with FAILED_PRECONDITION. Processes that register one name share its calls, each in the
-    spaces of its key. A process leaves when its connection closes or its lease runs out.
+    Inside BusService.Exchange, the agent's calls arrive over that connection. As a plain call,
+    they go to its url, and a process that only runs tasks needs none. Processes that register one
+    name share its calls, each in the spaces of its key. A process leaves when its connection
+    closes, its url cannot be reached, its key is revoked or its lease runs out.
     """
     RenewLease: _grpc.UnaryUnaryMultiCallable[_registry_pb2.RenewLeaseRequest, _registry_pb2.RenewLeaseResponse]
     """Starts a lease's time again. On NOT_FOUND the lease has ended: register again."""
@@ -65,9 +66,10 @@ class RegistryServiceAsyncStub(RegistryServiceStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     RegisterAgent: _aio.UnaryUnaryMultiCallable[_registry_pb2.RegisterAgentRequest, _registry_pb2.RegisterAgentResponse]  # type: ignore[assignment]
     """Adds the calling process to an agent, under a lease. Needs the grant "agent:NAME".
-    Call it inside BusService.Exchange, where the agent's calls will arrive; elsewhere it fails
-    with FAILED_PRECONDITION. Processes that register one name share its calls, each in the
-    spaces of its key. A process leaves when its connection closes or its lease runs out.
+    Inside BusService.Exchange, the agent's calls arrive over that connection. As a plain call,
+    they go to its url, and a process that only runs tasks needs none. Processes that register one
+    name share its calls, each in the spaces of its key. A process leaves when its connection
+    closes, its url cannot be reached, its key is revoked or its lease runs out.
     """
     RenewLease: _aio.UnaryUnaryMultiCallable[_registry_pb2.RenewLeaseRequest, _registry_pb2.RenewLeaseResponse]  # type: ignore[assignment]
     """Starts a lease's time again. On NOT_FOUND the lease has ended: register again."""
@@ -96,9 +98,10 @@ class RegistryServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_registry_pb2.RegisterAgentResponse, _abc.Awaitable[_registry_pb2.RegisterAgentResponse]]:
         """Adds the calling process to an agent, under a lease. Needs the grant "agent:NAME".
-        Call it inside BusService.Exchange, where the agent's calls will arrive; elsewhere it fails
-        with FAILED_PRECONDITION. Processes that register one name share its calls, each in the
-        spaces of its key. A process leaves when its connection closes or its lease runs out.
+        Inside BusService.Exchange, the agent's calls arrive over that connection. As a plain call,
+        they go to its url, and a process that only runs tasks needs none. Processes that register one
+        name share its calls, each in the spaces of its key. A process leaves when its connection
+        closes, its url cannot be reached, its key is revoked or its lease runs out.
         """
 
     @_abc_1.abstractmethod

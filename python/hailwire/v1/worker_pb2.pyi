@@ -29,7 +29,7 @@ class ClaimTasksRequest(_message.Message):
 
     LEASE_ID_FIELD_NUMBER: _builtins.int
     lease_id: _builtins.str
-    """From RegisterAgent, on this connection."""
+    """From RegisterAgent, on this connection or, if that was a plain call, with this key."""
     def __init__(
         self,
         *,

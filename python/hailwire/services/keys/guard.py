@@ -2,6 +2,7 @@
 
 import itertools
 import secrets
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,6 +28,7 @@ class Guard:
     def __init__(self, keyring: Keyring, open_calls: OpenCalls) -> None:
         self._keyring = keyring
         self._open_calls = open_calls
+        self.on_revoke: Callable[[set[str]], None] = lambda _: None
         self._loans: dict[str, Loan] = {}
         # A handle works only beside its agent's key, so it must be unique but need not be secret.
         self._handles = map(f"{secrets.token_hex(6)}{{}}".format, itertools.count())
@@ -57,6 +59,7 @@ class Guard:
 
     def revoke(self, key_ids: set[str]) -> None:
         self._keyring.forget(key_ids)
+        self.on_revoke(key_ids)
         error = Unauthenticated("this key has been revoked")
         self._open_calls.end_streams(lambda call: call.identity.key_id in key_ids, error)
 

@@ -26,8 +26,9 @@ KINDS = (
     "approve",
     "agent",
     "control",
+    "dial",
 )
-GRANT = re.compile(rf"\*|({'|'.join(KINDS)}):([A-Za-z0-9_./-]+\*?|\*)")
+GRANT = re.compile(rf"\*|({'|'.join(KINDS)}):([A-Za-z0-9_./:\[\]-]+\*?|\*)")
 AGENT_GRANTS = (
     "tool:*",
     "service:*",

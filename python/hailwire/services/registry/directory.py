@@ -8,9 +8,10 @@ from dataclasses import dataclass, field
 from hailwire.bus.consumer import Consumer, Sink
 from hailwire.rpc.arguments import ArgumentSchema
 from hailwire.rpc.authority import Identity
-from hailwire.rpc.call import Peer
+from hailwire.rpc.call import Call, Peer
 from hailwire.rpc.ids import new_id
 from hailwire.search.ranking import Texts
+from hailwire.services.registry.plain_peer import PlainPeer
 from hailwire.v1.registry_pb2 import AgentCard, AgentInfo, AgentInstance
 
 
@@ -26,6 +27,15 @@ class Instance:
     has_expired: bool = False
     sink: Sink | None = None
     consumers: list[Consumer] = field(default_factory=list)
+
+    @property
+    def is_plain(self) -> bool:
+        return isinstance(self.peer, PlainPeer)
+
+    def is_behind(self, call: Call) -> bool:
+        if self.is_plain:
+            return call.identity.key_id == self.identity.key_id and not call.acting_for
+        return call.peer is self.peer
 
     def can_serve(self, tool_or_service: str, space: str) -> bool:
         is_offered = tool_or_service in self.schemas or tool_or_service in self.card.services

@@ -4,12 +4,14 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import suppress
 
 from hailwire.rpc.arguments import ArgumentSchema
-from hailwire.rpc.call import Call
+from hailwire.rpc.call import Call, Peer
 from hailwire.rpc.errors import FailedPrecondition, InvalidArgument, NotFound, Unavailable
 from hailwire.rpc.ids import new_id
 from hailwire.rpc.paging import MAX_PAGE_BYTES, fill_page, page_position, page_token
 from hailwire.services.registry import records
 from hailwire.services.registry.directory import Directory, Instance
+from hailwire.services.registry.plain_peer import DialledPeer, plain_peer
+from hailwire.settings import Settings
 from hailwire.store.store import Store
 from hailwire.v1 import registry_pb2
 from hailwire.v1.registry_pb2 import AgentCard, AgentInfo, AgentInstance
@@ -27,40 +29,52 @@ class RegistryService:
         self,
         store: Store,
         directory: Directory,
-        lease_seconds: float,
+        settings: Settings,
         preparations: Sequence[Preparation],
     ) -> None:
         self._preparations = preparations
         self._store = store
         self._directory = directory
-        self._lease_seconds = lease_seconds
+        self._settings, self._lease_seconds = settings, settings.lease_seconds
         self._leases: dict[str, Instance] = {}
 
     async def register_agent(
         self, request: registry_pb2.RegisterAgentRequest, call: Call
     ) -> registry_pb2.RegisterAgentResponse:
+        call.identity.require(f"agent:{request.card.name}")
+        if call.acting_for:
+            raise FailedPrecondition("register as yourself, not while acting for a caller")
+        if call.peer and not request.url:
+            return await self._join(request, call, call.peer)
+        call.peer = peer = await plain_peer(request, call, self._settings)
+        try:
+            if isinstance(peer, DialledPeer):
+                await peer.connect()
+            return await self._join(request, call, peer)
+        except BaseException:
+            await peer.finish()
+            raise
+
+    async def _join(
+        self, request: registry_pb2.RegisterAgentRequest, call: Call, peer: Peer
+    ) -> registry_pb2.RegisterAgentResponse:
         card = request.card
-        call.identity.require(f"agent:{card.name}")
-        if call.peer is None or call.acting_for:
-            raise FailedPrecondition(
-                "register as yourself inside BusService.Exchange, where calls will arrive"
-            )
         schemas = await asyncio.to_thread(_compile_schemas, card)
         async with self._directory.locks[card.name]:
             for prepare in self._preparations:
                 await prepare(request, call)
             await self._store.write(records.save_card, card, request.descriptors)
             lease_id, identity = new_id(), call.identity
-            info = AgentInstance(id=lease_id, wire=call.peer.wire)
+            info = AgentInstance(id=lease_id, wire=peer.wire)
             info.register_time.GetCurrentTime()
-            if request.address and isinstance(call.secret, bytes):
+            if request.address and isinstance(call.secret, bytes) and not request.url:
                 info.address = request.address
                 info.key.id, info.key.public_key = identity.key_id, identity.public_key
                 info.key.spaces.extend(identity.spaces.listed)
-            instance = self._leases[lease_id] = Instance(info, card, schemas, identity, call.peer)
+            instance = self._leases[lease_id] = Instance(info, card, schemas, identity, peer)
             self._directory.add(instance)
         self._extend(instance)
-        call.peer.closed.add_done_callback(lambda _: self._end(lease_id))
+        peer.closed.add_done_callback(lambda _: self._end(lease_id))
         _report(instance, "joined")
         lease_ms = round(self._lease_seconds * 1000)
         return registry_pb2.RegisterAgentResponse(lease_id=lease_id, lease_ms=lease_ms)
@@ -143,9 +157,16 @@ class RegistryService:
 
     def held(self, lease_id: str, call: Call) -> Instance:
         instance = self._leases.get(lease_id)
-        if instance is None or instance.peer is not call.peer:
+        if instance is None or not instance.is_behind(call):
             raise NotFound(f"lease {lease_id!r} has ended; register again")
         return instance
+
+    def dismiss(self, key_ids: set[str] | None = None) -> None:
+        """Ends these keys' plain registrations, or all. The others end with their connections."""
+        for each in list(self._leases.values()):
+            if each.is_plain and (key_ids is None or each.identity.key_id in key_ids):
+                each.peer.close(Unavailable(f"agent {each.card.name!r} has left"))
+                self._end(each.info.id)
 
     def _extend(self, instance: Instance) -> None:
         if instance.expiry:

@@ -7,6 +7,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from hailwire.rpc.call import Call
 from hailwire.rpc.errors import Aborted, Error, Internal, Unauthenticated, Unavailable
 from hailwire.rpc.ids import new_id
 from hailwire.services.keys.guard import Guard
@@ -100,9 +101,9 @@ class Claims:
             notice.claim_id = claim.id
             self._ledger.after_commit(functools.partial(claim.worker.tell, notice))
 
-    def held(self, claim_id: str, peer: object) -> Claim:
+    def held(self, claim_id: str, call: Call) -> Claim:
         claim = self.by_id.get(claim_id)
-        if claim is None or claim.worker.instance.peer is not peer:
+        if claim is None or not claim.worker.instance.is_behind(call):
             raise Aborted("this claim has ended; the task has finished or has another worker")
         return claim
 

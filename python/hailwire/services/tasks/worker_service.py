@@ -42,7 +42,7 @@ class WorkerService:
         self, request: pb.ReadJournalRequest, call: Call
     ) -> pb.ReadJournalResponse:
         engine = self._holder.engine
-        task = engine.claims.held(request.claim_id, call.peer).task
+        task = engine.claims.held(request.claim_id, call).task
         after = min(request.after_sequence, task.saved_sequence)
         return pb.ReadJournalResponse(
             entries=await engine.ledger.entries(task, after, task.saved_sequence)
@@ -52,11 +52,11 @@ class WorkerService:
         self, request: pb.AppendJournalRequest, call: Call
     ) -> pb.AppendJournalResponse:
         engine = self._holder.engine
-        claim = engine.claims.held(request.claim_id, call.peer)
+        claim = engine.claims.held(request.claim_id, call)
         is_whole = engine.appending.append(claim, request)
         await engine.ledger.committed()
         if not is_whole:
-            engine.claims.held(request.claim_id, call.peer)
+            engine.claims.held(request.claim_id, call)
         return pb.AppendJournalResponse()
 
 

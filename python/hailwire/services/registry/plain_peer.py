@@ -1,0 +1,122 @@
+"""A process that registered with a plain call, and so has no connection to be called back over."""
+
+import asyncio
+import time
+from typing import Any
+from urllib.parse import urlsplit
+
+import grpc
+from grpc import ChannelConnectivity
+
+from hailwire.bus.grpc_wire import open_channel
+from hailwire.rpc.call import ACTING_FOR_HEADER, CALLER_HEADER, SPACE_HEADER, Call
+from hailwire.rpc.errors import Error, InvalidArgument, NotDelivered, Unavailable, Unimplemented
+from hailwire.rpc.method import decode
+from hailwire.settings import Settings, is_local_url
+from hailwire.v1.registry_pb2 import RegisterAgentRequest
+
+CONNECT_SECONDS = 10
+
+
+class PlainPeer:
+    """It only runs tasks, so it takes no calls."""
+
+    wire, address, dropped_count = "plain", "", 0
+
+    def __init__(self) -> None:
+        self.closed: asyncio.Future[Error] = asyncio.get_running_loop().create_future()
+
+    async def dispatch(self, request: Any, call: Call) -> Any:
+        raise Unimplemented("this process registered no url, so it takes no calls")
+
+    def close(self, reason: Error) -> None:
+        if not self.closed.done():
+            self.closed.set_result(reason)
+
+    async def finish(self) -> None:
+        self.close(Unavailable("the agent has left"))
+
+
+class DialledPeer(PlainPeer):
+    """An ordinary gRPC server. It is closed once it can no longer be reached."""
+
+    wire = "dialled"
+
+    def __init__(self, request: RegisterAgentRequest, authorities: str | None) -> None:
+        super().__init__()
+        self._url, self._token = request.url, request.token
+        self._channel = open_channel(request.url, authorities)
+
+    async def connect(self) -> None:
+        try:
+            async with asyncio.timeout(CONNECT_SECONDS):
+                is_ready = await self._is_ready()
+        except TimeoutError:
+            is_ready = False
+        finally:
+            self._keeping = asyncio.create_task(self._keep())
+        if not is_ready:
+            raise NotDelivered(f"cannot connect to {self._url}; listen there before you register")
+
+    async def dispatch(self, request: Any, call: Call) -> Any:
+        if self.closed.done() or not await self._is_ready():
+            raise NotDelivered("the agent's server cannot be reached")
+        method, channel = call.method, self._channel
+        headers = [
+            ("authorization", f"Bearer {self._token}"),
+            (SPACE_HEADER, call.space),
+            (CALLER_HEADER, call.caller),
+            (ACTING_FOR_HEADER, call.acting_for),
+        ]
+        timeout = call.deadline and call.deadline - time.monotonic()
+        kind: Any = channel.unary_stream if method.streams_responses else channel.unary_unary
+        rpc = kind(method.path)(request.SerializeToString(), timeout=timeout, metadata=headers)
+        try:
+            if not method.streams_responses:
+                return decode(method.response_type, await rpc)
+            async for payload in rpc:
+                await call.send(decode(method.response_type, payload))
+        except Error:
+            raise
+        except grpc.aio.AioRpcError as failure:
+            raise Error.from_grpc(failure) from None
+        except asyncio.CancelledError:
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise
+            raise Unavailable(f"{self.closed.result()}; the call may have run") from None
+        finally:
+            rpc.cancel()
+
+    async def _is_ready(self) -> bool:
+        while (state := self._channel.get_state(True)) is not ChannelConnectivity.READY:
+            if state in (ChannelConnectivity.TRANSIENT_FAILURE, ChannelConnectivity.SHUTDOWN):
+                return False
+            await self._channel.wait_for_state_change(state)
+        return True
+
+    async def _keep(self) -> None:
+        async def follow() -> None:
+            while await self._is_ready():
+                await self._channel.wait_for_state_change(ChannelConnectivity.READY)
+            self.close(Unavailable("the agent's server cannot be reached"))
+
+        async with self._channel:
+            following = asyncio.create_task(follow())
+            await asyncio.shield(self.closed)
+            following.cancel()
+
+
+async def plain_peer(request: RegisterAgentRequest, call: Call, settings: Settings) -> PlainPeer:
+    card, url = request.card, request.url
+    if not url and not (card.tools or card.services or card.subscriptions):
+        return PlainPeer()
+    if not url:
+        fault = "is needed for tools, services and events, unless you register inside Exchange"
+        raise InvalidArgument.for_fields("bad registration", [("url", fault)])
+    call.identity.require(f"dial:{urlsplit(url).netloc}")
+    if not request.token:
+        raise InvalidArgument.for_fields("bad registration", [("token", "is needed with a url")])
+    if url.startswith("grpc:") and not (is_local_url(url) or settings.allow_plaintext):
+        fault = "must be grpcs:// beyond loopback, unless the server has allow_plaintext"
+        raise InvalidArgument.for_fields("bad registration", [("url", fault)])
+    return DialledPeer(request, settings.trusted_certificates())
