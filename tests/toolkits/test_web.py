@@ -13,7 +13,7 @@ import pytest
 import trustme
 
 from hailwire.rpc import errors
-from hailwire.rpc.outbound import Outbound, reaching
+from hailwire.rpc.outbound import AddressGuard, Outbound, reaching
 from hailwire.settings import Settings
 from hailwire.toolkits.web.checks import check
 from hailwire.v1.tool_pb2 import EFFECT_READ_ONLY
@@ -107,12 +107,12 @@ async def to_loopback(host):
 
 
 def test_only_public_addresses_pass_the_check():
-    allows = Outbound([], "x").allows
+    allows = AddressGuard([], "x").allows
     private = """127.0.0.1 0.0.0.0 10.1.2.3 172.16.0.1 192.168.1.1 169.254.1.1 100.64.0.1 224.0.0.1
         :: ::1 fe80::1 fc00::1 fec0::1 ::ffff:10.0.0.1 ::10.0.0.1 64:ff9b::a00:1 2002:a00:1::"""
     assert [each for each in private.split() if allows(each)] == []
     assert all(map(allows, ["93.184.216.34", "2606:2800::1", "64:ff9b::5db8:d822"]))
-    assert Outbound(["10.0.0.0/8"], "x").allows("10.1.2.3")
+    assert AddressGuard(["10.0.0.0/8"], "x").allows("10.1.2.3")
 
 
 async def test_a_name_is_looked_up_once_and_judged_by_its_address(site):

@@ -29,11 +29,42 @@ async def look_up(host: str) -> list[str]:
     return [str(each[4][0]) for each in found]
 
 
+class AddressGuard:
+    """Public addresses, and those in `allowed_networks`, which refusals call `setting`."""
+
+    def __init__(
+        self, allowed_networks: Sequence[str], setting: str, resolve: Resolver = look_up
+    ) -> None:
+        self._allowed = [ipaddress.ip_network(each, strict=False) for each in allowed_networks]
+        self._setting = setting
+        self._resolve = resolve
+
+    def allows(self, text: str) -> bool:
+        """Raises ValueError unless the text is an IP address."""
+        address = ipaddress.ip_address(text)
+        if isinstance(address, ipaddress.IPv6Address):
+            translated = ipaddress.IPv4Address(address.packed[-4:]) if address in _NAT64 else None
+            address = address.ipv4_mapped or address.sixtofour or translated or address
+        is_special = address.is_multicast or address.is_reserved or address in _SITE_LOCAL
+        is_public = address.is_global and not is_special
+        return is_public or any(address in each for each in self._allowed)
+
+    async def addresses(self, host: str, is_trusted: bool = False) -> list[str]:
+        """At least one, IPv4 first. Connect to these, since a second look-up may differ."""
+        found = [each for each in await self._resolve(host) if is_trusted or self.allows(each)]
+        if not found:
+            raise PermissionDenied(self.refusal(host))
+        return sorted(found, key=lambda address: ":" in address)
+
+    def refusal(self, host: str) -> str:
+        return f"{host} is private, and not in {self._setting}"
+
+
 class Outbound(httpx.AsyncBaseTransport):
     """Connects only to the very address that it has checked, at each hop of a request.
 
-    `setting` names `allowed_networks` in refusals. The origins of `trusted_urls`, which an operator
-    chose, may be private. `seconds` covers all hops, and `max_bytes` each body once decompressed.
+    The origins of `trusted_urls`, which an operator chose, may be private. `seconds` covers all
+    hops, and `max_bytes` each body once decompressed.
     """
 
     def __init__(
@@ -46,12 +77,10 @@ class Outbound(httpx.AsyncBaseTransport):
         trusted_urls: Sequence[str] = (),
         resolve: Resolver = look_up,
     ) -> None:
-        self._allowed = [ipaddress.ip_network(each, strict=False) for each in allowed_networks]
+        self._guard = AddressGuard(allowed_networks, setting, resolve)
         self._trusted = {_origin(httpx.URL(each)) for each in trusted_urls}
-        self._setting = setting
         self._seconds = seconds
         self._max_bytes = max_bytes
-        self._resolve = resolve
         # No connection is kept: the pool goes by address, but a certificate is for one name.
         limits = httpx.Limits(max_connections=256, max_keepalive_connections=0)
         self._wire = httpx.AsyncHTTPTransport(limits=limits, trust_env=False)
@@ -68,22 +97,12 @@ class Outbound(httpx.AsyncBaseTransport):
             trust_env=False,
         )
 
-    def allows(self, text: str) -> bool:
-        """Raises ValueError unless the text is an IP address."""
-        address = ipaddress.ip_address(text)
-        if isinstance(address, ipaddress.IPv6Address):
-            translated = ipaddress.IPv4Address(address.packed[-4:]) if address in _NAT64 else None
-            address = address.ipv4_mapped or address.sixtofour or translated or address
-        is_special = address.is_multicast or address.is_reserved or address in _SITE_LOCAL
-        is_public = address.is_global and not is_special
-        return is_public or any(address in each for each in self._allowed)
-
     def check(self, url: str) -> httpx.URL:
         """Refuses what can be told without a look-up."""
         parsed = http_url(url)
         with suppress(ValueError):
-            if not self.allows("127.0.0.1" if parsed.host == "localhost" else parsed.host):
-                raise InvalidArgument(self._refusal(parsed))
+            if not self._guard.allows("127.0.0.1" if parsed.host == "localhost" else parsed.host):
+                raise InvalidArgument(self._guard.refusal(parsed.host))
         return parsed
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
@@ -107,11 +126,7 @@ class Outbound(httpx.AsyncBaseTransport):
 
     async def _send(self, request: httpx.Request, headers: httpx.Headers) -> httpx.Response:
         url, name = request.url, request.url.raw_host.decode()
-        is_trusted = _origin(url) in self._trusted
-        found = [each for each in await self._resolve(name) if is_trusted or self.allows(each)]
-        if not found:
-            raise PermissionDenied(self._refusal(url))
-        *others, last = sorted(found, key=lambda address: ":" in address)
+        *others, last = await self._guard.addresses(name, _origin(url) in self._trusted)
         pinned = functools.partial(
             httpx.Request,
             request.method,
@@ -123,9 +138,6 @@ class Outbound(httpx.AsyncBaseTransport):
             with suppress(httpx.ConnectError, httpx.ConnectTimeout):
                 return await self._wire.handle_async_request(pinned(url.copy_with(host=address)))
         return await self._wire.handle_async_request(pinned(url.copy_with(host=last)))
-
-    def _refusal(self, url: httpx.URL) -> str:
-        return f"{url.host} is private, and not in {self._setting}"
 
 
 class _CappedBody(httpx.AsyncByteStream):

@@ -15,7 +15,7 @@ from hailwire.toolkits.mcp import jsonc
 from hailwire.toolkits.mcp.entries import MANAGER, Entry, agent_name, is_disabled, parse_entry
 
 TABLES = ("mcpServers", "servers")
-Networks = tuple[ipaddress.IPv4Network | ipaddress.IPv6Network, ...]
+Networks = tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ def load_servers(settings: Settings) -> dict[str, Server]:
 def allowed_networks(settings: Settings) -> Networks:
     listed = _document(settings.mcp_file).get("allowedNetworks", [])
     try:
-        return tuple(ipaddress.ip_network(str(each), strict=False) for each in listed)
+        return tuple(str(ipaddress.ip_network(str(each), strict=False)) for each in listed)
     except (TypeError, ValueError):
         raise SetupError(
             f'allowedNetworks in {settings.mcp_file} must be a list such as ["10.0.0.0/8"]'
