@@ -18,6 +18,9 @@ def call(name, arguments):
             os._exit(1)
         case "hang":
             threading.Event().wait()
+        case "toil":
+            say(method="notifications/tools/list_changed")
+            threading.Event().wait(arguments["seconds"])
         case "flood":
             while True:
                 sys.stdout.write(arguments["with"] * 10_000)

@@ -13,6 +13,7 @@ from hailwire import (
     DeadlineExceeded,
     Effect,
     Error,
+    FailedPrecondition,
     InvalidArgument,
     PermissionDenied,
     Unavailable,
@@ -76,7 +77,7 @@ async def test_schemas_are_checked_and_arguments_arrive_as_given(bridged):
     with pytest.raises(InvalidArgument, match=r"call\.in\.n"):
         await mesh.call("a.tree", call={"in": {"n": "one"}})
     assert (await mesh.call("a.odd", x=1))["arguments"] == {"x": 1}
-    with pytest.raises(Error, match="out of tea"):
+    with pytest.raises(FailedPrecondition, match="out of tea"):
         await mesh.call("a.fail")
 
 
@@ -158,7 +159,7 @@ async def test_broken_entries_harm_no_other_and_the_check_explains_each(bridged)
     ids=["dies", "endless-line", "hangs", "endless-lines"],
 )
 async def test_a_failing_server_harms_no_other_and_is_restarted(bridged, tool, flood, error):
-    limits = {"toolTimeoutMs": 500, "startTimeoutMs": 2000} if error is DeadlineExceeded else {}
+    limits = {"toolTimeoutMs": 2000, "startTimeoutMs": 2000} if error is DeadlineExceeded else {}
     mesh = await bridged.serve({"bad": stub("t", tool, **limits), "good": stub("t")})
     pid = (await mesh.call("bad.t"))["pid"]
 
@@ -168,6 +169,13 @@ async def test_a_failing_server_harms_no_other_and_is_restarted(bridged, tool, f
         await failing
     assert await mesh.call("good.t")
     assert (await answer_of(mesh, "bad.t"))["pid"] != pid
+
+
+@pytest.mark.slow
+async def test_a_server_that_is_busy_with_a_call_is_not_taken_for_hung(bridged):
+    mesh = await bridged.serve({"a": stub("toil", startTimeoutMs=2000)})
+
+    assert await mesh.call("a.toil", seconds=3)
 
 
 MODERN = """
@@ -187,8 +195,9 @@ server.run()
 """
 
 
+@pytest.mark.slow
 async def test_a_server_of_the_newest_protocol_is_told_of_a_timeout(bridged):
-    entry = {"command": sys.executable, "args": ["-c", MODERN], "toolTimeoutMs": 500}
+    entry = {"command": sys.executable, "args": ["-c", MODERN], "toolTimeoutMs": 3000}
     mesh = await bridged.serve({"a": entry})
 
     with pytest.raises(DeadlineExceeded):
@@ -231,3 +240,5 @@ async def test_bytes_travel_by_reference(bridged):
     assert (content.getvalue(), stored["media_type"]) == (b"\0tea", "image/png")
     long = await mesh.call("a.answer", content=[{"type": "text", "text": "x" * 2**21}])
     assert long["size_bytes"] == 2**21
+    with pytest.raises(Error, match=r"ran, but .* lacks the grant"):
+        await (await bridged.connect_as(["tool:a.*"])).call("a.answer", content=[image])

@@ -5,7 +5,7 @@ import re
 
 import httpx
 import pytest
-from starlette.responses import StreamingResponse
+from starlette.responses import Response, StreamingResponse
 
 from hailwire import Agent, Effect, Error, FailedPrecondition, Unavailable
 from hailwire.toolkits.mcp.checks import check
@@ -93,6 +93,7 @@ async def test_a_server_that_a_model_adds_is_held_to_less(tmp_path, monkeypatch)
         assert "Removed" in await approved(ada, "unregister", server_name="sums")
 
 
+@pytest.mark.slow
 async def test_login_stores_private_tokens_that_are_kept_fresh(tmp_path, shell):
     authority = Authority()
     async with adder(wrap=authority.around) as url, Bridged(tmp_path) as bridged:
@@ -120,16 +121,22 @@ async def test_login_stores_private_tokens_that_are_kept_fresh(tmp_path, shell):
         await until(is_gone)
 
 
-async def test_a_call_that_is_cut_off_is_not_sent_again(tmp_path):
+async def unfinished(scope, receive, send):
+    """An answer that starts and never ends drops the connection."""
+    headers = [(b"content-type", b"application/json")]
+    await send({"type": "http.response.start", "status": 200, "headers": headers})
+
+
+@pytest.mark.parametrize("cut", [unfinished, Response(status_code=504)], ids=["dropped", "proxy"])
+async def test_a_call_that_is_cut_off_is_in_doubt_and_not_sent_again(tmp_path, cut):
     calls = []
 
     def wrap(app, url):
         async def cut_first_call(scope, receive, send):
             if (b"mcp-method", b"tools/call") in scope["headers"]:
                 calls.append(scope)
-                if len(calls) == 1:  # An answer that starts and never ends drops the connection.
-                    headers = [(b"content-type", b"application/json")]
-                    await send({"type": "http.response.start", "status": 200, "headers": headers})
+                if len(calls) == 1:
+                    await cut(scope, receive, send)
                     return
             await app(scope, receive, send)
 

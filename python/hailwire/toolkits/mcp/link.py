@@ -14,7 +14,7 @@ from mcp.shared.exceptions import (
     SessionNotFoundError,
 )
 
-from hailwire.rpc.errors import DeadlineExceeded, Error, Unavailable
+from hailwire.rpc.errors import DeadlineExceeded, Error, FailedPrecondition, Unavailable
 from hailwire.settings import Settings
 from hailwire.toolkits.mcp.config import Server
 from hailwire.toolkits.mcp.remote import http_transport, login_advice
@@ -24,6 +24,8 @@ from hailwire.toolkits.mcp.stdio import stdio_transport
 MAX_PAGES = 100
 MAX_TOOLS = 1990
 LOGIN_SECONDS = 330
+# Any other code may come from halfway through a call, or stand for a proxy's 504.
+REFUSALS = (types.PARSE_ERROR, types.INVALID_REQUEST, types.METHOD_NOT_FOUND, types.INVALID_PARAMS)
 
 Result = TypeVar("Result")
 
@@ -60,14 +62,16 @@ class Link:
                 self.lose(self._explain(fault))
             if self.loss:  # The cause may quote the server's log, which is not for callers.
                 raise Unavailable(f"the connection to {name} was lost") from None
-            kind = Error if isinstance(fault, MCPError) else Unavailable
+            is_refused = isinstance(fault, MCPError) and fault.code in REFUSALS
+            kind = FailedPrecondition if is_refused else Unavailable
             raise kind(f"{name} failed: {self._explain(fault)}") from None
 
-    async def tools(self) -> list[types.Tool]:
+    async def tools(self, may_be_busy: bool = False) -> list[types.Tool]:
         if not self.client.server_capabilities.tools:
             return []
         tools: list[types.Tool] = []
-        cursor, seconds = None, self.entry.start_timeout_ms / 1000
+        # Many servers answer nothing while they run a tool, which must get its full time.
+        cursor, seconds = None, max(self.entry.start_timeout_ms / 1000, may_be_busy * self._seconds)
         for _ in range(MAX_PAGES):
             page = await self.ask(self.client.list_tools(cursor=cursor), seconds)
             tools += page.tools

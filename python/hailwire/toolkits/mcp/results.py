@@ -6,7 +6,7 @@ from typing import Any
 
 from mcp import types
 
-from hailwire.rpc.errors import Error, clip
+from hailwire.rpc.errors import Error, FailedPrecondition, Internal, clip
 from hailwire.rpc.json_text import dump_json
 from hailwire.sdk.served_call import ToolCall
 
@@ -15,8 +15,8 @@ MAX_INLINE_BYTES = 2**20
 
 async def tool_result(result: types.CallToolResult, call: ToolCall) -> Any:
     texts = [each.text for each in result.content if isinstance(each, types.TextContent)]
-    if result.is_error:
-        raise Error(f"{call.tool} failed: {clip(' '.join(texts), 4000)}")
+    if result.is_error:  # It is the tool's answer, so a task must not retry it.
+        raise FailedPrecondition(f"{call.tool} failed: {clip(' '.join(texts), 4000)}")
     if len(texts) < len(result.content):  # Then any structured form repeats the bytes.
         return await fitted(await blocks(result.content, call), call)
     structured = result.structured_content
@@ -57,5 +57,8 @@ async def _block(block: Any, call: ToolCall) -> Any:
 
 
 async def _stored(data: bytes, media_type: str, call: ToolCall) -> dict[str, Any]:
-    file = await call.mesh.upload(data, name=call.tool, media_type=media_type)
+    try:
+        file = await call.mesh.upload(data, name=call.tool, media_type=media_type)
+    except Error as error:
+        raise Internal(f"{call.tool} ran, but its result cannot be stored: {error}") from None
     return {"file_id": file.id, "media_type": file.media_type, "size_bytes": file.size_bytes}

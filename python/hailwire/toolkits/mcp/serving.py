@@ -53,7 +53,7 @@ async def _offer(link: Link, settings: Settings, mesh: Mesh, tried: asyncio.Even
         while not link.loss:
             link.stirred.clear()
             # Listing again also finds a server that has hung or gone.
-            if (tools := await link.tools()) != offered:
+            if (tools := await link.tools(may_be_busy=offered is not None)) != offered:
                 agent = await asyncio.to_thread(bridge_agent, link, tools)
                 serving = agent.serve(mesh, drain_seconds=settings.drain_seconds, spaces=spaces)
                 previous, current, offered = current, AsyncExitStack(), tools
