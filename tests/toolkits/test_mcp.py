@@ -242,3 +242,15 @@ async def test_bytes_travel_by_reference(bridged):
     assert long["size_bytes"] == 2**21
     with pytest.raises(Error, match=r"ran, but .* lacks the grant"):
         await (await bridged.connect_as(["tool:a.*"])).call("a.answer", content=[image])
+
+
+@pytest.mark.parametrize("padding", [0, 390])
+async def test_a_servers_last_words_are_quoted_without_its_secrets(bridged, padding):
+    script = f"echo $TOKEN {'x' * padding} bad >&2"
+    entry = {"command": "sh", "args": ["-c", script], "env": {"TOKEN": "open-sesame"}}
+    write_servers(bridged.folder, {"a": entry})
+
+    [(_, _, said)] = await check(bridged.settings)
+
+    assert " bad " in said
+    assert "same" not in said

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from hailwire import Unavailable, connect
-from hailwire.settings import Settings
+from hailwire.settings import Settings, SetupError
 from hailwire.toolkits.mcp.config import add_server, load_servers, remove_server
 from tests.support.mcp_setup import answer_of, stub, write_servers
 from tests.support.programs import until
@@ -31,6 +31,8 @@ def settings_with(folder, text):
     [
         COMMENTED,
         '{"mcpServers": {"a": {"command": "x//y", "args": ["1,]"], "autoApprove": []}}}',
+        '{"mcpServers": {"a": {"type": "local", "command": "x//y", "args": ["1,]"], '
+        '"tools": ["*"], "env": {"UNSET": null}}}}',
         '{"mcp": {"servers": {"a": {"type": "stdio", "command": "x//y", "args": ["1,]"]}}}}',
         '{"Mcp": {"Servers": [{"Name": "a", "Command": "x//y", "Arguments": ["1,]"]}]}}',
     ],
@@ -38,6 +40,30 @@ def settings_with(folder, text):
 def test_other_clients_files_are_read(tmp_path, text):
     entry = load_servers(settings_with(tmp_path, text))["a"].entry
     assert (entry.command, entry.args) == ("x//y", ["1,]"])
+
+
+@pytest.mark.parametrize(
+    ("lists", "offered"),
+    [
+        ({"allowedTools": ["*"], "deniedTools": ["purge"]}, ["read"]),
+        ({"allowedTools": ["purge"], "deniedTools": ["*"]}, ["purge"]),
+        ({"deniedTools": ["purge"], "disabledTools": []}, ["read"]),
+        ({"deniedTools": ["purge"], "disabledTools": ["read"]}, []),
+        ({"tools": ["read"]}, ["read"]),
+        ({"allowedTools": []}, []),
+    ],
+)
+def test_no_limit_on_tools_is_dropped(tmp_path, lists, offered):
+    text = json.dumps({"mcpServers": {"a": {"command": "x", **lists}}})
+    entry = load_servers(settings_with(tmp_path, text))["a"].entry
+    assert [each for each in ("read", "purge") if entry and entry.offers(each)] == offered
+
+
+def test_a_shape_that_cannot_be_edited_is_left_alone(tmp_path):
+    settings = settings_with(tmp_path, text := '{"mcp": {"servers": {}}}')
+    with pytest.raises(SetupError, match="only an editor"):
+        add_server(settings.mcp_file, "a", {"command": "a"})
+    assert settings.mcp_file.read_text() == text
 
 
 @pytest.mark.parametrize("order", ["abc", "cba", "bca"])

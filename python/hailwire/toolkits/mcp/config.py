@@ -15,6 +15,7 @@ from hailwire.toolkits.mcp import jsonc
 from hailwire.toolkits.mcp.entries import MANAGER, Entry, agent_name, is_disabled, parse_entry
 
 TABLES = ("mcpServers", "servers")
+MIN_SECRET_LENGTH = 8
 Networks = tuple[str, ...]
 
 
@@ -38,7 +39,7 @@ class Server:
         return self.networks is not None
 
     def redacted(self, text: str) -> str:
-        for name, value in self.secrets.items():
+        for name, value in sorted(self.secrets.items(), key=lambda each: -len(each[1])):
             text = text.replace(value, f"${{{name}}}") if len(value) > 3 else text
         return text
 
@@ -81,7 +82,9 @@ def allowed_networks(settings: Settings) -> Networks:
 def add_server(file: Path, name: str, raw: dict[str, Any]) -> None:
     if name == MANAGER or not name or name != agent_name(name):
         raise SetupError(f"a name has up to 64 letters, digits, - and _, and is not {MANAGER!r}")
-    _write(file, next((each for each in TABLES if each in _document(file)), TABLES[0]), name, raw)
+    if (document := _document(file)).keys() & {"Mcp", "mcp"}:
+        raise SetupError(f"{file} has a shape that only an editor can change")
+    _write(file, next((each for each in TABLES if each in document), TABLES[0]), name, raw)
 
 
 def rewrite_server(server: Server, raw: dict[str, Any] | None) -> None:
@@ -165,5 +168,8 @@ def _owners_entry(server: Server) -> Entry:
             raise SetupError(f"envFile: there is no file {path}")
         in_file = dotenv_values(stream=StringIO(read_text(path)), interpolate=False)
         env = {name: value or "" for name, value in in_file.items()} | env
+    for name, value in (env | entry.headers).items():  # Files often hold secrets as they are.
+        if len(secret := value.removeprefix("Bearer ")) >= MIN_SECRET_LENGTH:
+            server.secrets.setdefault(name, secret)
     cwd = workspace / os.path.expanduser(entry.cwd)  # noqa: PTH111 (Path's raises on ~nobody)
     return entry.model_copy(update={"cwd": str(cwd), "env": env})

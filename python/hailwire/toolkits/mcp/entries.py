@@ -21,12 +21,15 @@ _SYNONYMS = {
     "transport": "type",
     "transportType": "type",
     "includeTools": "allowedTools",
+    "enabledTools": "allowedTools",
+    "tools": "allowedTools",
     "excludeTools": "deniedTools",
     "disabledTools": "deniedTools",
     "Command": "command",
     "Arguments": "args",
     "EnvironmentVariables": "env",
 }
+_VAGUE = ("local", "remote")
 _VARIABLE = re.compile(r"\$\{(?:env:)?([^}:]+|input:[^}]+)(?::-([^}]*))?\}")
 
 
@@ -64,9 +67,10 @@ class Entry(Strict):
     attachments: Attachments = Attachments()
 
     def offers(self, tool: str) -> bool:
-        if self.allowed_tools is not None:
-            return any(fnmatchcase(tool, each) for each in self.allowed_tools)
-        return not any(fnmatchcase(tool, each) for each in self.denied_tools)
+        allowed = ["*"] if self.allowed_tools is None else self.allowed_tools
+        if any(fnmatchcase(tool, each) for each in self.denied_tools):
+            return tool in allowed  # A name overrules a denial, and a pattern does not.
+        return any(fnmatchcase(tool, each) for each in allowed)
 
     @model_validator(mode="after")
     def _check_target(self) -> Self:
@@ -74,8 +78,9 @@ class Entry(Strict):
             raise ValueError('needs a "command" or a "url"')
         if self.type != "stdio" and not re.fullmatch(r"https?://[^\s/]\S*", self.url):
             raise ValueError('needs a "url" that starts with http:// or https://')
-        if not all(re.fullmatch(r"[ -~]*", k + v) for k, v in self.headers.items()):
-            raise ValueError("a header holds a line break or a character outside ASCII")
+        for name, value in self.headers.items():
+            if not re.fullmatch(r"[ -~]*", name + value):
+                raise ValueError(f"the header {name!r} must be printable ASCII on one line")
         return self
 
 
@@ -94,19 +99,22 @@ def parse_entry(raw: Any, variables: Mapping[str, str], used: dict[str, str]) ->
     if not isinstance(raw, dict):
         raise SetupError('must be an object with a "command" or a "url"')
     known = {str(field.alias).lower(): field.alias for field in Entry.model_fields.values()}
-    fields = {}
+    fields: dict[str, Any] = {}
     for spelled, value in raw.items():
         key = _SYNONYMS.get(spelled) or str(spelled)
         if key in known.values():
-            if value is not None:
-                fields[key] = _expand(value, variables, used)
+            if value is None or (value == [] and key == "deniedTools"):
+                continue
+            value = _expand(value, variables, used)
+            if fields.setdefault(key, value) != value:  # Dropping either could drop a limit.
+                raise SetupError(f"{key} is given twice, under different names; keep one")
         # Other clients have keys of their own, but a slip in one of ours would drop a limit.
         elif near := difflib.get_close_matches(key.lower(), known, 1, 0.85):
             raise SetupError(f"{key!r} is unknown; did you mean {known[near[0]]}?")
     url = str(fields.get("url", "")).partition("?")[0].rstrip("/")
     guess = "stdio" if not url else "sse" if url.endswith("/sse") else "http"
     kind = str(fields.get("type", guess)).lower()
-    fields["type"] = "http" if kind.startswith("streamable") else kind
+    fields["type"] = "http" if kind.startswith("streamable") else guess if kind in _VAGUE else kind
     return read_table(Entry, "", fields)
 
 
@@ -130,7 +138,7 @@ def _expand(value: Any, variables: Mapping[str, str], used: dict[str, str]) -> A
         case list():
             return [_expand(each, variables, used) for each in value]
         case dict():
-            return {key: _expand(each, variables, used) for key, each in value.items()}
+            return {k: _expand(v, variables, used) for k, v in value.items() if v is not None}
         case bool():  # Fit both for a switch and for `env`, where all is text.
             return str(value).lower()
     return value

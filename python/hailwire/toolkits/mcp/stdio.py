@@ -22,6 +22,7 @@ from hailwire.toolkits.mcp.shortcut import Shortcut
 
 KEEPER = (sys.executable, "-I", "-S", str(Path(__file__).with_name("keeper.py")))
 MAX_MESSAGE_BYTES = 32 * 2**20
+LAST_WORDS_BYTES = 400
 UNASKED_BURST = 20
 PAUSE_SECONDS = 0.01
 
@@ -142,14 +143,16 @@ class _Pipes:
 
     async def _report_exit(self) -> None:
         await asyncio.wait([self.errors], timeout=1)
-        said = " ".join(self._last_words.decode(errors="replace").split())
+        words = self._last_words.decode(errors="replace").split()
+        # The first word may be the end of a secret, which would not be recognised.
+        said = " ".join(words[len(self._last_words) == LAST_WORDS_BYTES :])
         self._on_loss(f"it exited: {said}" if said else "it exited")
 
     async def read_errors(self, stderr: asyncio.StreamReader, command: str) -> None:
         with suppress(OSError):
             while chunk := await stderr.read(2**16):
                 log.debug("%s says %.2000r", command, chunk)
-                self._last_words = (self._last_words + chunk)[-400:]
+                self._last_words = (self._last_words + chunk)[-LAST_WORDS_BYTES:]
                 await asyncio.sleep(PAUSE_SECONDS)
 
     def __aiter__(self) -> "_Pipes":
