@@ -10,6 +10,7 @@ from starlette.responses import Response, StreamingResponse
 from hailwire import Agent, Effect, Error, FailedPrecondition, Unavailable
 from hailwire.toolkits.mcp.checks import check
 from tests.support.commands import HAILWIRE
+from tests.support.installation import Installation
 from tests.support.mcp_setup import Bridged, answer_of, stub, write_servers
 from tests.support.mcp_web import Authority, adder
 from tests.support.programs import until
@@ -148,3 +149,18 @@ async def test_a_call_that_is_cut_off_is_in_doubt_and_not_sent_again(tmp_path, c
             await mesh.call("sums.add", a=1, b=2)
         assert await answer_of(mesh, "sums.add", a=1, b=2) == "3"
         assert len(calls) == 2
+
+
+async def test_another_hailwire_is_bridged_and_our_own_is_left_out(tmp_path, caplog):
+    def entry(site):
+        return {"url": f"{site.http_url}/mcp", "headers": {"X-Api-Key": site.key}}
+
+    async with Installation(tmp_path / "far") as far, Bridged(tmp_path) as bridged:
+        mesh = await bridged.serve(servers := {"far": entry(await far.start())})
+        write_servers(tmp_path, servers | {"us": entry(bridged)})
+
+        async def is_left_out():
+            return "us is left out" in caplog.text and not await mesh.tools("us")
+
+        await until(is_left_out)
+        assert await mesh.call("far.save_memory", content="tea")

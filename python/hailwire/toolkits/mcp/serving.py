@@ -5,9 +5,12 @@ import logging
 import time
 from contextlib import AsyncExitStack, suppress
 
+from mcp import types
+
 from hailwire.rpc.backoff import backoff_seconds
 from hailwire.rpc.errors import AlreadyExists, Error, Unavailable
 from hailwire.sdk.mesh import Mesh
+from hailwire.sdk.model_names import model_name
 from hailwire.settings import Settings
 from hailwire.toolkits.mcp.bridge import bridge_agent
 from hailwire.toolkits.mcp.config import Server
@@ -46,14 +49,18 @@ async def keep_serving(
 
 
 async def _offer(link: Link, settings: Settings, mesh: Mesh, tried: asyncio.Event) -> None:
-    """Returns only if the agent was told to shut down."""
+    """Returns only if the agent was told to shut down, or the server is our own."""
     spaces = [] if link.entry.shared else [link.entry.space]
-    offered, current = None, AsyncExitStack()
+    offered: list[types.Tool] | None = None
+    current = AsyncExitStack()
     try:
         while not link.loss:
             link.stirred.clear()
             # Listing again also finds a server that has hung or gone.
             if (tools := await link.tools(may_be_busy=offered is not None)) != offered:
+                if _is_echo(link, offered or [], tools):
+                    log.error("MCP server %s is left out: it is this Hailwire", link.server.name)
+                    return None
                 agent = await asyncio.to_thread(bridge_agent, link, tools)
                 serving = agent.serve(mesh, drain_seconds=settings.drain_seconds, spaces=spaces)
                 previous, current, offered = current, AsyncExitStack(), tools
@@ -63,6 +70,8 @@ async def _offer(link: Link, settings: Settings, mesh: Mesh, tried: asyncio.Even
                     stopped.add_done_callback(lambda _: link.stirred.set())
                     current.callback(stopped.cancel)
                 tried.set()
+                if _is_hailwire(link):
+                    continue  # To see at once whether it is us.
             with suppress(TimeoutError):
                 await asyncio.wait_for(link.stirred.wait(), PROBE_SECONDS)
             if stopped.done():
@@ -72,3 +81,13 @@ async def _offer(link: Link, settings: Settings, mesh: Mesh, tried: asyncio.Even
         raise Unavailable(link.loss)
     finally:
         await current.aclose()
+
+
+def _is_hailwire(link: Link) -> bool:
+    return getattr(link.client.server_info, "name", "") == "hailwire"
+
+
+def _is_echo(link: Link, offered: list[types.Tool], listed: list[types.Tool]) -> bool:
+    """An editor's mcp.json names us too. We would offer our own tools again, without end."""
+    ours = {model_name(f"{link.server.name}.{each.name}") for each in offered}
+    return _is_hailwire(link) and any(each.name in ours and each not in offered for each in listed)
