@@ -1,4 +1,5 @@
-from contextlib import AsyncExitStack
+import asyncio
+from contextlib import AsyncExitStack, suppress
 from typing import Annotated
 
 import typer
@@ -6,8 +7,12 @@ import typer
 from hailwire import connect, process
 from hailwire.cli.connection import Data, Key, Url
 from hailwire.cli.logs import start_logging
-from hailwire.settings import TOOLKITS, Settings, load_settings
-from hailwire.toolkits.hosting import toolkits
+from hailwire.rpc.errors import Error, Unauthenticated
+from hailwire.sdk.mesh import Mesh
+from hailwire.settings import TOOLKITS, Settings, SetupError, load_settings
+from hailwire.toolkits.hosting import agents_in_server, toolkits
+
+RETRY_SECONDS = 1
 
 
 def toolkit(
@@ -30,6 +35,28 @@ async def _run(settings: Settings) -> None:
     async with AsyncExitStack() as stack:
         async with process.abandoned_on(stop):
             mesh = await stack.enter_async_context(connect(settings=settings))
+            # Otherwise some calls would go to the server's copy, which lacks the secrets.
+            if both := await agents_in_server(mesh) & set(settings.toolkits):
+                raise SetupError(
+                    f"the server runs {min(both)} itself; leave it out of the server's "
+                    "setting `toolkits`, and restart that"
+                )
             await stack.enter_async_context(toolkits(settings.toolkits, settings, mesh))
         print(f"Running {', '.join(settings.toolkits)}. Ctrl-C stops.")
+        refused = asyncio.create_task(_raise_once_refused(mesh))
+        refused.add_done_callback(lambda _: stop.set())
         await stop.wait()
+        refused.cancel()
+        with suppress(asyncio.CancelledError):
+            await refused
+
+
+async def _raise_once_refused(mesh: Mesh) -> None:
+    """With its key revoked, the process would otherwise live on and serve nothing."""
+    while True:
+        try:
+            await asyncio.wait([(await mesh.connection.peer()).closed])
+        except Unauthenticated:
+            raise
+        except Error:
+            await asyncio.sleep(RETRY_SECONDS)

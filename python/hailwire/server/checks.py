@@ -2,6 +2,7 @@
 
 import asyncio
 import importlib
+import os
 import secrets
 from collections.abc import Awaitable
 from pathlib import Path
@@ -11,6 +12,7 @@ from hailwire.bus.brokers.broker import BrokerSite
 from hailwire.bus.brokers.connect import connect_broker
 from hailwire.rpc.errors import Error
 from hailwire.search.embedders import open_embedder
+from hailwire.server.installation import SERVER_KEY_FILE, server_key
 from hailwire.server.listeners import check_exposure
 from hailwire.services.models.providers import Model, Providers
 from hailwire.settings import NO_MODEL, Settings, SetupError
@@ -31,10 +33,11 @@ async def check_all(settings: Settings) -> list[Finding]:
     load_peers(settings)
     checks = [
         _finding(
-            "database",
-            asyncio.to_thread(_database, settings),
-            "see the settings `data` and `database`",
+            "data folder",
+            asyncio.to_thread(_folder, settings.data),
+            "the setting `data` names the folder",
         ),
+        _finding("database", asyncio.to_thread(_database, settings), "see the setting `database`"),
         _finding("broker", _broker(settings), "start it, or mend the setting `broker`"),
         _finding("embeddings", _embeddings(settings), "see the settings `embedding_*`"),
         _models(settings),
@@ -55,10 +58,19 @@ async def _finding(subject: str, trial: Awaitable[str], advice: str) -> list[Fin
         return [(subject, False, f"{error}; {advice}")]
 
 
+def _folder(data: Path) -> str:
+    nearest = next(each for each in (data, *data.absolute().parents) if os.path.lexists(each))
+    if not (os.access(nearest, os.W_OK | os.X_OK) and nearest.is_dir()):
+        raise SetupError(f"{nearest} is not a folder that this user can write to")
+    if os.access(data / SERVER_KEY_FILE, os.R_OK):
+        server_key(data)
+    return str(data) if nearest == data else f"the first start will make {data}"
+
+
 def _database(settings: Settings) -> str:
     engine = open_engine(settings.database, settings.data)
     try:
-        if engine.dialect.name == "sqlite" and not Path(engine.url.database or "").exists():
+        if engine.dialect.name == "sqlite" and not os.path.lexists(engine.url.database or ""):
             return f"the first start will make {engine.url.database}"
         return check_database(engine)
     finally:

@@ -1,18 +1,34 @@
 """Runs toolkits, in the server or in a process of their own."""
 
 import importlib
+import logging
 from collections.abc import AsyncIterator, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager
 
+from hailwire.rpc.call import IN_PROCESS
 from hailwire.sdk.mesh import Mesh
 from hailwire.settings import Settings
+
+# The owner names their agents, so they start last, when they can see which names are taken.
+BRIDGES = ("grpc", "mcp")
+
+log = logging.getLogger(__name__)
 
 
 @asynccontextmanager
 async def toolkits(names: Iterable[str], settings: Settings, mesh: Mesh) -> AsyncIterator[None]:
     """Each has `hosted(settings, mesh)`, and loads its libraries only once it needs them."""
+    taken = await agents_in_server(mesh)
     async with AsyncExitStack() as stack:
-        for name in dict.fromkeys(names):
+        for name in sorted(dict.fromkeys(names), key=BRIDGES.__contains__):
+            if name in taken:  # The registry would take the two for copies of one agent.
+                log.warning("the toolkit %s is left out, since an agent has its name", name)
+                continue
             module = importlib.import_module(f"{__package__}.{name}.hosting")
             await stack.enter_async_context(module.hosted(settings, mesh))
         yield
+
+
+async def agents_in_server(mesh: Mesh) -> set[str]:
+    agents = await mesh.discover()
+    return {a.card.name for a in agents if any(each.wire == IN_PROCESS for each in a.instances)}

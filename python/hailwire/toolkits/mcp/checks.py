@@ -15,7 +15,7 @@ async def check(settings: Settings) -> list[tuple[str, bool, str]]:
     try:
         servers = load_servers(settings)
     except SetupError as error:
-        return [(str(settings.mcp_file), False, str(error))]
+        return [("MCP servers", False, str(error))]
     return await asyncio.gather(*(_check(each, settings) for each in servers.values()))
 
 

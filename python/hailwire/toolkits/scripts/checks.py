@@ -39,4 +39,4 @@ async def check(settings: Settings) -> list[tuple[str, bool, str]]:
         options = read_table(ScriptOptions, "scripts", settings.scripts)
         return [("sandbox", True, (await working_sandbox(options, settings.data)).name)]
     except SetupError as error:
-        return [("sandbox", False, str(error))]
+        return [("sandbox", False, f"{error}; or leave scripts out of the setting `toolkits`")]

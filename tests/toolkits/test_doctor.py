@@ -1,0 +1,171 @@
+"""`hailwire doctor`, `hailwire toolkit`, and the toolkits side by side."""
+
+import re
+import signal
+
+import pytest
+
+from hailwire import Agent, PermissionDenied
+from hailwire.server.checks import check_all
+from tests.support.calls import ask
+from tests.support.commands import HAILWIRE
+from tests.support.mcp_setup import Bridged, answer_of, stub, write_servers
+from tests.support.programs import free_port, program, until
+from tests.support.scripted_model import ScriptedModel, refusal
+from tests.support.web import web_server
+
+SECRET = "open-sesame"
+
+
+@pytest.fixture
+def backend():
+    return "sqlite"
+
+
+@pytest.fixture
+def model():
+    return ScriptedModel()
+
+
+@pytest.fixture
+async def shell_with_model(shell, model):
+    async with web_server(lambda _: model.app) as url:
+        shell.env |= {"LLM_ENDPOINT": f"{url}/v1", "LLM_API_KEY": SECRET, "LLM_MODEL_ID": "m"}
+        yield shell
+
+
+async def examined(shell):
+    """The exit status, and the verdict and text for each subject."""
+    result = await shell.run(*HAILWIRE, "doctor")
+    assert SECRET not in result.stdout
+    assert not result.stderr
+    rows = [re.split(r"  +", line, maxsplit=2) for line in result.stdout.splitlines()]
+    return result.returncode, {subject: (verdict, text) for verdict, subject, text in rows}
+
+
+@pytest.mark.slow
+async def test_a_sound_folder_passes_and_is_left_as_it_was(shell_with_model, nats, tmp_path):
+    program("bwrap")
+    write_servers(tmp_path, {"a": stub("t")})
+    shell_with_model.env["HAILWIRE_BROKER"] = nats.url
+
+    status, found = await examined(shell_with_model)
+
+    assert status == 0, found
+    assert {"database", "broker", "model m", "MCP server a", "sandbox"} <= found.keys()
+    assert [each.name for each in tmp_path.iterdir()] == ["mcp.json"]
+
+
+@pytest.mark.slow
+async def test_each_fault_has_a_line_with_its_cure(shell_with_model, model, tmp_path):
+    shell, nowhere = shell_with_model, f"127.0.0.1:{free_port()}"
+    model.otherwise = refusal(401, f"Incorrect API key: {SECRET}")
+    exits = {"command": "/bin/sh", "args": ["-c", "echo bad $KEY >&2"], "env": {"KEY": SECRET}}
+    write_servers(tmp_path, {"a": exits, "b": {"url": f"http://{nowhere}/mcp?key={SECRET}"}})
+    (tmp_path / "hailwire.toml").write_text(f"""
+        database = "postgresql://ada:{SECRET}@{nowhere}/x"
+        broker = "nats://ada:{SECRET}@{nowhere}"
+        embedding_endpoint = "http://{nowhere}"
+        embedding_model = "e"
+        web = {{ brave_api_key = "{SECRET} x" }}
+        scripts = {{ sandbox = "bubblewrap" }}
+        grpc_services.till = {{ address = "{nowhere}", methods = ["shop.Till/*"] }}
+    """)
+    shell.env["PATH"] = str(tmp_path)
+    cures = {
+        "database": "`database`",
+        "broker": "start it",
+        "embeddings": "`embedding_*`",
+        "model m": "LLM_",
+        "MCP server a": "it exited: bad ${KEY}",
+        "MCP server b": "mcp.json",
+        "gRPC service till": "start it",
+        "web": "brave_api_key",
+        "sandbox": "apt-get install bubblewrap",
+    }
+
+    status, found = await examined(shell)
+
+    assert status == 1
+    assert {each for each, (verdict, _) in found.items() if verdict == "FAIL"} == cures.keys()
+    for subject, cure in cures.items():
+        assert cure in found[subject][1]
+
+    shell.env["HAILWIRE_DATABSE"] = SECRET
+    status, found = await examined(shell)
+    assert status == 1
+    assert "did you mean HAILWIRE_DATABASE" in found["settings"][1]
+
+
+async def test_the_data_folder_of_a_running_server_passes_and_a_damaged_one_fails(hailwire):
+    async def failures():
+        return [each for each, is_well, _ in await check_all(hailwire.settings) if not is_well]
+
+    assert await failures() == []
+    await hailwire.stop()
+    for name in ("server.key", "hailwire.db"):
+        (hailwire.settings.data / name).write_text("damaged")
+    assert await failures() == ["data folder", "database"]
+    hailwire.set(data=hailwire.settings.data / "server.key" / "inside")
+    assert await failures() == ["data folder"]
+
+
+async def test_a_toolkit_and_an_agent_never_share_a_name(tmp_path, caplog):
+    own = Agent("web")
+    own.tool(name="mine")(lambda: "mine")
+    async with Bridged(tmp_path) as bridged:
+        bridged.set(toolkits=["mcp", "web", "wisps"])
+        mesh = await bridged.serve({"wisps": stub("t")}, own, down=["wisps"])
+
+        await until(lambda: "rename the entry" in caplog.text)
+        assert [each.name for each in await mesh.tools("web")] == ["web.mine"]
+        assert "toolkit web is left out" in caplog.text
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("backend", ["sqlite", "nats"])
+async def test_a_toolkit_runs_apart_until_its_key_is_revoked(hailwire, mesh, shell, tmp_path):
+    program("bwrap")
+    (folder := tmp_path / "apart").mkdir()
+    write_servers(folder, {"a": stub("t", env={"TOKEN": "${TOKEN}"}), "ungranted": stub("t")})
+    (folder / ".env").write_text(f"TOKEN={SECRET}")
+    grants = ["agent:mcp", "agent:a", "agent:web", "agent:scripts", "method:FileService/*"]
+    key = await hailwire.new_key(grants, name="kit")
+    shell.folder = folder
+    shell.env |= {"HAILWIRE_URL": hailwire.url, "HAILWIRE_KEY": key}
+    shell.env["HAILWIRE_BROKER_PREFIX"] = hailwire.settings.broker_prefix
+    apart = shell.start(*HAILWIRE, "toolkit", "mcp", "web", "scripts")
+    await apart.says("Ctrl-C stops")
+    await apart.says("lacks the grant 'agent:ungranted'")
+
+    first = await answer_of(mesh, "a.t")
+    assert first["env"]["TOKEN"] == SECRET
+    assert key not in first["env"].values()
+    made = await mesh.call("scripts.execute_python_script", script="open('output/a', 'w')")
+    assert made["files"]
+    with pytest.raises(PermissionDenied, match="is private"):
+        await mesh.call("web.web_browse", url=hailwire.http_url)
+
+    await hailwire.restart()
+    assert (await answer_of(mesh, "a.t"))["pid"] == first["pid"]
+
+    await ask(hailwire.server.mesh, "KeyService/RevokeKey", key="kit")
+    assert await apart.status() == 1
+    assert "hailwire: UNAUTHENTICATED" in apart.output
+    assert "Traceback" not in apart.output
+    assert SECRET not in apart.output
+    assert not (folder / ".hailwire").exists()
+    stored = [each for each in hailwire.settings.data.rglob("*") if each.is_file()]
+    assert not any(SECRET.encode() in each.read_bytes() for each in stored)
+
+
+@pytest.mark.slow
+async def test_a_toolkit_refuses_to_double_the_servers_and_stops_cleanly(unstarted, shell):
+    hailwire = await unstarted.set(toolkits=["web"]).start()
+    grants = ["agent:web", "agent:wisps", "tool:*"]
+    shell.env |= {"HAILWIRE_URL": hailwire.url, "HAILWIRE_KEY": await hailwire.new_key(grants)}
+
+    assert "the server runs web itself" in await shell.failure("toolkit", "web")
+    apart = await shell.start(*HAILWIRE, "toolkit", "wisps").says("Ctrl-C stops")
+    apart.signal(signal.SIGTERM)
+    assert await apart.status() == 0
