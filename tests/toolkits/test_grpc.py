@@ -240,6 +240,7 @@ async def test_checks_say_how_to_mend_each_fault(address, tmp_path):
         assert advice in said
 
 
+@pytest.mark.slow
 async def test_etcd_is_a_tool_with_no_code(shell, tmp_path):
     etcd, address = program("etcd"), f"127.0.0.1:{free_port()}"
     client, peer = f"http://{address}", f"http://127.0.0.1:{free_port()}"

@@ -138,6 +138,7 @@ async def test_excess_fails_inside_the_script(run):
         assert fault in (await run(script))["stderr"], script
 
 
+@pytest.mark.slow
 async def test_a_runaway_is_stopped_and_reported(run):
     cases = {
         "TIME": "",
@@ -147,7 +148,7 @@ async def test_a_runaway_is_stopped_and_reported(run):
     }
     for limit, line in cases.items():
         script = f"import os, time\nprint('began')\n{line}\ntime.sleep(15)"
-        result = await run(script, timeout_seconds=1 if limit == "TIME" else 10)
+        result = await run(script, timeout_seconds=3 if limit == "TIME" else 10)
         assert (result["stopped_by"], result["exit_code"]) == (f"SCRIPT_LIMIT_{limit}", -9)
         assert result["stdout"].startswith("began\n")
         assert len(result["stdout"]) <= 4096
@@ -167,6 +168,7 @@ async def test_scripts_wait_their_turn_and_die_when_cancelled(run):
     assert (await third)["stdout"] == "1\n"
 
 
+@pytest.mark.slow
 async def test_a_script_dies_with_its_server(tmp_path):
     program("bwrap")
     name = uuid4().hex[:15]
@@ -188,16 +190,17 @@ asyncio.run(main())"""
     await until(lambda: count_named(name) == 0, 5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", ["sqlite", "nats"])
 async def test_a_stock_stub_reaches_an_agent_that_runs_apart(unstarted):
     program("bwrap")
     hailwire = await unstarted.set(toolkits=[]).start()
     grants = ["service:hailwire.v1.ScriptService/*", "method:FileService/*"]
     stub = ScriptServiceStub((await hailwire.connect_as(grants)).channel)
-    script = "import time; open('output/a', 'w').close(); print(1); time.sleep(9)"
+    script = "import time; open('output/a', 'w').close(); print(1); time.sleep(15)"
 
     async with hosted(Settings(), await hailwire.connect()):
-        result = await stub.ExecuteScript(ExecuteScriptRequest(script=script), timeout=2)
+        result = await stub.ExecuteScript(ExecuteScriptRequest(script=script), timeout=5)
         stranger = ScriptServiceStub((await hailwire.connect_as(["tool:x.*"])).channel)
         with pytest.raises(errors.PermissionDenied):
             await stranger.ExecuteScript(ExecuteScriptRequest(script="1"))

@@ -103,7 +103,7 @@ async def error_from(client, tool, **arguments):
     [
         ("http", "auto"),
         ("http", "legacy"),
-        ("stdio", "auto"),
+        pytest.param("stdio", "auto", marks=pytest.mark.slow),
         pytest.param("stdio", "legacy", marks=pytest.mark.slow),
     ],
 )

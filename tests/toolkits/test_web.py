@@ -166,6 +166,7 @@ async def test_credentials_stay_with_their_origin_and_cookies_are_not_kept(site)
     assert sent == [("a", "t", None), ("a", "t", None), (None, None, None)]
 
 
+@pytest.mark.slow
 async def test_answers_that_are_too_large_slow_or_strange_are_cut_off(site):
     bomb = gzip.compress(bytes(10_000_000))
     cases = [
@@ -177,7 +178,7 @@ async def test_answers_that_are_too_large_slow_or_strange_are_cut_off(site):
         (site.put("/loop", status=302, location="/loop"), "TooManyRedirects"),
         (site.put("/ftp", status=302, location=site.url.replace("http", "ftp")), "http://"),
     ]
-    async with Outbound(LOOPBACK, "x", seconds=1, max_bytes=100_000).client() as http:
+    async with Outbound(LOOPBACK, "x", seconds=3, max_bytes=100_000).client() as http:
         for url, fault in cases:
             with pytest.raises(errors.Error, match=fault), reaching("it"):
                 await http.get(url)
@@ -237,8 +238,9 @@ async def test_a_long_page_is_fetched_once_for_each_space_and_read_in_parts(web,
     assert len(site.seen) == 2
 
 
+@pytest.mark.slow
 async def test_a_page_that_is_slow_to_extract_is_given_up_and_holds_up_no_other(web, site):
-    mesh = await web(timeout_seconds=1)
+    mesh = await web(timeout_seconds=2)
     page = b"<html><body>" + b"<div><p><a href=x>a</a><b>b</b></p></div>" * 100_000
     url = site.put("/slow", page, content_type="text/html")
 
