@@ -78,7 +78,7 @@ async def test_a_server_that_a_model_adds_is_held_to_less(tmp_path, monkeypatch)
         assert not requests
 
         write_servers(tmp_path, owners, allowedNetworks=["127.0.0.1"])
-        for name in ("mine", "off", "clerk", "mcp"):
+        for name in ("mine", "off", "clerk", "mcp", "web"):
             assert "is taken" in await approved(ada, "register", name=name, url=url)
         assert "Added" in await approved(ada, "register", name="sums", url=url + "?${TOKEN}")
         assert await answer_of(ada, "sums.add", a=1, b=2) == "3"

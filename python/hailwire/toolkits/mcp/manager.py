@@ -18,7 +18,7 @@ from hailwire.sdk.agent import Agent
 from hailwire.sdk.effect import Effect
 from hailwire.sdk.mesh import Mesh
 from hailwire.sdk.served_call import ToolCall
-from hailwire.settings import Settings, SetupError
+from hailwire.settings import TOOLKITS, Settings, SetupError
 from hailwire.toolkits.mcp import config
 from hailwire.toolkits.mcp.addresses import allowed_address
 from hailwire.toolkits.mcp.entries import ADDED, BRIDGED, MANAGER
@@ -71,7 +71,7 @@ def manager_agent(settings: Settings, mesh: Mesh, reload: Callable[[], Awaitable
             servers, agents = await load(), await mesh.discover(include_down=True)
             # Grants and standing approvals go by name, so those of absent agents are taken too.
             others = [each.card.name for each in agents if ADDED not in each.card.capabilities]
-            if name in servers or name in others:
+            if name in (*servers, *others, *TOOLKITS):
                 raise AlreadyExists(f"the name {name!r} is taken; pick another")
             own = [each for each in servers.values() if each.is_added and _serves(each, call.space)]
             if len(own) >= MAX_ADDED_PER_SPACE:
