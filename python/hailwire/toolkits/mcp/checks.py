@@ -29,13 +29,13 @@ async def offered_tools(server: Server, settings: Settings) -> list[Tool]:
 
 
 async def _check(server: Server, settings: Settings) -> tuple[str, bool, str]:
-    subject, mend = f"MCP server {server.name}", f"(its entry is in {server.file})"
+    subject, mend = f"MCP server {server.name}", f"mend its entry in {server.file}"
     if not server.entry:
-        return subject, not server.fault, f"{server.fault} {mend}" if server.fault else "disabled"
+        return subject, not server.fault, f"{server.fault}; {mend}" if server.fault else "disabled"
     try:
         async with asyncio.timeout(CHECK_SECONDS):
             return subject, True, f"{len(await offered_tools(server, settings))} tools"
     except TimeoutError:
-        return subject, False, f"no answer in {CHECK_SECONDS} s; try it by hand {mend}"
+        return subject, False, f"no answer in {CHECK_SECONDS} s; try it by hand, or {mend}"
     except Error as error:
-        return subject, False, f"{error} {mend}"
+        return subject, False, f"{error}; {mend}"
