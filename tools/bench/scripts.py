@@ -16,12 +16,13 @@ from tools.bench.results import Reading, Row
 SCRIPT = "print(6 * 7)"
 LATENCY = Row("scripts: a trivial script, over HTTP", unit="ms")
 BARE = Row("scripts: a bare Python start", unit="ms")
+STRIPPED = Row("scripts: a Python start with -I -S, as in the sandbox", unit="ms")
 RATIO = Row("scripts: a trivial script, in bare Python starts", unit="x", under=3)
 
 
 def measure(seconds: float) -> Iterator[Reading]:
     ours: list[float] = []
-    bare: list[float] = []
+    starts: dict[tuple[str, ...], list[float]] = {(): [], ("-I", "-S"): []}
     with (
         scratch_folder() as folder,
         serving(folder, toolkits="scripts") as server,
@@ -35,12 +36,20 @@ def measure(seconds: float) -> Iterator[Reading]:
             reply = post_json(
                 connection, server.key, "ScriptService/ExecuteScript", {"script": SCRIPT}
             )
-            ours.append((middle := time.perf_counter()) - start)
-            subprocess.run([sys.executable, "-c", SCRIPT], capture_output=True, check=True)
-            bare.append(time.perf_counter() - middle)
+            ours.append(time.perf_counter() - start)
+            for options, times in starts.items():
+                times.append(_start_seconds(*options))
             if reply.get("stdout") != "42\n":
                 yield Reading(RATIO, Sample(0, errors=1, first_error=f"wrong reply {reply!r:.100}"))
                 return
+    bare, stripped = map(median, starts.values())
     yield Reading(LATENCY, Sample(1000 * median(ours)))
-    yield Reading(BARE, Sample(1000 * median(bare)))
-    yield Reading(RATIO, Sample(median(ours) / median(bare)))
+    yield Reading(BARE, Sample(1000 * bare))
+    yield Reading(STRIPPED, Sample(1000 * stripped))
+    yield Reading(RATIO, Sample(median(ours) / bare))
+
+
+def _start_seconds(*options: str) -> float:
+    start = time.perf_counter()
+    subprocess.run([sys.executable, *options, "-c", SCRIPT], capture_output=True, check=True)
+    return time.perf_counter() - start
