@@ -252,5 +252,5 @@ async def test_a_servers_last_words_are_quoted_without_its_secrets(bridged, padd
 
     [(_, _, said)] = await check(bridged.settings)
 
-    assert " bad " in said
+    assert " bad;" in said
     assert "same" not in said
