@@ -175,7 +175,9 @@ async def test_a_failing_server_harms_no_other_and_is_restarted(bridged, tool, f
 async def test_a_server_that_is_busy_with_a_call_is_not_taken_for_hung(bridged):
     mesh = await bridged.serve({"a": stub("toil", startTimeoutMs=2000)})
 
-    assert await mesh.call("a.toil", seconds=3)
+    pid = (await mesh.call("a.toil", seconds=3))["pid"]
+
+    assert (await answer_of(mesh, "a.toil", seconds=0))["pid"] == pid
 
 
 MODERN = """
