@@ -91,6 +91,10 @@ async def test_a_process_is_seen_only_from_its_spaces(hailwire):
 
     assert (await names(carl), await carl.tools("diary")) == ([], [])
     assert await names(await hailwire.connect_as(["tool:*"], ["user/*"])) == ["diary"]
+    assert await carl.discover(include_down=True) == []
+    await hailwire.restart()
+    assert await (await hailwire.connect_as(["tool:*"], ["x"])).discover(include_down=True) == []
+    assert await (await hailwire.connect_as(["tool:*"], ["user/ada"])).discover(include_down=True)
 
 
 async def test_a_lease_ends_unless_it_is_renewed(unstarted):

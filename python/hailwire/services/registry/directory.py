@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from hailwire.bus.consumer import Consumer, Sink
 from hailwire.rpc.arguments import ArgumentSchema
-from hailwire.rpc.authority import Identity
+from hailwire.rpc.authority import Identity, Patterns
 from hailwire.rpc.call import Call, Peer
 from hailwire.rpc.ids import new_id
 from hailwire.search.ranking import Texts
@@ -45,6 +45,8 @@ class Instance:
 @dataclass(slots=True)
 class Entry:
     card: AgentCard
+    spaces: Patterns = field(default=Patterns(()))
+    """Of the process that brought the card."""
     descriptors: bytes = b""
     paused: bool = False
     config_json: str = ""
@@ -64,14 +66,14 @@ class Directory:
         """Changes whenever an agent does."""
 
     def add(self, instance: Instance) -> None:
-        self._describe(instance.card).instances.append(instance)
+        self._describe(instance).instances.append(instance)
         self.announce(instance.card.name)
 
     def remove(self, instance: Instance) -> None:
         instances = self.entries[instance.card.name].instances
         instances.remove(instance)
         if instances:  # After a rollback, the card that left is no longer the one in service.
-            self._describe(max(instances, key=lambda each: each.info.id).card)
+            self._describe(max(instances, key=lambda each: each.info.id))
         self.announce(instance.card.name)
 
     def entry_or_blank(self, name: str) -> Entry:
@@ -90,19 +92,26 @@ class Directory:
         prefixes = [f"tool:{name}.", *(f"service:{each}/" for each in card.services)]
         if not (sees_all or f"task:{name}" in grants or any(map(grants.touches, prefixes))):
             return None
+        near = [each for each in entry.instances if each.identity.spaces.overlaps(viewer.spaces)]
+        near.sort(key=lambda each: each.info.id)
+        if not (sees_all or entry.spaces.overlaps(viewer.spaces)):
+            if not near:
+                return None
+            card = near[-1].card
         info = AgentInfo(card=card, paused=entry.paused)
-        for instance in sorted(entry.instances, key=lambda each: each.info.id):
-            if instance.identity.spaces.overlaps(viewer.spaces):
-                info.instances.append(instance.info)
-                if instance.card != card:  # Only the server knows what this one can do.
-                    info.instances[-1].ClearField("address")
+        for instance in near:
+            info.instances.append(instance.info)
+            if instance.card != card:  # Only the server knows what this one can do.
+                info.instances[-1].ClearField("address")
         if not sees_all:
             del info.card.tools[:]
             info.card.tools.extend(each for each in card.tools if f"tool:{each.name}" in grants)
         return info
 
-    def _describe(self, card: AgentCard) -> Entry:
+    def _describe(self, instance: Instance) -> Entry:
+        card = instance.card
         entry = self.entries.setdefault(card.name, Entry(AgentCard()))
+        entry.spaces = instance.identity.spaces
         if entry.card != card:
             entry.card, self._texts = card, None
         return entry

@@ -5,6 +5,7 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
+from hailwire.rpc.authority import Patterns
 from hailwire.services.registry.directory import Entry
 from hailwire.store.schema import metadata
 from hailwire.store.sql import upsert
@@ -15,14 +16,18 @@ agents = sa.Table(
     metadata,
     sa.Column("name", sa.Text, primary_key=True),
     sa.Column("card", sa.LargeBinary, nullable=False),
+    sa.Column("spaces", sa.Text, nullable=False),
     sa.Column("descriptors", sa.LargeBinary),
     sa.Column("paused", sa.Boolean),
     sa.Column("config_json", sa.Text),
 )
 
 
-def save_card(connection: Connection, card: AgentCard, descriptors: bytes) -> None:
-    values = {"card": card.SerializeToString(), "descriptors": descriptors}
+def save_card(
+    connection: Connection, card: AgentCard, spaces: Patterns, descriptors: bytes
+) -> None:
+    values: dict[str, Any] = {"card": card.SerializeToString(), "descriptors": descriptors}
+    values["spaces"] = " ".join(spaces.listed)
     insert = upsert(connection, agents).values(name=card.name, **values)
     connection.execute(insert.on_conflict_do_update(index_elements=["name"], set_=values))
 
@@ -34,7 +39,11 @@ def change_agent(connection: Connection, name: str, values: dict[str, Any]) -> N
 def load_agents(connection: Connection) -> list[Entry]:
     return [
         Entry(
-            AgentCard.FromString(row.card), row.descriptors, bool(row.paused), row.config_json or ""
+            AgentCard.FromString(row.card),
+            Patterns(row.spaces.split()),
+            row.descriptors,
+            bool(row.paused),
+            row.config_json or "",
         )
         for row in connection.execute(sa.select(agents))
     ]

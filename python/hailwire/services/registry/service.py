@@ -63,7 +63,9 @@ class RegistryService:
         async with self._directory.locks[card.name]:
             for prepare in self._preparations:
                 await prepare(request, call)
-            await self._store.write(records.save_card, card, request.descriptors)
+            await self._store.write(
+                records.save_card, card, call.identity.spaces, request.descriptors
+            )
             lease_id, identity = new_id(), call.identity
             info = AgentInstance(id=lease_id, wire=peer.wire)
             info.register_time.GetCurrentTime()

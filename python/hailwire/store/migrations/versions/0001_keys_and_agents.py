@@ -20,6 +20,7 @@ def upgrade() -> None:
         "agents",
         sa.Column("name", sa.Text, primary_key=True),
         sa.Column("card", sa.LargeBinary, nullable=False),
+        sa.Column("spaces", sa.Text, nullable=False),
         sa.Column("descriptors", sa.LargeBinary),
         sa.Column("paused", sa.Boolean),
         sa.Column("config_json", sa.Text),
