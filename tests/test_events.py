@@ -60,14 +60,8 @@ async def test_an_event_arrives_as_it_was_published(hailwire):
     }
 
 
-async def test_patterns_mean_the_same_everywhere(hailwire, mesh):
-    expected = {
-        "a.*": ["a.b", "a.z"],
-        "a.#": ["a", "a.b", "a.b.z", "a.z"],
-        "#.z": ["a.b.z", "a.z", "z"],
-        "a.#.z": ["a.b.z", "a.z"],
-        "*": ["a", "ab", "z"],
-    }
+async def test_a_pattern_may_begin_with_a_wildcard(hailwire, mesh):
+    expected = {"#.z": ["a.b.z", "a.z", "z"], "*": ["a", "ab", "z"]}
     seen = {}
     for number, pattern in enumerate(expected):
         agent, seen[pattern] = listener(pattern, "the.end", name=f"n{number}", event_concurrency=1)

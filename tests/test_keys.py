@@ -3,8 +3,6 @@ import pytest
 import hailwire as hw
 from hailwire.v1.key_pb2 import CreateKeyRequest, ListKeysRequest, RevokeKeyRequest
 from hailwire.v1.key_pb2_grpc import KeyServiceStub
-from hailwire.v1.registry_pb2 import WatchAgentsRequest
-from hailwire.v1.registry_pb2_grpc import RegistryServiceStub
 
 
 async def create(mesh, name, grants, spaces=()):
@@ -71,18 +69,13 @@ async def test_mistakes_in_a_new_key_are_named(mesh):
     assert "did you mean 'method:MemoryService/SaveMemory'" in str(error.value)
 
 
-async def test_revoking_ends_a_key_its_children_and_their_streams(hailwire, mesh):
+async def test_a_revoked_keys_children_stay_revoked_after_a_restart(hailwire, mesh):
     await hailwire.run(hw.Agent("greeter"))
     parent = await hailwire.connect_as(["*"], name="parent")
     secret = await create(parent, "child", ["*"])
-    child = await hailwire.connect(secret)
-    stream = RegistryServiceStub(child.channel).WatchAgents(WatchAgentsRequest())
-    await stream.read()
 
     await revoke(mesh, "parent")
 
-    with pytest.raises(hw.Unauthenticated, match="revoked"):
-        await stream.read()
     assert await listed(mesh) == ["owner", "agent/greeter"]
     await hailwire.restart()
     with pytest.raises(hw.Unauthenticated, match="revoked"):

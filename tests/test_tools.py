@@ -25,13 +25,6 @@ def agent():
     return agent
 
 
-async def test_values_come_back_unchanged(hailwire, mesh, agent):
-    await hailwire.run(agent)
-    value = [3, 3.5, 2**53 + 1, -(10**30), False, None, "nul\0 e\u0301 猫 👩‍👩‍👧", {"": [{}]}]
-
-    assert repr(await mesh.call("shop.echo", value=value)) == repr(value)
-
-
 async def test_a_struct_keeps_whole_numbers_and_refuses_rounded_ones(hailwire, mesh, agent):
     await hailwire.run(agent)
     call = ToolServiceStub(mesh.channel).CallTool
@@ -67,14 +60,6 @@ async def test_an_unknown_tool_gets_the_nearest_names(hailwire, mesh, agent):
     for typed in ("shop.ecko", "shp.echo"):
         with pytest.raises(hw.NotFound, match=r"did you mean 'shop\.echo'"):
             await mesh.call(typed)
-
-
-async def test_an_agent_that_has_left_is_unavailable(mesh, agent):
-    async with agent.serve(mesh):
-        assert await mesh.call("shop.echo", value=1) == 1
-
-    with pytest.raises(hw.NotDelivered, match="'shop' is not running"):
-        await mesh.call("shop.echo", value=1)
 
 
 async def test_a_tool_that_raises(hailwire, mesh, agent, caplog):
@@ -172,30 +157,6 @@ async def test_stuck_sync_calls_hold_up_no_other_tool(hailwire, mesh, agent):
     assert not stuck.done()
     release.set()
     assert await stuck == [True] * 100
-
-
-async def test_an_oversize_result_fails_alone(hailwire, mesh, agent):
-    agent.tool(name="huge")(lambda: "x" * 5 * 2**20)
-    await hailwire.run(agent)
-
-    small = [mesh.call("shop.echo", value=n) for n in range(10)]
-    huge, *rest = await asyncio.gather(mesh.call("shop.huge"), *small, return_exceptions=True)
-
-    assert isinstance(huge, hw.ResourceExhausted)
-    assert "4 MiB" in str(huge)
-    assert "FileService" in str(huge)
-    assert rest == list(range(10))
-
-
-async def test_sizes_up_to_the_limit(hailwire, mesh, agent):
-    await hailwire.run(agent)
-
-    for size in (2**20 - 10, 3 * 2**20, 4 * 2**20 - 100):
-        assert await mesh.call("shop.echo", value="x" * size) == "x" * size
-    texts = [f"{n:020480}" for n in range(200)]
-    assert await asyncio.gather(*(mesh.call("shop.echo", value=text) for text in texts)) == texts
-    with pytest.raises(hw.ResourceExhausted, match="the request is 4,194,"):
-        await mesh.call("shop.echo", value="x" * 4 * 2**20)
 
 
 async def test_deep_or_broken_json_is_refused(hailwire, mesh, agent):

@@ -8,6 +8,7 @@ import uvicorn
 async def web_server(app_at):
     """Serves `app_at(url)` on a free loopback port, and gives the URL."""
     listener = socket.create_server(("127.0.0.1", 0))
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     url = f"http://127.0.0.1:{listener.getsockname()[1]}"
     config = uvicorn.Config(
         app_at(url), lifespan="off", log_config=None, timeout_graceful_shutdown=0.1

@@ -1,16 +1,19 @@
 """Connects to the server's own bus, over `BusService.Exchange`."""
 
 import asyncio
-from collections.abc import AsyncIterator
+import time
+from collections.abc import AsyncIterator, Mapping
+from typing import Any
 from urllib.parse import urlsplit
 
 import grpc
 
 from hailwire.bus.session import Session
-from hailwire.rpc.call import Handler, Peer
+from hailwire.rpc.call import Call, Handler, Peer
 from hailwire.rpc.connection import Dial
 from hailwire.rpc.errors import Error, InvalidArgument, NotDelivered, Unauthenticated
 from hailwire.rpc.limits import MAX_FRAME_BYTES
+from hailwire.rpc.method import decode
 from hailwire.rpc.secrets import parse_secret
 from hailwire.v1.bus_pb2 import ExchangeRequest
 from hailwire.v1.bus_pb2_grpc import BusServiceStub
@@ -36,6 +39,26 @@ def open_channel(url: str, authorities: str | None) -> grpc.aio.Channel:
         return grpc.aio.insecure_channel(target, CHANNEL_OPTIONS)
     trusted = grpc.ssl_channel_credentials(authorities.encode() if authorities else None)
     return grpc.aio.secure_channel(target, trusted, CHANNEL_OPTIONS)
+
+
+async def call_plainly(
+    channel: grpc.aio.Channel, request: Any, call: Call, headers: Mapping[str, str]
+) -> Any:
+    """As a generated stub would, outside any Exchange."""
+    method, timeout = call.method, call.deadline and call.deadline - time.monotonic()
+    kind: Any = channel.unary_stream if method.streams_responses else channel.unary_unary
+    rpc = kind(method.path)(
+        request.SerializeToString(), timeout=timeout, metadata=[*headers.items()]
+    )
+    try:
+        if not method.streams_responses:
+            return decode(method.response_type, await rpc)
+        async for payload in rpc:
+            await call.send(decode(method.response_type, payload))
+    except grpc.aio.AioRpcError as failure:
+        raise Error.from_grpc(failure) from None
+    finally:
+        rpc.cancel()
 
 
 def grpc_dial(url: str, authorities: str | None) -> Dial:

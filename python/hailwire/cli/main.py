@@ -42,6 +42,7 @@ def _add_groups() -> None:
     from hailwire.cli import (
         agents,
         approvals,
+        conformance,
         control,
         conversations,
         doctor,
@@ -61,7 +62,7 @@ def _add_groups() -> None:
     from hailwire.cli.chat.command import chat
 
     app.command()(chat)
-    for command in (usage.usage, toolkit.toolkit, doctor.doctor):
+    for command in (usage.usage, toolkit.toolkit, doctor.doctor, conformance.conformance):
         app.command()(command)
     for steering in (*control.COMMANDS, *remotes.COMMANDS):
         agents.app.command()(steering)

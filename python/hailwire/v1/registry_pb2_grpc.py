@@ -61,6 +61,11 @@ class RegistryServiceStub:
                 request_serializer=hailwire_dot_v1_dot_registry__pb2.GetAgentRequest.SerializeToString,
                 response_deserializer=hailwire_dot_v1_dot_registry__pb2.GetAgentResponse.FromString,
                 _registered_method=True)
+        self.DeleteAgent = channel.unary_unary(
+                '/hailwire.v1.RegistryService/DeleteAgent',
+                request_serializer=hailwire_dot_v1_dot_registry__pb2.DeleteAgentRequest.SerializeToString,
+                response_deserializer=hailwire_dot_v1_dot_registry__pb2.DeleteAgentResponse.FromString,
+                _registered_method=True)
         self.WatchAgents = channel.unary_stream(
                 '/hailwire.v1.RegistryService/WatchAgents',
                 request_serializer=hailwire_dot_v1_dot_registry__pb2.WatchAgentsRequest.SerializeToString,
@@ -113,6 +118,14 @@ class RegistryServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def DeleteAgent(self, request, context):
+        """Forgets an agent that is down, with its configuration. Its subscriptions and tasks stay. Needs
+        the grant "control:NAME". Fails with FAILED_PRECONDITION while it is running.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def WatchAgents(self, request, context):
         """Streams every live agent, then each agent again when it changes. One with no instances has
         left. A slow reader skips to an agent's latest state.
@@ -148,6 +161,11 @@ def add_RegistryServiceServicer_to_server(servicer, server):
                     servicer.GetAgent,
                     request_deserializer=hailwire_dot_v1_dot_registry__pb2.GetAgentRequest.FromString,
                     response_serializer=hailwire_dot_v1_dot_registry__pb2.GetAgentResponse.SerializeToString,
+            ),
+            'DeleteAgent': grpc.unary_unary_rpc_method_handler(
+                    servicer.DeleteAgent,
+                    request_deserializer=hailwire_dot_v1_dot_registry__pb2.DeleteAgentRequest.FromString,
+                    response_serializer=hailwire_dot_v1_dot_registry__pb2.DeleteAgentResponse.SerializeToString,
             ),
             'WatchAgents': grpc.unary_stream_rpc_method_handler(
                     servicer.WatchAgents,
@@ -292,6 +310,33 @@ class RegistryService:
             '/hailwire.v1.RegistryService/GetAgent',
             hailwire_dot_v1_dot_registry__pb2.GetAgentRequest.SerializeToString,
             hailwire_dot_v1_dot_registry__pb2.GetAgentResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DeleteAgent(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/hailwire.v1.RegistryService/DeleteAgent',
+            hailwire_dot_v1_dot_registry__pb2.DeleteAgentRequest.SerializeToString,
+            hailwire_dot_v1_dot_registry__pb2.DeleteAgentResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -52,6 +52,10 @@ class RegistryServiceStub:
     """Finds agents by capability, by what they do, or both. With neither, lists them all."""
     GetAgent: _grpc.UnaryUnaryMultiCallable[_registry_pb2.GetAgentRequest, _registry_pb2.GetAgentResponse]
     """Returns one agent, live or down. A task that reads an untrusted agent's card is marked untrusted."""
+    DeleteAgent: _grpc.UnaryUnaryMultiCallable[_registry_pb2.DeleteAgentRequest, _registry_pb2.DeleteAgentResponse]
+    """Forgets an agent that is down, with its configuration. Its subscriptions and tasks stay. Needs
+    the grant "control:NAME". Fails with FAILED_PRECONDITION while it is running.
+    """
     WatchAgents: _grpc.UnaryStreamMultiCallable[_registry_pb2.WatchAgentsRequest, _registry_pb2.WatchAgentsResponse]
     """Streams every live agent, then each agent again when it changes. One with no instances has
     left. A slow reader skips to an agent's latest state.
@@ -81,6 +85,10 @@ class RegistryServiceAsyncStub(RegistryServiceStub):
     """Finds agents by capability, by what they do, or both. With neither, lists them all."""
     GetAgent: _aio.UnaryUnaryMultiCallable[_registry_pb2.GetAgentRequest, _registry_pb2.GetAgentResponse]  # type: ignore[assignment]
     """Returns one agent, live or down. A task that reads an untrusted agent's card is marked untrusted."""
+    DeleteAgent: _aio.UnaryUnaryMultiCallable[_registry_pb2.DeleteAgentRequest, _registry_pb2.DeleteAgentResponse]  # type: ignore[assignment]
+    """Forgets an agent that is down, with its configuration. Its subscriptions and tasks stay. Needs
+    the grant "control:NAME". Fails with FAILED_PRECONDITION while it is running.
+    """
     WatchAgents: _aio.UnaryStreamMultiCallable[_registry_pb2.WatchAgentsRequest, _registry_pb2.WatchAgentsResponse]  # type: ignore[assignment]
     """Streams every live agent, then each agent again when it changes. One with no instances has
     left. A slow reader skips to an agent's latest state.
@@ -137,6 +145,16 @@ class RegistryServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_registry_pb2.GetAgentResponse, _abc.Awaitable[_registry_pb2.GetAgentResponse]]:
         """Returns one agent, live or down. A task that reads an untrusted agent's card is marked untrusted."""
+
+    @_abc_1.abstractmethod
+    def DeleteAgent(
+        self,
+        request: _registry_pb2.DeleteAgentRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_registry_pb2.DeleteAgentResponse, _abc.Awaitable[_registry_pb2.DeleteAgentResponse]]:
+        """Forgets an agent that is down, with its configuration. Its subscriptions and tasks stay. Needs
+        the grant "control:NAME". Fails with FAILED_PRECONDITION while it is running.
+        """
 
     @_abc_1.abstractmethod
     def WatchAgents(

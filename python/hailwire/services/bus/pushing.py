@@ -33,7 +33,7 @@ class Pusher:
         await self._running.cancel()
 
     def _follow(self, name: str) -> None:
-        entry = self._directory.entries[name]
+        entry = self._directory.entry_or_blank(name)
         able = {each for each in entry.instances if each.card.subscriptions and not entry.paused}
         self._serve(name, able)
 

@@ -86,7 +86,7 @@ class BusService:
                         narrowed.patterns[:] = sorted(patterns)
                         await self._subscriptions.save(narrowed)
 
-        if self._directory.entries[agent].instances:
+        if self._directory.entry_or_blank(agent).instances:
             self._narrowing.start(narrow())
 
     def _live_patterns(self, subscription: pb.Subscription) -> set[str]:

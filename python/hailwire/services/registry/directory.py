@@ -76,6 +76,11 @@ class Directory:
             self._describe(max(instances, key=lambda each: each.info.id))
         self.announce(instance.card.name)
 
+    def forget(self, name: str) -> None:
+        self.entries.pop(name, None)
+        self._texts = None
+        self.announce(name)
+
     def entry_or_blank(self, name: str) -> Entry:
         return self.entries.get(name) or Entry(AgentCard(name=name))
 

@@ -25,6 +25,7 @@ class ForeignServices:
         self._owners: dict[str, str] = {}
         for entry in directory.entries.values():
             self._route(entry.card, entry.descriptors)
+        directory.watchers.add(self._follow_deletion)
 
     async def prepare(self, request: RegisterAgentRequest, call: Call) -> None:
         card = request.card
@@ -35,6 +36,10 @@ class ForeignServices:
             if (owner := self._owners.get(name, card.name)) != card.name:
                 raise AlreadyExists(f"service {name} belongs to agent {owner!r}")
         self._route(card, request.descriptors)
+
+    def _follow_deletion(self, name: str) -> None:
+        if name not in self._directory.entries:
+            self._route(AgentCard(name=name), b"")
 
     def _route(self, card: AgentCard, descriptors: bytes) -> None:
         services = [_describe(name, descriptors) for name in card.services]

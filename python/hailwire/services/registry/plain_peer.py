@@ -1,17 +1,14 @@
 """A process that registered with a plain call, and so has no connection to be called back over."""
 
 import asyncio
-import time
 from typing import Any
 from urllib.parse import urlsplit
 
-import grpc
 from grpc import ChannelConnectivity
 
-from hailwire.bus.grpc_wire import open_channel
+from hailwire.bus.grpc_wire import call_plainly, open_channel
 from hailwire.rpc.call import ACTING_FOR_HEADER, CALLER_HEADER, SPACE_HEADER, Call
 from hailwire.rpc.errors import Error, InvalidArgument, NotDelivered, Unavailable, Unimplemented
-from hailwire.rpc.method import decode
 from hailwire.settings import Settings, is_local_url
 from hailwire.v1.registry_pb2 import RegisterAgentRequest
 
@@ -61,31 +58,18 @@ class DialledPeer(PlainPeer):
     async def dispatch(self, request: Any, call: Call) -> Any:
         if self.closed.done() or not await self._is_ready():
             raise NotDelivered("the agent's server cannot be reached")
-        method, channel = call.method, self._channel
-        headers = [
-            ("authorization", f"Bearer {self._token}"),
-            (SPACE_HEADER, call.space),
-            (CALLER_HEADER, call.caller),
-            (ACTING_FOR_HEADER, call.acting_for),
-        ]
-        timeout = call.deadline and call.deadline - time.monotonic()
-        kind: Any = channel.unary_stream if method.streams_responses else channel.unary_unary
-        rpc = kind(method.path)(request.SerializeToString(), timeout=timeout, metadata=headers)
+        headers = {
+            "authorization": f"Bearer {self._token}",
+            SPACE_HEADER: call.space,
+            CALLER_HEADER: call.caller,
+            ACTING_FOR_HEADER: call.acting_for,
+        }
         try:
-            if not method.streams_responses:
-                return decode(method.response_type, await rpc)
-            async for payload in rpc:
-                await call.send(decode(method.response_type, payload))
-        except Error:
-            raise
-        except grpc.aio.AioRpcError as failure:
-            raise Error.from_grpc(failure) from None
-        except asyncio.CancelledError:
-            if (task := asyncio.current_task()) and task.cancelling():
+            return await call_plainly(self._channel, request, call, headers)
+        except asyncio.CancelledError:  # Closing the channel does that too.
+            if not self.closed.done() or ((task := asyncio.current_task()) and task.cancelling()):
                 raise
             raise Unavailable(f"{self.closed.result()}; the call may have run") from None
-        finally:
-            rpc.cancel()
 
     async def _is_ready(self) -> bool:
         while (state := self._channel.get_state(True)) is not ChannelConnectivity.READY:

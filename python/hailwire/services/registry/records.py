@@ -36,6 +36,10 @@ def change_agent(connection: Connection, name: str, values: dict[str, Any]) -> N
     connection.execute(sa.update(agents).where(agents.c.name == name).values(values))
 
 
+def remove(connection: Connection, name: str) -> None:
+    connection.execute(sa.delete(agents).where(agents.c.name == name))
+
+
 def load_agents(connection: Connection) -> list[Entry]:
     return [
         Entry(

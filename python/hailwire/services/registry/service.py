@@ -112,12 +112,24 @@ class RegistryService:
     async def get_agent(
         self, request: registry_pb2.GetAgentRequest, call: Call
     ) -> registry_pb2.GetAgentResponse:
-        agent = request.name in self._directory.entries and self._match(request.name, "", call)
-        if not agent:
+        if not (agent := self._match(request.name, "", call)):
             raise NotFound(f"there is no agent {request.name!r}")
         if agent.card.is_untrusted and call.identity.task:
             call.identity.task.taint()
         return registry_pb2.GetAgentResponse(agent=agent)
+
+    async def delete_agent(
+        self, request: registry_pb2.DeleteAgentRequest, call: Call
+    ) -> registry_pb2.DeleteAgentResponse:
+        call.identity.require(f"control:{request.name}")
+        if not (entry := self._directory.entries.get(request.name)):
+            raise NotFound(f"there is no agent {request.name!r}")
+        async with self._directory.locks[request.name]:
+            if entry.instances or entry.leaving:
+                raise FailedPrecondition(f"agent {request.name!r} is running; shut it down first")
+            await self._store.write(records.remove, request.name)
+            self._directory.forget(request.name)
+        return registry_pb2.DeleteAgentResponse()
 
     async def watch_agents(
         self, request: registry_pb2.WatchAgentsRequest, call: Call
@@ -138,7 +150,7 @@ class RegistryService:
                     wake.clear()
                     await wake.wait()
                 del changed[name := next(iter(changed))]
-                services = self._directory.entries[name].card.services
+                services = self._directory.entry_or_blank(name).card.services
                 is_wanted = request.name in ("", name, *services)
                 agent = self._match(name, request.capability, call) if is_wanted else None
                 if agent and agent.instances:
@@ -152,6 +164,8 @@ class RegistryService:
             self._directory.watchers.remove(notice)
 
     def _match(self, name: str, capability: str, call: Call) -> AgentInfo | None:
+        if name not in self._directory.entries:
+            return None
         listed = self._directory.entries[name].card.capabilities
         if capability and capability.casefold() not in map(str.casefold, listed):
             return None

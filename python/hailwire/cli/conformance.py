@@ -1,0 +1,71 @@
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from hailwire import process
+from hailwire.cli.connection import Data, Key
+from hailwire.cli.output import one_line
+from hailwire.settings import SetupError, load_settings
+
+if TYPE_CHECKING:
+    from hailwire.conformance.running import Outcome
+    from hailwire.conformance.subject import Target
+
+MARKS = {"passed": "ok  ", "failed": "FAIL", "skipped": "skip"}
+
+
+def conformance(
+    url: Annotated[
+        str, typer.Argument(metavar="URL", help="grpc://, http:// (Connect), nats:// or amqp://")
+    ],
+    service: Annotated[
+        str, typer.Option(metavar="NAME", help="Check only this, such as ToolService.")
+    ] = "",
+    junit: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Also write JUnit XML.")
+    ] = None,
+    exchange: Annotated[
+        bool, typer.Option("--exchange", help="On gRPC, call inside BusService.Exchange.")
+    ] = False,
+    agent_url: Annotated[
+        str, typer.Option(metavar="URL", help="Where the kit's agent joins, if not at URL.")
+    ] = "",
+    key: Key = None,
+    data: Data = None,
+) -> None:
+    """Check an implementation against the specification.
+
+    Each check works in a space of its own, and erases it. A whole server needs a key that has
+    every grant and space.
+    """
+    from hailwire.conformance.junit import junit_xml
+    from hailwire.conformance.subject import Target
+
+    # The same rules hold for both, such as where the owner's key may be sent.
+    as_grpc = f"grpc{url.removeprefix('http')}" if url.startswith("http") else url
+    keys = [load_settings(url=each, key=key, data=data) for each in (agent_url or as_grpc, as_grpc)]
+    secret, _ = (each.client_key() for each in keys)
+    name = service.removeprefix("hailwire.v1.")
+    outcomes = process.run(_report(Target(url, secret, keys[1], name, agent_url, exchange)))
+    counts = Counter[str](each.verdict for each in outcomes)
+    print(", ".join(f"{counts[verdict]} {verdict}" for verdict in MARKS))
+    try:
+        if junit:
+            junit.write_bytes(junit_xml(outcomes))
+    except OSError as error:
+        raise SetupError(f"cannot write {junit}: {error.strerror}") from None
+    if counts["failed"]:
+        raise typer.Exit(1)
+
+
+async def _report(target: "Target") -> list["Outcome"]:
+    from hailwire.conformance.running import run_checks
+
+    outcomes = []
+    async for each in run_checks(target):
+        outcomes.append(each)
+        reason = each.reason and f": {one_line(each.reason)}"
+        print(f"{MARKS[each.verdict]}  {each.check.clause:9} {each.check.title}{reason}")
+    return outcomes

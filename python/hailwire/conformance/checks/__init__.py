@@ -1,0 +1,1 @@
+"""Each check names its clause of docs/protocol.md."""

@@ -1,0 +1,90 @@
+"""Lists the checks, and runs those that apply."""
+
+import asyncio
+import importlib
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from dataclasses import dataclass
+from typing import Literal
+
+from hailwire.conformance.subject import Breach, NotApplicable, Subject, Target
+from hailwire.rpc.contracts import commented_files
+from hailwire.rpc.errors import Error, InvalidArgument, suggest
+
+CHECK_SECONDS = 60
+EVERY_SERVICE = "*"
+MODULES = ("calls", "keys", "tools", "routing", "events", "memory", "tasks")
+
+Function = Callable[[Subject], Awaitable[None]]
+
+
+@dataclass(frozen=True)
+class Check:
+    clause: str
+    service: str
+    """The one service that it needs. Empty means a whole server."""
+    function: Function
+
+    @property
+    def title(self) -> str:
+        return self.function.__name__.replace("_", " ")
+
+
+@dataclass(frozen=True)
+class Outcome:
+    check: Check
+    verdict: Literal["passed", "failed", "skipped"]
+    reason: str
+    seconds: float
+
+
+_checks: list[Check] = []
+
+
+def check(clause: str, service: str = "") -> Callable[[Function], Function]:
+    def add(function: Function) -> Function:
+        _checks.append(Check(clause, service, function))
+        return function
+
+    return add
+
+
+def service_names() -> list[str]:
+    for name in commented_files():  # So that each of their methods can be looked up.
+        importlib.import_module(f"{name.removesuffix('.proto').replace('/', '.')}_pb2")
+    return [each.name for file in commented_files().values() for each in file.service]
+
+
+def checks_for(service: str) -> list[Check]:
+    if service not in ("", *(names := service_names())):
+        raise InvalidArgument(f"there is no service {service!r}{suggest(service, names)}")
+    for module in MODULES:
+        importlib.import_module(f"{__package__}.checks.{module}")
+    return [each for each in _checks if not service or each.service in (service, EVERY_SERVICE)]
+
+
+async def run_checks(target: Target) -> AsyncIterator[Outcome]:
+    for each in checks_for(target.service):
+        yield await run_check(each, target)
+
+
+async def run_check(check: Check, target: Target, seconds: float = CHECK_SECONDS) -> Outcome:
+    start = time.monotonic()
+    verdict: Literal["passed", "failed", "skipped"] = "failed"
+    async with Subject(target) as subject:
+        try:
+            async with asyncio.timeout(seconds):
+                await subject.open()
+                await check.function(subject)
+            verdict, reason = "passed", ""
+        except NotApplicable as cause:
+            verdict, reason = "skipped", str(cause)
+        except Breach as breach:
+            reason = str(breach)
+        except Error as error:
+            reason = f"unexpected {error.code().name}: {error}"
+        except TimeoutError:
+            reason = f"what was due had not come after {seconds:g} s"
+        except (ValueError, LookupError) as fault:
+            reason = f"an answer has the wrong form: {fault}"
+    return Outcome(check, verdict, reason, time.monotonic() - start)

@@ -1,0 +1,138 @@
+"""The conformance kit, which is also the suite of what every wire must do."""
+
+import re
+from uuid import uuid4
+from xml.etree import ElementTree
+
+import pytest
+
+import hailwire as hw
+from hailwire.conformance.running import checks_for, run_check, run_checks
+from hailwire.conformance.subject import Target
+from hailwire.v1 import memory_pb2, task_pb2, tool_pb2, worker_pb2
+from tests.support.calls import ask
+from tests.support.commands import HAILWIRE
+from tests.support.programs import ROOT
+
+slow = pytest.mark.slow
+
+
+@pytest.fixture
+def backend():
+    return "sqlite"
+
+
+def target_of(hailwire, url, **fields):
+    return Target(url, hailwire.key, hailwire.settings, **fields)
+
+
+@pytest.mark.parametrize(
+    ("backend", "wire"),
+    [
+        *(("sqlite", each) for each in ("grpc", "exchange", "connect")),
+        ("postgresql", "exchange"),
+        ("nats", "broker"),
+        pytest.param("amqp", "broker", marks=slow),
+    ],
+)
+async def test_the_server_passes_and_is_left_clean(hailwire, mesh, wire):
+    target = target_of(hailwire, hailwire.url, uses_exchange=wire == "exchange")
+    if wire == "connect":
+        target = target_of(hailwire, hailwire.http_url, agent_url=hailwire.url)
+
+    outcomes = [each async for each in run_checks(target)]
+
+    assert [(e.check.title, e.reason) for e in outcomes if e.verdict != "passed"] == []
+    assert await mesh.discover(include_down=True) == []
+    assert not (await ask(mesh, "BusService/ListSubscriptions")).subscriptions
+    assert [key.name for key in (await ask(mesh, "KeyService/ListKeys")).keys] == ["owner"]
+
+
+async def forgets_request_ids(request, call, proceed):
+    if isinstance(request, task_pb2.StartTaskRequest):
+        request.request_id = uuid4().hex
+    return await proceed(request, call)
+
+
+async def has_one_space(request, call, proceed):
+    if isinstance(request, memory_pb2.SaveMemoryRequest | memory_pb2.GetMemoryRequest):
+        call.space = "default"
+    return await proceed(request, call)
+
+
+async def rounds_numbers(request, call, proceed):
+    response = await proceed(request, call)
+    if isinstance(response, tool_pb2.CallToolResponse):
+        response.result_json = response.result_json.replace(str(2**53 + 1), str(2**53))
+    return response
+
+
+async def calls_twice(request, call, proceed):
+    if isinstance(request, tool_pb2.CallToolRequest):
+        await proceed(request, call)
+    return await proceed(request, call)
+
+
+async def drops_details(request, call, proceed):
+    try:
+        return await proceed(request, call)
+    except hw.Error as error:
+        error.status.ClearField("details")
+        raise hw.Error.from_status(error.status) from None
+
+
+async def has_no_fence(request, call, proceed):
+    try:
+        return await proceed(request, call)
+    except hw.Aborted:
+        return worker_pb2.AppendJournalResponse()
+
+
+async def overwrites(request, call, proceed):
+    if isinstance(request, memory_pb2.UpdateMemoryRequest):
+        request.version = 0
+    return await proceed(request, call)
+
+
+@pytest.mark.parametrize(
+    ("fault", "clause"),
+    [
+        (forgets_request_ids, "CALL-7"),
+        (has_one_space, "KEY-4"),
+        (rounds_numbers, "CALL-5"),
+        (calls_twice, "TOOL-4"),
+        (drops_details, "ERR-1"),
+        (drops_details, "AGENT-2"),
+        (has_no_fence, "TASK-2"),
+        (overwrites, "MEM-2"),
+    ],
+)
+async def test_a_broken_server_fails_the_right_clause(unstarted, fault, clause):
+    target = target_of(await unstarted.start(middleware=[fault]), unstarted.url)
+    chosen = [each for each in checks_for("") if each.clause in (clause, "TOOL-2", "TASK-1")]
+
+    outcomes = [await run_check(each, target) for each in chosen]
+
+    failed = [each for each in outcomes if each.verdict == "failed"]
+    assert {each.check.clause for each in failed} == {clause}
+    assert "should be" in failed[0].reason
+
+
+def test_each_check_names_a_clause_of_the_specification():
+    clauses = re.findall(r"\*\*([A-Z]+-\d+)\*\*", (ROOT / "docs/protocol.md").read_text())
+
+    assert len(clauses) == len(set(clauses))
+    assert {each.clause for each in checks_for("")} <= set(clauses)
+
+
+async def test_the_command_reports_in_text_and_junit(unstarted, shell):
+    hailwire = await unstarted.start(middleware=[overwrites])
+    options = "--service", "MemoryService", "--junit", "out.xml", "--data", hailwire.settings.data
+
+    result = await shell.run(*HAILWIRE, "conformance", hailwire.http_url, *options)
+
+    assert result.returncode == 1
+    assert "FAIL  MEM-2     a stale update is refused: " in result.stdout
+    assert result.stdout.endswith("8 passed, 1 failed, 0 skipped\n")
+    suite = ElementTree.parse(shell.folder / "out.xml").getroot()
+    assert [each.get("classname") for each in suite.iterfind("testcase[failure]")] == ["MEM-2"]
