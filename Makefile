@@ -3,6 +3,7 @@ BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python .venv -c constraints.txt
 
 .PHONY: run test test-all test-model lint format generate bench faults constraints
+.PHONY: clients clients-go clients-typescript clients-java clients-rust
 
 run: .venv/runtime  ## Start the server with the example agents.
 	@$(BIN)/hailwire serve examples/agents
@@ -33,6 +34,20 @@ format: .venv/dev
 generate: .venv/dev  ## Rebuild python/hailwire/v1 from proto/.
 	$(BIN)/python -m tools.generate
 
+clients: clients-go clients-typescript clients-java clients-rust  ## Generate stubs in examples/.
+
+clients-go: .venv/dev
+	cd examples/go && ../../$(BIN)/buf generate
+
+clients-typescript: .venv/dev examples/typescript/node_modules
+	cd examples/typescript && ../../$(BIN)/buf generate
+
+clients-java:
+	cd examples/java && mvn --batch-mode --quiet compile
+
+clients-rust:
+	cd examples/rust && cargo build --quiet --locked
+
 bench: .venv/dev  ## Measure Hailwire beside its peers. ONLY=name picks scenarios; recall needs LOCOMO=path.
 	$(BIN)/python -m tools.bench $(ONLY)
 
@@ -57,4 +72,8 @@ constraints: .venv/uv  ## Pin every dependency after a change to pyproject.toml.
 
 .venv/dev: .venv/runtime
 	$(INSTALL) -e ".[copilot,embeddings,postgres]" --group dev
+	@touch $@
+
+examples/typescript/node_modules: examples/typescript/package-lock.json
+	cd examples/typescript && npm ci --silent
 	@touch $@
