@@ -41,3 +41,5 @@ async def test_an_install_serves_outside_the_checkout(shell, source):
     await shell.start(hailwire, "serve", "agents", *ports).says("Ctrl-C stops")
 
     assert await shell.output(hailwire, "call", "greeter.greet", "name=Ada") == "Hello, Ada!\n"
+    await shell.output(hailwire, "protos", "protos")
+    await shell.output("diff", "-r", "protos/hailwire", ROOT / "proto/hailwire")

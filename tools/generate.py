@@ -6,6 +6,7 @@ import sys
 import sysconfig
 import tempfile
 from pathlib import Path
+from zipfile import ZipFile, ZipInfo
 
 ROOT = Path(__file__).resolve().parent.parent
 PACKAGE = Path("hailwire/v1")
@@ -23,6 +24,7 @@ def generate(out: Path) -> None:
         for name, proto in zip(names, protos, strict=True)
         if b"\nservice " in proto.read_bytes()
     ]
+    pack_sources(names, package / "sources.zip")
     everything = out / "everything.binpb"
     build = [str(SCRIPTS / "buf"), "build", "--as-file-descriptor-set", "--output"]
     subprocess.run([*build, everything], cwd=ROOT, check=True)
@@ -35,6 +37,15 @@ def generate(out: Path) -> None:
     stubs = [f"--grpc_python_out={out}", f"--mypy_grpc_out=quiet:{out}", *services]
     for arguments in (messages, stubs):
         subprocess.run([*protoc, *arguments], check=True)
+
+
+def pack_sources(names: list[str], path: Path) -> None:
+    """For `hailwire protos`. The bytes are the same on every system, so --check can compare."""
+    with ZipFile(path, "w") as archive:
+        for name in names:
+            entry = ZipInfo(name)
+            entry.create_system = 0
+            archive.writestr(entry, (ROOT / "proto" / name).read_text("utf-8"))
 
 
 def contents(folder: Path) -> dict[str, bytes]:

@@ -50,6 +50,7 @@ def _add_groups() -> None:
         inbox,
         mcp,
         memory,
+        protos,
         remotes,
         rules,
         schedules,
@@ -62,7 +63,13 @@ def _add_groups() -> None:
     from hailwire.cli.chat.command import chat
 
     app.command()(chat)
-    for command in (usage.usage, toolkit.toolkit, doctor.doctor, conformance.conformance):
+    for command in (
+        usage.usage,
+        toolkit.toolkit,
+        doctor.doctor,
+        protos.protos,
+        conformance.conformance,
+    ):
         app.command()(command)
     for steering in (*control.COMMANDS, *remotes.COMMANDS):
         agents.app.command()(steering)
