@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python .venv -c constraints.txt
+RELEASE = $(shell git describe --tags --abbrev=0 --match 'v[0-9]*' 2>/dev/null)
 
 .PHONY: run test test-all test-model lint format generate bench faults constraints
 .PHONY: clients clients-go clients-typescript clients-java clients-rust
@@ -19,6 +20,7 @@ test-model: .venv/dev  ## The assistant on llama.cpp and a tiny model, which are
 
 lint: .venv/dev
 	$(BIN)/buf lint
+	$(if $(RELEASE),$(BIN)/buf breaking --against ".git#tag=$(RELEASE)")
 	$(BIN)/buf format --diff --exit-code
 	$(BIN)/python -m tools.generate --check
 	$(BIN)/ruff check
@@ -40,6 +42,7 @@ clients-go: .venv/dev
 	cd examples/go && ../../$(BIN)/buf generate
 
 clients-typescript: .venv/dev examples/typescript/node_modules
+	$(BIN)/hailwire protos examples/typescript/protos
 	cd examples/typescript && ../../$(BIN)/buf generate
 
 clients-java:

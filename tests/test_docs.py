@@ -71,7 +71,8 @@ class Reader:
     "page", [p for p in PAGES if BLOCK.search(p.read_text())], ids=lambda p: p.name
 )
 async def test_a_page_works_as_printed(page, shell):
-    shutil.copytree(EXAMPLES, shell.folder / "examples")
+    built = shutil.ignore_patterns("bin", "gen", "node_modules", "target")
+    shutil.copytree(EXAMPLES, shell.folder / "examples", ignore=built)
 
     await Reader(shell, await shell.serve("examples/agents")).follow(page)
 

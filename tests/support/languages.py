@@ -38,3 +38,32 @@ def go_program(name):
     path = EXAMPLES / "go" / "bin" / name
     build_once("go", go, "build", "-o", str(path), f"./{name}")
     return path
+
+
+def typescript_command(name):
+    """Runs examples/typescript/NAME.ts, from any folder, once its types have been checked."""
+    node, folder = program("node"), EXAMPLES / "typescript"
+    program("npm")
+    generate("typescript")
+    build_once("typescript", node, "node_modules/typescript/bin/tsc")
+    loader = folder / "node_modules/tsx/dist/loader.mjs"
+    return [node, "--import", loader.as_uri(), folder / f"{name}.ts"]
+
+
+def java_command():
+    maven = [program("mvn"), "--batch-mode", "--quiet"]
+    program("javac")
+    generate("java")
+    return [*maven, "--file", EXAMPLES / "java/pom.xml", "exec:java"]
+
+
+def rust_command():
+    cargo = program("cargo")
+    generate("rust")
+    return [cargo, "run", "--quiet", "--manifest-path", EXAMPLES / "rust/Cargo.toml"]
+
+
+def start(shell, hailwire, key, *command):
+    """Starts a program as a user would, with the server's address and a key in its environment."""
+    shell.env |= {"HAILWIRE_URL": hailwire.grpc_url, "HAILWIRE_KEY": key}
+    return shell.start(*command)

@@ -1,0 +1,3 @@
+//! The stubs that build.rs generates.
+
+tonic::include_proto!("hailwire.v1");
