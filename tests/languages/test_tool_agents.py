@@ -3,17 +3,13 @@
 import asyncio
 import re
 
-import grpc
 import pytest
 
 import hailwire as hw
-from hailwire.v1.tool_pb2 import CallToolRequest, ListToolsRequest
-from hailwire.v1.tool_pb2_grpc import ToolServiceStub
 from tests.support.languages import BUILD_SECONDS, go_program, start, typescript_command
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(BUILD_SECONDS)]
 TOKEN = "sixteen-or-more-characters"
-AS_SERVER = [("authorization", f"Bearer {TOKEN}")]
 LEASE_SECONDS = 2
 
 
@@ -61,39 +57,11 @@ async def test_an_agent_without_its_grant_says_so(example, hailwire, shell):
     await start(shell, hailwire, key, *example[0]).says("lacks the grant")
 
 
-@pytest.fixture
-async def dialled(toolserver, hailwire, shell):
+async def test_the_go_server_passes_the_conformance_kit(toolserver, hailwire, shell):
     shell.env |= {"HAILWIRE_AGENT_TOKEN": TOKEN, "HAILWIRE_AGENT_LISTEN": "127.0.0.1:0"}
     agent = await start(shell, hailwire, hailwire.key, toolserver).says("registered")
-    address = re.search(r"listening on grpc://(\S+)", agent.output)[1]
-    async with grpc.aio.insecure_channel(address) as channel:
-        yield ToolServiceStub(channel)
+    url = re.search(r"listening on (grpc://\S+)", agent.output)[1]
 
+    report = await shell.hailwire("conformance", url, "--service", "ToolService", "--key", TOKEN)
 
-async def refusal(call):
-    with pytest.raises(grpc.aio.AioRpcError) as raised:
-        await call
-    return hw.Error.from_grpc(raised.value)
-
-
-async def test_the_go_server_answers_only_to_its_token(dialled):
-    count = CallToolRequest(tool="words.count", arguments={"text": "a b c"})
-    for headers in ([], [("authorization", f"Bearer {TOKEN}x")]):
-        for method, request in ((dialled.CallTool, count), (dialled.ListTools, ListToolsRequest())):
-            assert isinstance(await refusal(method(request, metadata=headers)), hw.Unauthenticated)
-
-    assert (await dialled.CallTool(count, metadata=AS_SERVER)).result_json == "3"
-    listed = await dialled.ListTools(ListToolsRequest(), metadata=AS_SERVER)
-    assert [tool.name for tool in listed.tools] == ["words.count"]
-
-
-async def test_the_go_server_says_what_is_wrong_with_a_call(dialled):
-    def call(**fields):
-        return refusal(dialled.CallTool(CallToolRequest(**fields), metadata=AS_SERVER))
-
-    assert isinstance(await call(tool="words.weigh"), hw.NotFound)
-    for no_object in ("[]", "null", "7", "{"):
-        error = await call(tool="words.count", arguments_json=no_object)
-        assert list(error.fields) == ["arguments_json"]
-    for no_text in ("", "{}", '{"text": 7}'):
-        assert list((await call(tool="words.count", arguments_json=no_text)).fields) == ["text"]
+    assert report.endswith("6 passed, 0 failed, 1 skipped\n"), report
