@@ -58,7 +58,7 @@ async def test_an_agent_without_its_grant_says_so(example, hailwire, shell):
 
 
 async def test_the_go_server_passes_the_conformance_kit(toolserver, hailwire, shell):
-    shell.env |= {"HAILWIRE_AGENT_TOKEN": TOKEN, "HAILWIRE_AGENT_LISTEN": "127.0.0.1:0"}
+    shell.env |= {"AGENT_TOKEN": TOKEN, "AGENT_LISTEN": "127.0.0.1:0"}
     agent = await start(shell, hailwire, hailwire.key, toolserver).says("registered")
     url = re.search(r"listening on (grpc://\S+)", agent.output)[1]
 

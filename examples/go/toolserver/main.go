@@ -23,7 +23,7 @@ import (
 	"google.golang.org/grpc/status"
 )
 
-var token = cmp.Or(os.Getenv("HAILWIRE_AGENT_TOKEN"), rand.Text())
+var token = cmp.Or(os.Getenv("AGENT_TOKEN"), rand.Text())
 
 var card = &pb.AgentCard{Name: "words", Description: "Counts words.", Tools: []*pb.Tool{{
 	Name:            "words.count",
@@ -86,7 +86,7 @@ func holdLease(registry pb.RegistryServiceClient, url string) error {
 }
 
 func main() {
-	listener, err := net.Listen("tcp", cmp.Or(os.Getenv("HAILWIRE_AGENT_LISTEN"), "127.0.0.1:0"))
+	listener, err := net.Listen("tcp", cmp.Or(os.Getenv("AGENT_LISTEN"), "127.0.0.1:0"))
 	if err != nil {
 		log.Fatal(err)
 	}
