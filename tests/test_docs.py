@@ -79,7 +79,8 @@ async def test_a_page_works_as_printed(page, shell):
 
 def test_links_lead_somewhere():
     for page in PAGES:
-        for target, heading in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        prose = re.sub(r"`[^`\n]+`", "", page.read_text())  # A pattern can look like a link.
+        for target, heading in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
             path = page.parent / target if target else page
             assert path.exists(), f"{page.name}: {target}"
             if heading:

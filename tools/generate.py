@@ -8,6 +8,8 @@ import tempfile
 from pathlib import Path
 from zipfile import ZipFile, ZipInfo
 
+from tools.api_reference import api_reference
+
 ROOT = Path(__file__).resolve().parent.parent
 PACKAGE = Path("hailwire/v1")
 SCRIPTS = Path(sysconfig.get_path("scripts"))
@@ -65,6 +67,11 @@ def main() -> None:
                 shutil.copyfile(fresh / name, committed / name)
             else:
                 (committed / name).unlink()
+        page = api_reference((Path(scratch) / "everything.binpb").read_bytes()).encode()
+        if "--check" not in sys.argv:
+            (ROOT / "docs/api.md").write_bytes(page)
+        elif (ROOT / "docs/api.md").read_bytes() != page:
+            sys.exit("docs/api.md differs from proto/; run `make generate`")
 
 
 if __name__ == "__main__":
