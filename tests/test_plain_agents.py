@@ -1,12 +1,14 @@
 """Agents that use nothing but generated stubs."""
 
 import asyncio
+import functools
 import json
 
 import grpc
 import pytest
 
 import hailwire as hw
+from hailwire.services.registry.plain_peer import DialledPeer
 from hailwire.v1 import journal_pb2 as kinds
 from hailwire.v1.event_pb2 import HandleEventResponse
 from hailwire.v1.event_pb2_grpc import add_EventHandlerServiceServicer_to_server
@@ -23,7 +25,10 @@ from tests.support.programs import free_port, until
 
 TOKEN = "sixteen-or-more-characters"
 GRANTS = ["agent:plain", "dial:127.0.0.1:*", "subscribe:*", "method:MemoryService/*"]
-CARD = {"name": "plain", "tools": [{"name": f"plain.{each}"} for each in ("who", "note", "hang")]}
+CARD = {
+    "name": "plain",
+    "tools": [{"name": f"plain.{each}"} for each in ("who", "note", "hang", "relay")],
+}
 
 
 @pytest.fixture(params=["sqlite", "nats"])
@@ -46,6 +51,9 @@ class Plain(ToolServiceServicer):
         if request.tool == "plain.hang":
             self.has_begun.set()
             await asyncio.Event().wait()
+        if request.tool == "plain.relay":
+            nested = hw.NotDelivered("agent 'other' is not running")
+            await context.abort(nested.code(), str(nested), tuple(nested.trailing_metadata()))
         if request.tool == "plain.note":
             lent = [*self.as_itself, ("hailwire-acting-for", headers["hailwire-acting-for"])]
             memory = MemoryServiceStub(self.channel)
@@ -116,6 +124,7 @@ async def test_it_leaves_at_once_and_its_open_calls_are_in_doubt(mesh, plain, en
         ({"url": "grpc://localhost:1"}, "lacks the grant 'dial:localhost:1'"),
         ({"url": "http://127.0.0.1:1"}, "url"),
         ({"url": "grpc://127.0.0.1:99999"}, "bad port"),
+        ({"url": "grpc://127.0.0.1:0"}, "bad port"),
         ({"url": ""}, "url: is needed"),
         ({"token": ""}, "token: is needed"),
         ({"token": "short"}, "token"),
@@ -147,3 +156,60 @@ async def test_a_worker_needs_only_plain_calls_and_its_own_key(hailwire, mesh, p
     await worker.AppendJournal(appending, metadata=plain.as_itself)
 
     assert (await run.result()).value == 7
+
+
+async def test_an_error_that_it_passes_on_never_invites_a_repeat(mesh, plain):
+    await plain.register()
+
+    with pytest.raises(hw.Unavailable, match="'other' is not running") as raised:
+        await mesh.call("plain.relay")
+
+    assert not isinstance(raised.value, hw.NotDelivered)
+
+
+async def test_a_key_that_is_revoked_while_it_joins_gets_no_calls(mesh, plain, monkeypatch):
+    connect = DialledPeer.connect
+
+    async def connect_slowly(peer):
+        await connect(peer)
+        await ask(mesh, "KeyService/RevokeKey", key="plain")
+
+    monkeypatch.setattr(DialledPeer, "connect", connect_slowly)
+
+    with pytest.raises(grpc.aio.AioRpcError, match="registration was ended"):
+        await plain.register()
+    assert await mesh.discover(include_down=True) == []
+
+
+async def test_a_late_deletion_spares_an_agent_that_has_joined_again(hailwire, mesh, plain):
+    await plain.register()
+    await plain.server.stop(None)
+    await has_left(mesh)
+    lock = hailwire.server.services.registry._directory.locks["plain"]
+    worker = {"card": {"name": "plain", "handlers": [{"name": "go"}]}, "url": ""}
+    deleting = functools.partial(ask, mesh, "RegistryService/DeleteAgent", name="plain")
+
+    async with lock:
+        queued = []
+        for step in (deleting, lambda: plain.register(**worker), deleting):
+            queued.append(asyncio.ensure_future(step()))
+            await until(lambda: len(lock._waiters or ()) == len(queued))
+
+    with pytest.raises(hw.FailedPrecondition):
+        await asyncio.gather(*queued)
+    assert len(await mesh.discover()) == 1
+
+
+async def test_a_deletion_between_pages_hides_no_other_agent(hailwire, mesh):
+    for name in "abc":
+        connecting = hw.connect(hailwire.url, key=hailwire.key, settings=hailwire.settings)
+        async with connecting as own, hw.Agent(name).serve(own, drain_seconds=0):
+            pass
+    listing = functools.partial(ask, mesh, "RegistryService/DiscoverAgents", include_down=True)
+
+    first = await listing(page_size=1)
+    await until(lambda: not hailwire.server.services.registry._leases)
+    await ask(mesh, "RegistryService/DeleteAgent", name="a")
+    rest = await listing(page_token=first.next_page_token)
+
+    assert [each.card.name for each in (*first.agents, *rest.agents)] == ["a", "b", "c"]

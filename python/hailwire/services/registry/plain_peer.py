@@ -66,6 +66,10 @@ class DialledPeer(PlainPeer):
         }
         try:
             return await call_plainly(self._channel, request, call, headers)
+        except NotDelivered as error:
+            # It arrived. A handler that passes on the error of a call of its own may have done
+            # something first, and would be made to do it again.
+            raise Unavailable(f"{error}; the call may have run") from None
         except asyncio.CancelledError:  # Closing the channel does that too.
             if not self.closed.done() or ((task := asyncio.current_task()) and task.cancelling()):
                 raise
@@ -98,6 +102,8 @@ async def plain_peer(request: RegisterAgentRequest, call: Call, settings: Settin
         fault = "is needed for tools, services and events, unless you register inside Exchange"
         raise InvalidArgument.for_fields("bad registration", [("url", fault)])
     call.identity.require(f"dial:{urlsplit(url).netloc}")
+    if not int(url.rpartition(":")[2]):  # It would stand for the default, which was not granted.
+        raise InvalidArgument.for_fields("bad registration", [("url", "has a bad port")])
     if not request.token:
         raise InvalidArgument.for_fields("bad registration", [("token", "is needed with a url")])
     if url.startswith("grpc:") and not (is_local_url(url) or settings.allow_plaintext):

@@ -10,7 +10,7 @@ from hailwire.rpc.ids import new_id
 from hailwire.rpc.paging import MAX_PAGE_BYTES, fill_page, page_position, page_token
 from hailwire.services.registry import records
 from hailwire.services.registry.directory import Directory, Instance
-from hailwire.services.registry.plain_peer import DialledPeer, plain_peer
+from hailwire.services.registry.plain_peer import DialledPeer, PlainPeer, plain_peer
 from hailwire.settings import Settings
 from hailwire.store.store import Store
 from hailwire.v1 import registry_pb2
@@ -37,6 +37,8 @@ class RegistryService:
         self._directory = directory
         self._settings, self._lease_seconds = settings, settings.lease_seconds
         self._leases: dict[str, Instance] = {}
+        self._joining: dict[PlainPeer, str] = {}
+        """With the ids of their keys, which may be revoked meanwhile."""
 
     async def register_agent(
         self, request: registry_pb2.RegisterAgentRequest, call: Call
@@ -47,6 +49,7 @@ class RegistryService:
         if call.peer and not request.url:
             return await self._join(request, call, call.peer)
         call.peer = peer = await plain_peer(request, call, self._settings)
+        self._joining[peer] = call.identity.key_id
         try:
             if isinstance(peer, DialledPeer):
                 await peer.connect()
@@ -54,6 +57,8 @@ class RegistryService:
         except BaseException:
             await peer.finish()
             raise
+        finally:
+            del self._joining[peer]
 
     async def _join(
         self, request: registry_pb2.RegisterAgentRequest, call: Call, peer: Peer
@@ -61,6 +66,8 @@ class RegistryService:
         card = request.card
         schemas = await asyncio.to_thread(_compile_schemas, card)
         async with self._directory.locks[card.name]:
+            if peer.closed.done():
+                raise Unavailable(str(peer.closed.result()))
             for prepare in self._preparations:
                 await prepare(request, call)
             await self._store.write(
@@ -101,12 +108,17 @@ class RegistryService:
     async def discover_agents(
         self, request: registry_pb2.DiscoverAgentsRequest, call: Call
     ) -> registry_pb2.DiscoverAgentsResponse:
-        directory, start = self._directory, page_position(request.page_token, 0)
-        names = directory.rank(request.query) if request.query else sorted(directory.entries)
+        if request.query:
+            start, names = page_position(request.page_token, 0), self._directory.rank(request.query)
+        else:  # By name, so that an agent that comes or goes between pages moves no other.
+            start, after = 0, page_position(request.page_token, "")
+            names = sorted(name for name in self._directory.entries if name > after)
         views = (self._match(name, request.capability, call) for name in names)
         found = [each for each in views if each and (each.instances or request.include_down)]
         agents, more = fill_page(found[start:], request.page_size)
-        token = page_token(start + len(agents)) if more else ""
+        token = ""
+        if more:
+            token = page_token(start + len(agents) if request.query else agents[-1].card.name)
         return registry_pb2.DiscoverAgentsResponse(agents=agents, next_page_token=token)
 
     async def get_agent(
@@ -122,9 +134,11 @@ class RegistryService:
         self, request: registry_pb2.DeleteAgentRequest, call: Call
     ) -> registry_pb2.DeleteAgentResponse:
         call.identity.require(f"control:{request.name}")
-        if not (entry := self._directory.entries.get(request.name)):
+        if request.name not in self._directory.entries:
             raise NotFound(f"there is no agent {request.name!r}")
         async with self._directory.locks[request.name]:
+            # Only now, since it may have been deleted and have joined again during the wait.
+            entry = self._directory.entry_or_blank(request.name)
             if entry.instances or entry.leaving:
                 raise FailedPrecondition(f"agent {request.name!r} is running; shut it down first")
             await self._store.write(records.remove, request.name)
@@ -179,6 +193,9 @@ class RegistryService:
 
     def dismiss(self, key_ids: set[str] | None = None) -> None:
         """Ends these keys' plain registrations, or all. The others end with their connections."""
+        for peer, key_id in self._joining.items():
+            if key_ids is None or key_id in key_ids:
+                peer.close(Unavailable("the registration was ended before it was complete"))
         for each in list(self._leases.values()):
             if each.is_plain and (key_ids is None or each.identity.key_id in key_ids):
                 each.peer.close(Unavailable(f"agent {each.card.name!r} has left"))
