@@ -1,18 +1,24 @@
 """The conformance kit, which is also the suite of what every wire must do."""
 
+import asyncio
 import re
+import signal
 from uuid import uuid4
 from xml.etree import ElementTree
 
 import pytest
 
 import hailwire as hw
+from hailwire.conformance import approach
+from hailwire.conformance.methods import NOT_THE_SERVERS, service_names
 from hailwire.conformance.running import checks_for, run_check, run_checks
 from hailwire.conformance.subject import Target
-from hailwire.v1 import memory_pb2, task_pb2, tool_pb2, worker_pb2
+from hailwire.rpc.secrets import format_secret, parse_secret
+from hailwire.settings import SetupError
+from hailwire.v1 import key_pb2, memory_pb2, task_pb2, tool_pb2, worker_pb2
 from tests.support.calls import ask
 from tests.support.commands import HAILWIRE
-from tests.support.programs import ROOT
+from tests.support.programs import ROOT, free_port
 
 slow = pytest.mark.slow
 
@@ -43,9 +49,22 @@ async def test_the_server_passes_and_is_left_clean(hailwire, mesh, wire):
     outcomes = [each async for each in run_checks(target)]
 
     assert [(e.check.title, e.reason) for e in outcomes if e.verdict != "passed"] == []
+    assert [each.leftovers for each in outcomes if each.leftovers] == []
+    await assert_is_clean(mesh)
+
+
+async def assert_is_clean(mesh):
     assert await mesh.discover(include_down=True) == []
     assert not (await ask(mesh, "BusService/ListSubscriptions")).subscriptions
     assert [key.name for key in (await ask(mesh, "KeyService/ListKeys")).keys] == ["owner"]
+
+
+async def test_each_service_passes_alone(hailwire):
+    for service in set(service_names()) - set(NOT_THE_SERVERS):
+        outcomes = [e async for e in run_checks(target_of(hailwire, hailwire.url, service=service))]
+
+        faults = [e for e in outcomes if e.verdict == "failed" or e.leftovers]
+        assert (service, faults) == (service, [])
 
 
 async def forgets_request_ids(request, call, proceed):
@@ -136,3 +155,75 @@ async def test_the_command_reports_in_text_and_junit(unstarted, shell):
     assert result.stdout.endswith("8 passed, 1 failed, 0 skipped\n")
     suite = ElementTree.parse(shell.folder / "out.xml").getroot()
     assert [each.get("classname") for each in suite.iterfind("testcase[failure]")] == ["MEM-2"]
+
+
+async def test_a_dead_url_or_an_unfit_key_is_one_line_and_no_verdict(hailwire, shell):
+    wrong = format_secret(bytes(32), parse_secret(hailwire.key).server_public_key)
+    narrow, results = await hailwire.new_key(["*"], ["home"]), shell.folder / "out.xml"
+    for url, key, service, reason in [
+        (f"grpc://127.0.0.1:{free_port()}", hailwire.key, "", "UNAVAILABLE"),
+        (f"http://127.0.0.1:{free_port()}", hailwire.key, "ToolService", "UNAVAILABLE"),
+        (hailwire.url, wrong, "", "UNAUTHENTICATED"),
+        (hailwire.url, narrow, "", "every grant and space"),
+        (hailwire.url, narrow, "MemoryService", "may not use the space"),
+    ]:
+        results.write_text("<testsuite/>")
+        options = "--key", key, "--service", service, "--junit", results
+        line = await shell.failure("conformance", url, *options)
+        assert "nothing was checked" in line
+        assert reason in line
+        assert results.read_text() == ""
+
+
+async def test_a_server_that_hangs_ends_the_run(unstarted, monkeypatch):
+    is_hung = False
+
+    async def hangs_after_a_fault(request, call, proceed):
+        nonlocal is_hung
+        if isinstance(request, tool_pb2.ListToolsRequest) and is_hung:
+            await asyncio.Event().wait()
+        if isinstance(request, tool_pb2.CallToolRequest):
+            is_hung = True
+            raise hw.Internal("broken")
+        return await proceed(request, call)
+
+    monkeypatch.setattr(approach, "ANSWER_SECONDS", 2)
+    hailwire = await unstarted.start(middleware=[hangs_after_a_fault])
+    target = target_of(hailwire, hailwire.url, service="ToolService")
+
+    with pytest.raises(SetupError, match="the rest was not checked: no answer"):
+        [each async for each in run_checks(target)]
+
+
+async def test_what_cannot_be_cleaned_up_is_reported(hailwire, shell):
+    key = await hailwire.new_key(["method:FileService/*"], ["*"])
+
+    said = await shell.hailwire("conformance", hailwire.url, "--service=FileService", "--key", key)
+
+    assert "not cleaned up: SpaceService/EraseSpace for conformance-" in said
+
+
+@pytest.mark.parametrize("moment", ["CreateKey", "RevokeKey"])
+async def test_ctrl_c_leaves_nothing(unstarted, shell, moment):
+    reached = asyncio.Event()
+
+    async def stalls_once(request, call, proceed):
+        if call.method.name != moment or reached.is_set():
+            return await proceed(request, call)
+        if isinstance(request, key_pb2.CreateKeyRequest):
+            if not request.grants:
+                return await proceed(request, call)
+            await proceed(request, call)
+        elif not request.key:
+            return await proceed(request, call)
+        reached.set()
+        return await asyncio.Event().wait()
+
+    hailwire = await unstarted.start(middleware=[stalls_once])
+    kit = shell.start(*HAILWIRE, "conformance", hailwire.url, "--key", hailwire.key)
+    await reached.wait()
+    kit.signal(signal.SIGINT)
+
+    assert await kit.status() == 130
+    assert "Traceback" not in kit.output
+    await assert_is_clean(await hailwire.connect())

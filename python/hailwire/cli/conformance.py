@@ -48,16 +48,23 @@ def conformance(
     keys = [load_settings(url=each, key=key, data=data) for each in (agent_url or as_grpc, as_grpc)]
     secret, _ = (each.client_key() for each in keys)
     name = service.removeprefix("hailwire.v1.")
-    outcomes = process.run(_report(Target(url, secret, keys[1], name, agent_url, exchange)))
+    target = Target(url, secret, keys[1], name, agent_url, exchange)
+    if junit:
+        _write(junit, b"")  # A run that is cut short must not leave an earlier one's results.
+    outcomes = process.run(_report(target))
     counts = Counter[str](each.verdict for each in outcomes)
     print(", ".join(f"{counts[verdict]} {verdict}" for verdict in MARKS))
-    try:
-        if junit:
-            junit.write_bytes(junit_xml(outcomes))
-    except OSError as error:
-        raise SetupError(f"cannot write {junit}: {error.strerror}") from None
+    if junit:
+        _write(junit, junit_xml(outcomes))
     if counts["failed"]:
         raise typer.Exit(1)
+
+
+def _write(path: Path, data: bytes) -> None:
+    try:
+        path.write_bytes(data)
+    except OSError as error:
+        raise SetupError(f"cannot write {path}: {error.strerror}") from None
 
 
 async def _report(target: "Target") -> list["Outcome"]:
@@ -68,4 +75,6 @@ async def _report(target: "Target") -> list["Outcome"]:
         outcomes.append(each)
         reason = each.reason and f": {one_line(each.reason)}"
         print(f"{MARKS[each.verdict]}  {each.check.clause:9} {each.check.title}{reason}")
+        for leftover in each.leftovers:
+            print(f"      not cleaned up: {one_line(leftover)}")
     return outcomes

@@ -7,8 +7,9 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass
 from typing import Literal
 
+from hailwire.conformance.approach import approach
+from hailwire.conformance.methods import service_names
 from hailwire.conformance.subject import Breach, NotApplicable, Subject, Target
-from hailwire.rpc.contracts import commented_files
 from hailwire.rpc.errors import Error, InvalidArgument, suggest
 
 CHECK_SECONDS = 60
@@ -36,6 +37,8 @@ class Outcome:
     verdict: Literal["passed", "failed", "skipped"]
     reason: str
     seconds: float
+    leftovers: tuple[str, ...] = ()
+    """What it could not clean up, and why."""
 
 
 _checks: list[Check] = []
@@ -49,12 +52,6 @@ def check(clause: str, service: str = "") -> Callable[[Function], Function]:
     return add
 
 
-def service_names() -> list[str]:
-    for name in commented_files():  # So that each of their methods can be looked up.
-        importlib.import_module(f"{name.removesuffix('.proto').replace('/', '.')}_pb2")
-    return [each.name for file in commented_files().values() for each in file.service]
-
-
 def checks_for(service: str) -> list[Check]:
     if service not in ("", *(names := service_names())):
         raise InvalidArgument(f"there is no service {service!r}{suggest(service, names)}")
@@ -64,8 +61,12 @@ def checks_for(service: str) -> list[Check]:
 
 
 async def run_checks(target: Target) -> AsyncIterator[Outcome]:
-    for each in checks_for(target.service):
-        yield await run_check(each, target)
+    checks = checks_for(target.service)
+    await approach(target)
+    for each in checks:
+        yield (outcome := await run_check(each, target))
+        if outcome.verdict == "failed":  # If it has died or hung, the rest would each wait in vain.
+            await approach(target, unchecked="the rest was not checked")
 
 
 async def run_check(check: Check, target: Target, seconds: float = CHECK_SECONDS) -> Outcome:
@@ -87,4 +88,4 @@ async def run_check(check: Check, target: Target, seconds: float = CHECK_SECONDS
             reason = f"what was due had not come after {seconds:g} s"
         except (ValueError, LookupError) as fault:
             reason = f"an answer has the wrong form: {fault}"
-    return Outcome(check, verdict, reason, time.monotonic() - start)
+    return Outcome(check, verdict, reason, time.monotonic() - start, tuple(subject.leftovers))

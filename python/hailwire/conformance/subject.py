@@ -5,19 +5,20 @@ import inspect
 import secrets
 import time
 from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
-from contextlib import AsyncExitStack, contextmanager, suppress
+from contextlib import AsyncExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from hailwire.conformance.wires import open_wire
 from hailwire.rpc.call import Call, Handler, pull
-from hailwire.rpc.errors import Error
+from hailwire.rpc.errors import Error, NotFound, Unimplemented
 from hailwire.rpc.method import Method, method_at
 from hailwire.sdk.agent import Agent
 from hailwire.sdk.connect import connect
 from hailwire.settings import Settings
 
 Kind = TypeVar("Kind", bound=Error)
+TIDY_SECONDS = 10
 
 
 class Breach(Exception):
@@ -66,12 +67,20 @@ class Subject(AsyncExitStack):
         self.target = target
         self.name = f"conformance-{secrets.token_hex(6)}"
         """Of its space, and of its agent."""
+        self.leftovers: list[str] = []
+
+    @property
+    def worker_card(self) -> dict[str, Any]:
+        """Built in, or it would change which agent a live server takes for its default."""
+        return {"name": self.name, "handlers": [{"name": "go"}], "is_built_in": True}
 
     async def open(self) -> None:
         self.client = await self.client_with(self.target.key)
         self.ask, self.stream = self.client.ask, self.client.stream
-        self.finally_ask("RegistryService/DeleteAgent", name=self.name)
-        self.finally_ask("SpaceService/EraseSpace", space=self.name)
+        if not self.target.service:
+            self.finally_ask("RegistryService/DeleteAgent", name=self.name)
+        if self.target.service in ("", "MemoryService", "FileService"):  # No other stores anything.
+            self.finally_ask("SpaceService/EraseSpace", space=self.name)
 
     async def client_with(self, key: str) -> Client:
         target = self.target
@@ -81,9 +90,8 @@ class Subject(AsyncExitStack):
     async def new_key(self, grants: Sequence[str]) -> Any:
         """It can use only this space."""
         name = f"{self.name}-{secrets.token_hex(3)}"
-        made = await self.ask("KeyService/CreateKey", name=name, grants=grants, spaces=[self.name])
-        self.finally_ask("KeyService/RevokeKey", key=made.key.id)
-        return made
+        self.finally_ask("KeyService/RevokeKey", key=name)  # First, in case the answer is lost.
+        return await self.ask("KeyService/CreateKey", name=name, grants=grants, spaces=[self.name])
 
     async def host(self, agent: Agent) -> AsyncExitStack:
         """Runs it until the check ends, or the result is closed."""
@@ -97,9 +105,20 @@ class Subject(AsyncExitStack):
         return hosting
 
     def finally_ask(self, method: str, /, **fields: Any) -> None:
+        async def ask() -> None:
+            try:
+                await replace(self.client, timeout_seconds=TIDY_SECONDS).ask(method, **fields)
+            except (NotFound, Unimplemented):
+                pass  # There is nothing to remove, or no such service.
+            except Error as error:
+                self.leftovers.append(f"{method} for {self.name} failed: {error}")
+
         async def tidy() -> None:
-            with suppress(Error):  # There may be nothing to remove, or no such service.
-                await replace(self.client, timeout_seconds=10).ask(method, **fields)
+            try:
+                await ask()
+            except asyncio.CancelledError:  # Ctrl-C came at just this moment.
+                await ask()
+                raise
 
         self.push_async_callback(tidy)
 

@@ -31,7 +31,7 @@ async def revoking_ends_a_key_its_children_and_their_streams(subject: Subject) -
     parent = await subject.client_with(made.secret)
     child_key = await parent.ask("KeyService/CreateKey", name=f"{subject.name}-child", grants=["*"])
     child = await subject.client_with(child_key.secret)
-    card = {"name": subject.name, "handlers": [{"name": "go"}]}
+    card = subject.worker_card
     await child.ask("RegistryService/RegisterAgent", card=card)
     task = (await child.ask("TaskService/StartTask", agent=subject.name)).task
     watching = child.stream("TaskService/WatchTask", id=task.id)

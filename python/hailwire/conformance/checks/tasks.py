@@ -23,7 +23,7 @@ class Worker:
         subject = self._subject
         if not self._lease_id:
             self._own = await subject.client_with((await subject.new_key(["*"])).secret)
-            card = {"name": subject.name, "handlers": [{"name": "go"}]}
+            card = subject.worker_card
             self._lease_id = (
                 await self._own.ask("RegistryService/RegisterAgent", card=card)
             ).lease_id

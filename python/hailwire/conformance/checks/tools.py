@@ -26,7 +26,8 @@ async def _harmless(subject: Subject) -> list[Any]:
 
 @check("TOOL-1", "ToolService")
 async def tools_are_listed_in_order_with_schemas(subject: Subject) -> None:
-    tools = await _tools(subject)
+    if not (tools := await _tools(subject)):
+        raise NotApplicable("it lists no tools")
     expect(names := [each.name for each in tools], sorted(set(names)), "the order of the tools")
     for tool in tools:
         for schema in filter(None, [tool.input_schema_json, tool.output_schema_json]):

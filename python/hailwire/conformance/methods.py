@@ -1,0 +1,39 @@
+"""The methods that the kit can call knowing nothing but their descriptors."""
+
+import importlib
+
+from google.protobuf.descriptor_pb2 import MethodOptions
+
+from hailwire.rpc.contracts import commented_files
+from hailwire.rpc.method import Method, method_of, service_named
+from hailwire.rpc.rules import rule_of
+
+NOT_THE_SERVERS = ("EventHandlerService", "ScriptService")
+
+
+def service_names() -> list[str]:
+    for name in commented_files():  # So that each of their methods can be looked up.
+        importlib.import_module(f"{name.removesuffix('.proto').replace('/', '.')}_pb2")
+    return [each.name for file in commented_files().values() for each in file.service]
+
+
+def unary_methods(service: str) -> list[Method]:
+    """Of that service or, if it is empty, of a whole server."""
+    own = [name for name in service_names() if name not in NOT_THE_SERVERS]
+    services = (service_named(f"hailwire.v1.{name}") for name in ([service] if service else own))
+    found = (method_of(method) for each in services for method in each.methods)
+    return [each for each in found if not each.streams_responses]
+
+
+def required_fields(method: Method) -> set[str]:
+    return {each.name for each in method.descriptor.input_type.fields if rule_of(each).required}
+
+
+def harmless_methods(service: str) -> list[Method]:
+    """Those to which an empty request does nothing, the read-only ones first."""
+    found = [m for m in unary_methods(service) if _is_read_only(m) or required_fields(m)]
+    return sorted(found, key=lambda each: not _is_read_only(each))
+
+
+def _is_read_only(method: Method) -> bool:
+    return method.descriptor.GetOptions().idempotency_level == MethodOptions.NO_SIDE_EFFECTS
