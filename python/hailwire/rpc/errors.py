@@ -38,11 +38,8 @@ class Error(grpc.aio.AioRpcError):
 
     @staticmethod
     def from_status(status: Status) -> "Error":
-        info = _unpack(status, error_details_pb2.ErrorInfo)
         general = Error._kinds.get((status.code, ""), Error)
-        error = Error._kinds.get((status.code, info.reason if info else ""), general)(
-            status.message
-        )
+        error = Error._kinds.get((status.code, _reason_in(status)), general)(status.message)
         error.status.ClearField("details")
         error.status.details.extend(status.details)
         return error
@@ -223,8 +220,7 @@ class StepFailed(Error):
 
 def leaves_doubt(error: Error) -> bool:
     """Whether the call may have had its effect without saying so."""
-    info = error.detail(error_details_pb2.ErrorInfo)
-    if info and info.reason == OutcomeUnknown.REASON:  # With any code.
+    if _reason_in(error.status) == OutcomeUnknown.REASON:  # With any code.
         return True
     is_cut_off = isinstance(error, Unavailable | DeadlineExceeded | Cancelled | OutcomeUnknown)
     return is_cut_off and not isinstance(error, NotDelivered)
@@ -248,6 +244,11 @@ def suggest(name: str, known: Iterable[str]) -> str:
     """The end of a sentence that offers the nearest names, or nothing if none is near."""
     nearest = difflib.get_close_matches(name, list(known))
     return f"; did you mean {' or '.join(map(repr, nearest))}?" if nearest else ""
+
+
+def _reason_in(status: Status) -> str:
+    info = _unpack(status, error_details_pb2.ErrorInfo)
+    return str(info.reason) if info and info.domain == "hailwire" else ""
 
 
 def _unpack(status: Status, kind: type[Message]) -> Any:
