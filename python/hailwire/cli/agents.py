@@ -4,11 +4,12 @@ import typer
 
 from hailwire import Mesh, NotFound
 from hailwire.cli.connection import connected
-from hailwire.cli.output import AsJson, local_time, print_fields, print_json, print_table, summary
+from hailwire.cli.output import AsJson, print_fields, print_json, print_table, summary
 from hailwire.cli.tools import print_tools
 from hailwire.rpc.errors import suggest
 from hailwire.v1.registry_pb2 import AgentInfo, WatchAgentsRequest
 from hailwire.v1.registry_pb2_grpc import RegistryServiceStub
+from hailwire.views.times import local_time
 
 app = typer.Typer(name="agents", help="Find, watch and steer agents.")
 

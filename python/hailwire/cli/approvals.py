@@ -10,12 +10,13 @@ from hailwire import Mesh, NotFound
 from hailwire.cli.arguments import parse_arguments
 from hailwire.cli.connection import connected
 from hailwire.cli.listing import Limit, first_items, print_items, print_removed
-from hailwire.cli.output import AsJson, local_time, print_json
-from hailwire.cli.schemas import Schema
-from hailwire.cli.timeline import visible
+from hailwire.cli.output import AsJson, print_json
 from hailwire.cli.tools import ToolName, tools_near
 from hailwire.rpc.errors import suggest
 from hailwire.v1 import approval_pb2 as pb
+from hailwire.views.journal import visible
+from hailwire.views.schemas import Schema
+from hailwire.views.times import local_time
 
 app = typer.Typer(name="approvals", help="Let the assistant call a tool without asking each time.")
 

@@ -6,9 +6,9 @@ from hailwire import Mesh
 from hailwire.cli.arguments import parse_arguments
 from hailwire.cli.connection import connected
 from hailwire.cli.output import AsJson, inert, print_json
-from hailwire.cli.schemas import Schema
 from hailwire.cli.tools import ToolName, tools_near
 from hailwire.v1.tool_pb2 import Tool
+from hailwire.views.schemas import Schema
 
 
 @connected

@@ -8,12 +8,13 @@ from hailwire import Mesh
 from hailwire.cli.agents import AgentName
 from hailwire.cli.arguments import parse_arguments
 from hailwire.cli.connection import connected
-from hailwire.cli.output import AsJson, local_time, print_fields, print_json, print_table
-from hailwire.cli.schemas import Schema
+from hailwire.cli.output import AsJson, print_fields, print_json, print_table
 from hailwire.rpc.json_text import dump_json
 from hailwire.v1 import control_pb2 as pb
 from hailwire.v1.control_pb2_grpc import ControlServiceStub
 from hailwire.v1.tool_pb2 import Tool
+from hailwire.views.schemas import Schema
+from hailwire.views.times import local_time
 
 
 @connected

@@ -6,9 +6,10 @@ from hailwire import Mesh, NotFound
 from hailwire.cli.connection import connected
 from hailwire.cli.forgetting import forget_conversations
 from hailwire.cli.listing import MAX_UINT32, Limit, Words, excerpt, first_items, print_items
-from hailwire.cli.output import AsJson, inert, local_time, one_line, print_json
+from hailwire.cli.output import AsJson, inert, one_line, print_json
 from hailwire.v1 import conversation_pb2 as pb
 from hailwire.v1.message_pb2 import ROLE_AGENT, ROLE_USER
+from hailwire.views.times import local_time
 
 ROLE_NAMES = {ROLE_USER: "user", ROLE_AGENT: "agent"}
 

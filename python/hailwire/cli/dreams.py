@@ -1,6 +1,5 @@
 """The commands that run dreams, show what they changed and undo them."""
 
-import difflib
 import sys
 from collections.abc import Iterable
 from typing import Annotated
@@ -10,24 +9,14 @@ from google.protobuf.json_format import ParseDict
 
 from hailwire import FailedPrecondition, Mesh
 from hailwire.cli.connection import connected
-from hailwire.cli.items import fields_of
 from hailwire.cli.listing import Limit, first_items, print_items
-from hailwire.cli.output import AsJson, inert, local_time, print_json
+from hailwire.cli.output import AsJson, inert, print_json
 from hailwire.cli.tasks import report_prompts
 from hailwire.v1 import dream_pb2 as pb
-from hailwire.v1.space_pb2 import Dream, DreamChange, Item
-
-# They differ in every change, and `hailwire memory show` has them.
-BOOKKEEPING = (
-    "id",
-    "version",
-    "create time",
-    "update time",
-    "dream id",
-    "task id",
-    "actor",
-    "agent",
-)
+from hailwire.v1.space_pb2 import Dream, DreamChange
+from hailwire.views.diffs import changed_item, diff_of
+from hailwire.views.items import inner_of
+from hailwire.views.times import local_time
 
 app = typer.Typer(name="dreams", help="Run, read and undo the upkeep of what is remembered.")
 
@@ -120,27 +109,8 @@ def _print_dream(found: pb.GetDreamResponse) -> None:
 
 def _print_changes(changes: Iterable[DreamChange]) -> None:
     for change in changes:
-        item = change.after if change.HasField("after") else change.before
-        kind, before, after = (
-            item.WhichOneof("kind") or "",
-            _lines(change.before),
-            _lines(change.after),
-        )
-        print(f"@@ {kind} {getattr(item, kind).id}")
-        matcher = difflib.SequenceMatcher(None, before, after)
-        for tag, old_start, old_end, start, end in matcher.get_opcodes():
-            for line in () if tag == "equal" else before[old_start:old_end]:
-                print(f"-{line}")
-            for line in after[start:end]:
-                print(f"{' ' if tag == 'equal' else '+'}{line}")
+        item = changed_item(change)
+        print(f"@@ {item.WhichOneof('kind')} {inner_of(item).id}")
+        for mark, line in diff_of(change):
+            print(mark + inert(line))
     print()
-
-
-def _lines(item: Item) -> list[str]:
-    # Further lines are indented, so that no text can pass for a field.
-    return [
-        line
-        for name, value in fields_of(item).items()
-        if name not in BOOKKEEPING
-        for line in inert(f"{name}: {value}").replace("\n", "\n  ").split("\n")
-    ]

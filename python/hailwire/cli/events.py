@@ -4,11 +4,12 @@ import typer
 
 from hailwire import Mesh
 from hailwire.cli.connection import connected
-from hailwire.cli.output import AsJson, local_time, print_fields, print_json, print_table
+from hailwire.cli.output import AsJson, print_fields, print_json, print_table
 from hailwire.cli.stdin import text_or_stdin
 from hailwire.rpc.paging import every_item
 from hailwire.v1 import bus_pb2 as pb
 from hailwire.v1.bus_pb2_grpc import BusServiceStub
+from hailwire.views.times import local_time
 
 subscriptions = typer.Typer(name="subscriptions", help="List and delete agents' event queues.")
 dead_letters = typer.Typer(name="dead-letters", help="Inspect and redrive events that failed.")

@@ -8,12 +8,13 @@ import typer
 
 from hailwire import Mesh, NotFound
 from hailwire.cli.connection import connected
-from hailwire.cli.output import AsJson, inert, local_time, one_line, print_json
+from hailwire.cli.output import AsJson, inert, one_line, print_json
 from hailwire.cli.task_replies import reply_command
-from hailwire.cli.timeline import visible
 from hailwire.rpc.content import state_name
 from hailwire.v1.inbox_pb2 import DismissInboxEntryRequest, InboxEntry, WatchInboxRequest
 from hailwire.v1.inbox_pb2_grpc import InboxServiceStub
+from hailwire.views.journal import visible
+from hailwire.views.times import local_time
 
 app = typer.Typer(name="inbox", help="Read what happened while you were away.")
 

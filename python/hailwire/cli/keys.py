@@ -7,12 +7,13 @@ import typer
 from hailwire import Mesh
 from hailwire.bus.brokers.permissions import nats_user, rabbitmq_definitions
 from hailwire.cli.connection import Data, connected
-from hailwire.cli.output import AsJson, local_time, print_json, print_table
+from hailwire.cli.output import AsJson, print_json, print_table
 from hailwire.rpc.errors import NotFound, suggest
 from hailwire.rpc.paging import every_item
 from hailwire.settings import load_settings
 from hailwire.v1.key_pb2 import CreateKeyRequest, Key, ListKeysRequest, RevokeKeyRequest
 from hailwire.v1.key_pb2_grpc import KeyServiceStub
+from hailwire.views.times import local_time
 
 app = typer.Typer(name="keys", help="Create, list and revoke keys.")
 

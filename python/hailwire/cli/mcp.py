@@ -24,7 +24,7 @@ EFFECTS = [each.name.lower() for each in Effect]
 @connected
 async def serve(mesh: Mesh) -> None:
     """Offer the server's tools, memory and agents to an MCP client on standard input and output."""
-    from hailwire.gateways.mcp.identity import identity_of
+    from hailwire.gateways.identity import identity_of
     from hailwire.gateways.mcp.transports import answer_stdio  # Slow to import.
 
     await identity_of(mesh)  # A wrong space should fail now, where a person sees it.

@@ -16,9 +16,11 @@ from hailwire.cli.listing import (
     print_items,
     print_removed,
 )
-from hailwire.cli.output import AsJson, local_time, print_fields, print_json
+from hailwire.cli.output import AsJson, print_fields, print_json
 from hailwire.cli.stdin import text_or_stdin
 from hailwire.v1 import memory_pb2 as pb
+from hailwire.views.items import fields_of
+from hailwire.views.times import local_time
 
 COLUMNS = ("CATEGORY", "TAGS", "CONTENT")
 
@@ -133,7 +135,7 @@ async def update(
     if as_json:
         print_json(updated.memory)
     else:
-        print_fields(items.fields_of(updated.memory))
+        print_fields(fields_of(updated.memory))
 
 
 @app.command()

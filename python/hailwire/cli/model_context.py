@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from hailwire import Mesh
 from hailwire.cli.output import inert, one_line, print_json
-from hailwire.cli.timeline import describe_parts, visible
 from hailwire.v1.model_pb2 import ChatMessage
+from hailwire.views.journal import describe_parts, visible
 
 
 async def print_context(mesh: Mesh, task_id: str, as_json: bool) -> None:

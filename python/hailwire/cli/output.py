@@ -4,13 +4,11 @@ import json
 import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
-from datetime import UTC
 from typing import Annotated, Any
 
 import typer
 from google.protobuf.json_format import MessageToDict
 from google.protobuf.message import Message
-from google.protobuf.timestamp_pb2 import Timestamp
 
 CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 PIPE_WIDTH = 100_000
@@ -30,10 +28,6 @@ def one_line(text: str) -> str:
 def summary(text: str) -> str:
     """The first paragraph, on one line."""
     return one_line(text.strip().partition("\n\n")[0])
-
-
-def local_time(instant: Timestamp) -> str:
-    return f"{instant.ToDatetime(UTC).astimezone():%Y-%m-%d %H:%M:%S}"
 
 
 def print_json(value: Any, indent: int | None = 2) -> None:

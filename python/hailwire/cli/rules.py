@@ -5,9 +5,10 @@ import typer
 from hailwire import Mesh
 from hailwire.cli.connection import connected
 from hailwire.cli.listing import print_items, print_removed
-from hailwire.cli.output import AsJson, local_time, print_json
+from hailwire.cli.output import AsJson, print_json
 from hailwire.cli.stdin import text_or_stdin
 from hailwire.v1 import rule_pb2 as pb
+from hailwire.views.times import local_time
 
 app = typer.Typer(name="rules", help="Add and remove an assistant's standing instructions.")
 

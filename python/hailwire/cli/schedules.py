@@ -11,7 +11,7 @@ from hailwire import AlreadyExists, Mesh, NotFound
 from hailwire.cli import approvals
 from hailwire.cli.connection import connected
 from hailwire.cli.listing import Limit, first_items, print_items, print_removed
-from hailwire.cli.output import AsJson, local_time, one_line, print_fields, print_json, print_table
+from hailwire.cli.output import AsJson, one_line, print_fields, print_json, print_table
 from hailwire.cli.stdin import text_or_stdin
 from hailwire.rpc.content import state_name
 from hailwire.rpc.errors import suggest
@@ -21,6 +21,7 @@ from hailwire.v1 import schedule_pb2 as pb
 from hailwire.v1.approval_pb2 import StandingApproval
 from hailwire.v1.schedule_pb2_grpc import ScheduleServiceStub
 from hailwire.v1.task_pb2 import ListTasksRequest
+from hailwire.views.times import local_time
 
 app = typer.Typer(name="schedules", help="Start tasks at set times.")
 

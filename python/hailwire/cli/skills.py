@@ -8,7 +8,6 @@ import typer
 
 from hailwire import Mesh
 from hailwire.cli.connection import connected
-from hailwire.cli.items import fields_of
 from hailwire.cli.listing import (
     MAX_UINT32,
     Limit,
@@ -21,6 +20,7 @@ from hailwire.cli.listing import (
 )
 from hailwire.cli.output import AsJson, inert, one_line, print_fields, print_json
 from hailwire.v1 import skill_pb2 as pb
+from hailwire.views.items import fields_of
 
 MAX_NAMED_FILES = 20
 

@@ -3,28 +3,24 @@
 import asyncio
 import sys
 from collections.abc import Collection
-from contextlib import suppress
 from enum import StrEnum
 from typing import Annotated
 
 import typer
 
-from hailwire import FailedPrecondition, Mesh, NotFound
+from hailwire import FailedPrecondition, Mesh
 from hailwire.cli.connection import connected
 from hailwire.cli.output import AsJson, one_line, print_fields, print_json
 from hailwire.cli.stdin import text_or_stdin
-from hailwire.cli.timeline import describe_parts, prompt_kind, read_journal, visible
 from hailwire.rpc.content import FINAL_STATES, QUESTIONS, state_name
 from hailwire.sdk.content import to_message
 from hailwire.v1 import journal_pb2 as kinds
 from hailwire.v1 import task_pb2 as pb
 from hailwire.v1.journal_pb2 import Prompt
 from hailwire.v1.message_pb2 import ROLE_USER
+from hailwire.views.journal import describe_parts, prompt_kind, visible
+from hailwire.views.prompts import RETRY_RISK, fill_in
 
-RETRY_RISK = (
-    "If the step has had its effect, or its worker is only frozen or cut off, a retry makes it "
-    "happen twice. Check the outside system, and that the old process has stopped."
-)
 VERBS = {
     **dict.fromkeys(QUESTIONS, "answer"),
     kinds.PROMPT_KIND_APPROVAL: "approve",
@@ -160,20 +156,6 @@ def reply_command(task_id: str, prompt: Prompt) -> str:
         kinds.PROMPT_KIND_CHANGED_CODE: "retry",
     }.get(prompt.kind, "TEXT")
     return f"hailwire tasks {VERBS[prompt.kind]} {task_id} --prompt {prompt.id} {rest}"
-
-
-async def fill_in(mesh: Mesh, task_id: str, prompt: Prompt) -> None:
-    """Adds what a Task lacks: content that did not fit, and the arguments of a call in doubt."""
-    if not prompt.HasField("message"):
-        [entry] = await read_journal(mesh, task_id, prompt.sequence, prompt.sequence - 1)
-        prompt.message.CopyFrom(entry.payload.message)
-        prompt.arguments_json = entry.payload.json
-    if prompt.kind == kinds.PROMPT_KIND_UNKNOWN_OUTCOME:
-        with suppress(NotFound):  # The key may have no grant for a child's agent.
-            waiting = await mesh.task(prompt.task_id).get()
-            for entry in await read_journal(mesh, waiting.id, waiting.last_sequence):
-                if entry.kind == kinds.ENTRY_KIND_CALL and entry.step == prompt.step:
-                    prompt.arguments_json = entry.payload.json
 
 
 async def _choose(mesh: Mesh, task_id: str, prompt_id: str, verb: str) -> Prompt:

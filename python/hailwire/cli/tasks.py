@@ -10,14 +10,17 @@ from hailwire.cli import task_removal, task_replies
 from hailwire.cli.connection import connected
 from hailwire.cli.durations import parse_seconds
 from hailwire.cli.model_context import print_context
-from hailwire.cli.output import AsJson, inert, local_time, print_fields, print_json, print_table
+from hailwire.cli.output import AsJson, inert, print_fields, print_json, print_table
 from hailwire.cli.stdin import text_or_stdin
-from hailwire.cli.task_replies import TaskId, fill_in, print_prompt, reply_command
-from hailwire.cli.timeline import print_entry, prompt_kind, read_journal
+from hailwire.cli.task_replies import TaskId, print_prompt, reply_command
+from hailwire.cli.timeline import print_entry
 from hailwire.rpc.content import FINAL_STATES, state_name
 from hailwire.v1 import task_pb2 as pb
 from hailwire.v1.journal_pb2 import TaskState
 from hailwire.v1.message_pb2 import ROLE_USER, Message, Part
+from hailwire.views.journal import prompt_kind, read_journal
+from hailwire.views.prompts import fill_in
+from hailwire.views.times import local_time
 
 app = typer.Typer(name="tasks", help="Start durable tasks, follow them and reply to them.")
 

@@ -1,103 +1,22 @@
-"""A task's journal, in words."""
+"""Prints a journal, an entry to a line."""
 
-import json
-from collections.abc import Iterable
-
-from hailwire import Mesh
-from hailwire.cli.output import local_time, one_line
-from hailwire.rpc.content import DEFAULT_ARTIFACT, state_name
+from hailwire.cli.output import one_line
 from hailwire.v1 import journal_pb2 as kinds
-from hailwire.v1.journal_pb2 import JournalEntry, Prompt
-from hailwire.v1.message_pb2 import Part
-from hailwire.v1.task_pb2 import WatchTaskRequest
-from hailwire.v1.task_pb2_grpc import TaskServiceStub
+from hailwire.v1.journal_pb2 import JournalEntry
+from hailwire.views.journal import content_of, headline
+from hailwire.views.times import local_time
 
 CONTENT_CHARACTERS = 200
-
-
-async def read_journal(mesh: Mesh, task_id: str, last: int, after: int = 0) -> list[JournalEntry]:
-    """The entries up to `last`, without waiting for more."""
-    entries: list[JournalEntry] = []
-    request = WatchTaskRequest(id=task_id, after_sequence=after)
-    stream = TaskServiceStub(mesh.channel).WatchTask(request)
-    async for news in stream:
-        entries += news.entries
-        if after + len(entries) >= last:
-            break
-    stream.cancel()
-    return entries[: last - after]
 
 
 def print_entry(entry: JournalEntry) -> None:
     if entry.kind == kinds.ENTRY_KIND_OBSERVED:  # It only fixes the order of a replay.
         return
-    event, subject = _headline(entry)
-    content = _content(entry)
+    event, subject = headline(entry)
+    content = content_of(entry)
     # A person may decide on a prompt from this line, and came for the ending.
     is_whole = entry.kind in (kinds.ENTRY_KIND_PROMPTED, kinds.ENTRY_KIND_FINISHED)
     if len(content) > CONTENT_CHARACTERS and not is_whole:
         content = f"{content[:CONTENT_CHARACTERS]}... ({len(content):,} characters)"
     detail = one_line(": ".join(filter(None, [subject, content])))
     print(f"{entry.sequence:>4}  {local_time(entry.time)}  {event:<10} {detail}".rstrip())
-
-
-def prompt_kind(prompt: Prompt) -> str:
-    name = kinds.PromptKind.Name(prompt.kind)
-    return name.removeprefix("PROMPT_KIND_").lower().replace("_", " ")
-
-
-def describe_parts(parts: Iterable[Part]) -> str:
-    return " ".join(map(_describe_part, parts))
-
-
-def visible(json_text: str) -> str:
-    """The same JSON with invisible characters escaped, since they can disguise a value."""
-    return "".join(each if each.isprintable() else json.dumps(each)[1:-1] for each in json_text)
-
-
-def _headline(entry: JournalEntry) -> tuple[str, str]:
-    by, step = entry.actor and f"by {entry.actor}", entry.step
-    match entry.kind:
-        case kinds.ENTRY_KIND_INTENT:
-            return "step", step
-        case kinds.ENTRY_KIND_RESULT | kinds.ENTRY_KIND_OUTCOME:
-            return "error" if entry.payload.HasField("error") else "result", step
-        case kinds.ENTRY_KIND_CALL:
-            return "call", step.removeprefix("call:")
-        case kinds.ENTRY_KIND_SLEEP:
-            return "sleep", f"{step} for {entry.wait_ms / 1000:,.10g} s"
-        case kinds.ENTRY_KIND_DELEGATE | kinds.ENTRY_KIND_SPAWN:
-            subject = f"{entry.target} {entry.child_id}".strip()
-        case kinds.ENTRY_KIND_PROMPTED:
-            return "needs", f"{prompt_kind(entry.prompt)} {entry.prompt.id}"
-        case kinds.ENTRY_KIND_PROMPT_CLOSED:
-            return "closed", f"{prompt_kind(entry.prompt)} {entry.prompt.id} {by}".strip()
-        case kinds.ENTRY_KIND_RESOLVED:
-            how = kinds.Resolution.Name(entry.resolution).removeprefix("RESOLUTION_").lower()
-            subject = f"{step} as {how} {by}"
-        case kinds.ENTRY_KIND_OUTPUT:
-            artifact = entry.payload.artifact.id
-            name = "" if artifact == DEFAULT_ARTIFACT else artifact
-            subject = f"{name} (replaced)".strip() if entry.replaces else name
-        case kinds.ENTRY_KIND_USAGE:
-            subject = f"{entry.token_count:,} tokens"
-        case kinds.ENTRY_KIND_FINISHED:
-            return state_name(entry.state), ""
-        case _:
-            subject = by or step or entry.target
-    return kinds.EntryKind.Name(entry.kind).removeprefix("ENTRY_KIND_").lower(), subject
-
-
-def _content(entry: JournalEntry) -> str:
-    payload = entry.payload
-    if entry.is_erased:
-        return "(erased)"
-    said = describe_parts([*payload.message.parts, *payload.artifact.parts])
-    return payload.error.message or f"{said} {visible(payload.json)}".strip()
-
-
-def _describe_part(part: Part) -> str:
-    if part.HasField("raw") or part.file_id or part.url:
-        where = part.file_id or part.url or f"{len(part.raw):,} bytes"
-        return f"[{part.filename or 'file'}: {where}]"
-    return part.text or part.data_json

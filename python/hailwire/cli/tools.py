@@ -7,9 +7,9 @@ import typer
 from hailwire import Mesh, NotFound
 from hailwire.cli.connection import connected
 from hailwire.cli.output import AsJson, print_fields, print_json, print_table, summary
-from hailwire.cli.schemas import Schema
 from hailwire.rpc.errors import suggest
 from hailwire.v1.tool_pb2 import Effect, Tool
+from hailwire.views.schemas import Schema
 
 app = typer.Typer(name="tools", help="List tools and show their arguments.")
 

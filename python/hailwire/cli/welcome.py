@@ -6,10 +6,10 @@ import shutil
 import sys
 from pathlib import Path
 
-from hailwire.cli.schemas import Schema
 from hailwire.settings import Settings
 from hailwire.v1.registry_pb2 import AgentCard
 from hailwire.v1.tool_pb2 import EFFECT_READ_ONLY
+from hailwire.views.schemas import Schema
 
 LIMITING_KEYWORDS = ("format", "pattern", "enum", "const", "minLength", "maxLength")
 

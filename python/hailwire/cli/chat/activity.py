@@ -1,9 +1,9 @@
 """What a turn does besides talking, a line at a time."""
 
 from hailwire.cli.output import one_line
-from hailwire.cli.timeline import describe_parts, visible
 from hailwire.v1 import journal_pb2 as kinds
 from hailwire.v1.journal_pb2 import JournalEntry
+from hailwire.views.journal import describe_parts, visible
 
 SHORT_CHARACTERS = 100
 

@@ -1,6 +1,5 @@
 """The server's side of a chat."""
 
-import mimetypes
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,8 +12,7 @@ from hailwire.v1.file_pb2 import File
 from hailwire.v1.message_pb2 import Part
 from hailwire.v1.task_pb2 import ListTasksRequest
 from hailwire.v1.task_pb2_grpc import TaskServiceStub
-
-SAMPLE_BYTES = 8192
+from hailwire.views.attachments import SAMPLE_BYTES, media_type_of
 
 
 class Conversation:
@@ -26,7 +24,9 @@ class Conversation:
     async def attach(self, path: Path) -> File:
         """It goes with the next message."""
         try:
-            file = await self.mesh.upload(path, media_type=_media_type(path))
+            with path.open("rb") as reader:
+                media_type = media_type_of(path.name, reader.read(SAMPLE_BYTES))
+            file = await self.mesh.upload(path, media_type=media_type)
         except OSError as error:
             raise InvalidArgument(f"cannot attach {path}: {error.strerror}") from None
         self._files.append(file)
@@ -59,12 +59,3 @@ class Conversation:
             for task in sorted(tasks, key=lambda task: task.create_time.ToNanoseconds())
             if task.state not in FINAL_STATES and not task.parent_id
         ]
-
-
-def _media_type(path: Path) -> str:
-    """A model is only shown text that is labelled so, and names such as a.toml do not tell."""
-    guessed = mimetypes.guess_type(path.name)[0] or ""
-    if guessed.startswith(("text/", "image/")) or guessed.endswith(("json", "pdf")):
-        return guessed
-    with path.open("rb") as file:
-        return guessed if b"\0" in file.read(SAMPLE_BYTES) else "text/plain"

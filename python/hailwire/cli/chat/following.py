@@ -6,9 +6,9 @@ from hailwire import Run
 from hailwire.cli.chat.activity import Activity
 from hailwire.cli.chat.prompts import Prompts
 from hailwire.cli.chat.screen import Screen
-from hailwire.cli.timeline import describe_parts
 from hailwire.rpc.content import DEFAULT_ARTIFACT
 from hailwire.v1 import journal_pb2 as kinds
+from hailwire.views.journal import describe_parts
 
 
 async def follow(run: Run, screen: Screen, prompts: Prompts) -> None:

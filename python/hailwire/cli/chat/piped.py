@@ -10,8 +10,8 @@ from hailwire.cli.chat.activity import Activity
 from hailwire.cli.chat.conversation import Conversation
 from hailwire.cli.output import inert, one_line
 from hailwire.cli.task_replies import reply_command
-from hailwire.cli.timeline import prompt_kind, visible
 from hailwire.rpc.errors import Error
+from hailwire.views.journal import prompt_kind, visible
 
 
 async def ask_once(conversation: Conversation, text: str) -> None:

@@ -9,13 +9,14 @@ from hailwire import FailedPrecondition, InvalidArgument, Mesh, NotFound, Permis
 from hailwire.cli import approvals
 from hailwire.cli.chat.keyboard import Keyboard
 from hailwire.cli.chat.screen import Screen
-from hailwire.cli.task_replies import RETRY_RISK, fill_in, reply_command
-from hailwire.cli.timeline import describe_parts, visible
+from hailwire.cli.task_replies import reply_command
 from hailwire.rpc.backoff import backoff_seconds
 from hailwire.rpc.errors import Unavailable
 from hailwire.rpc.json_text import load_json
 from hailwire.v1 import journal_pb2 as kinds
 from hailwire.v1.journal_pb2 import Prompt
+from hailwire.views.journal import describe_parts, visible
+from hailwire.views.prompts import RETRY_RISK, fill_in, laid_out
 
 ONLY_PINNED = (
     "This turn has read what an outsider may have written. "
@@ -46,7 +47,7 @@ class Prompts:
     async def _put(self, prompt: Prompt) -> None:
         self._screen.print(f"\n{describe_parts(prompt.message.parts)}", "yellow")
         if prompt.arguments_json:
-            self._screen.print(_laid_out(prompt.arguments_json))
+            self._screen.print(laid_out(prompt.arguments_json))
         try:
             match prompt.kind:
                 case kinds.PROMPT_KIND_APPROVAL:
@@ -108,12 +109,3 @@ class Prompts:
         while (answer := (await self._keyboard.reply(question)).lower()) not in meanings:
             pass
         return meanings[answer]
-
-
-def _laid_out(arguments_json: str) -> str:
-    """As it is, if parsing would lose something, such as digits or a name given twice."""
-    value = json.loads(arguments_json)
-    if json.dumps(value, separators=(",", ":"), ensure_ascii=False) != arguments_json:
-        return visible(arguments_json)
-    text = json.dumps(value, indent=2, ensure_ascii=False)
-    return "\n".join(map(visible, text.split("\n")))

@@ -9,7 +9,7 @@ from starlette.datastructures import Headers
 from starlette.responses import JSONResponse, Response
 from starlette.types import Receive, Scope, Send
 
-from hailwire.gateways.mcp.identity import identity_of
+from hailwire.gateways.identity import identity_of
 from hailwire.rpc.call import SPACE_HEADER, secret_in
 from hailwire.rpc.connection import Connection
 from hailwire.rpc.errors import Error

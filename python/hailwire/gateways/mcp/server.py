@@ -7,8 +7,8 @@ from mcp import types
 from mcp.server import Server
 from mcp.shared.exceptions import MCPError
 
+from hailwire.gateways.identity import identity_of
 from hailwire.gateways.mcp import tasks
-from hailwire.gateways.mcp.identity import identity_of
 from hailwire.gateways.mcp.shapes import listed, result_of
 from hailwire.rpc.errors import Error, NotDelivered, NotFound, leaves_doubt, suggest
 from hailwire.sdk.mesh import Mesh

@@ -1,0 +1,1 @@
+"""How things read to a person, for the command line and the console alike."""

@@ -1,0 +1,83 @@
+"""An item of any kind, with its versions and its sources."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from google.protobuf.message import Message
+from google.protobuf.timestamp_pb2 import Timestamp
+
+from hailwire.sdk.mesh import Mesh
+from hailwire.v1.space_pb2 import GetItemsRequest, Item, ItemVersion
+from hailwire.views.times import local_time
+
+MAX_SOURCE_DEPTH = 20
+TEXT_FIELDS = (
+    "content",
+    "text",
+    "value",
+    "name",
+    "summary",
+    "subject",
+    "predicate",
+    "object",
+    "comment",
+)
+
+Source = dict[str, Any]
+
+
+def fields_of(message: Message) -> dict[str, object]:
+    """Those that are set, with the provenance among them."""
+    fields: dict[str, object] = {}
+    for field, value in message.ListFields():
+        name = field.name.replace("_", " ")
+        if isinstance(value, Timestamp):
+            fields[name] = local_time(value)
+        elif isinstance(value, Message):
+            fields |= fields_of(value)
+        elif field.enum_type and value in field.enum_type.values_by_number:
+            fields[name] = field.enum_type.values_by_number[value].name.partition("_")[2].lower()
+        else:
+            fields[name] = ", ".join(value) if field.is_repeated else value
+    return fields
+
+
+async def versions_of(mesh: Mesh, item_id: str, versions: Iterable[int]) -> list[Item]:
+    wanted = [ItemVersion(id=item_id, version=number) for number in versions]
+    found: list[Item] = []
+    while wanted:
+        page = await mesh.send("SpaceService/GetItems", GetItemsRequest(items=wanted))
+        found += page.items
+        if not page.is_truncated:
+            break
+        wanted = [each for each in wanted if each.version < inner_of(found[-1]).version]
+    return found
+
+
+async def sources_of(
+    mesh: Mesh, versions: list[Item], seen: set[str], depth: int = MAX_SOURCE_DEPTH
+) -> list[Source]:
+    """Each is opened once: sources can be shared, and can form a circle."""
+    traced = [each for each in map(inner_of, versions) if hasattr(each, "provenance")]
+    sources: list[Source] = []
+    for source_id in dict.fromkeys(i for each in traced for i in each.provenance.source_ids):
+        source: Source = {"id": source_id}
+        if source_id in seen:
+            source["omitted"] = "shown above"
+        elif not depth:
+            source["omitted"] = "show it to go on"
+        elif found := await versions_of(mesh, source_id, [0]):
+            seen.add(source_id)
+            source |= {"item": found[0], "sources": await sources_of(mesh, found, seen, depth - 1)}
+        else:
+            source["omitted"] = "deleted"
+        sources.append(source)
+    return sources
+
+
+def inner_of(item: Item) -> Any:
+    return getattr(item, item.WhichOneof("kind") or "memory")
+
+
+def text_of_item(inner: Any) -> str:
+    return " ".join(filter(None, (getattr(inner, name, "") for name in TEXT_FIELDS))) or inner.id

@@ -1,0 +1,38 @@
+"""What a person needs in order to decide on a prompt."""
+
+import json
+from contextlib import suppress
+
+from hailwire.rpc.errors import NotFound
+from hailwire.sdk.mesh import Mesh
+from hailwire.v1 import journal_pb2 as kinds
+from hailwire.v1.journal_pb2 import Prompt
+from hailwire.views.journal import read_journal, visible
+
+RETRY_RISK = (
+    "If the step has had its effect, or its worker is only frozen or cut off, a retry makes it "
+    "happen twice. Check the outside system, and that the old process has stopped."
+)
+
+
+async def fill_in(mesh: Mesh, task_id: str, prompt: Prompt) -> None:
+    """Adds what a Task lacks: content that did not fit, and the arguments of a call in doubt."""
+    if not prompt.HasField("message"):
+        [entry] = await read_journal(mesh, task_id, prompt.sequence, prompt.sequence - 1)
+        prompt.message.CopyFrom(entry.payload.message)
+        prompt.arguments_json = entry.payload.json
+    if prompt.kind == kinds.PROMPT_KIND_UNKNOWN_OUTCOME:
+        with suppress(NotFound):  # The key may have no grant for a child's agent.
+            waiting = await mesh.task(prompt.task_id).get()
+            for entry in await read_journal(mesh, waiting.id, waiting.last_sequence):
+                if entry.kind == kinds.ENTRY_KIND_CALL and entry.step == prompt.step:
+                    prompt.arguments_json = entry.payload.json
+
+
+def laid_out(arguments_json: str) -> str:
+    """As it is, if parsing would lose something, such as digits or a name given twice."""
+    value = json.loads(arguments_json)
+    if json.dumps(value, separators=(",", ":"), ensure_ascii=False) != arguments_json:
+        return visible(arguments_json)
+    text = json.dumps(value, indent=2, ensure_ascii=False)
+    return "\n".join(map(visible, text.split("\n")))
