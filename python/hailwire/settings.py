@@ -23,6 +23,7 @@ from pydantic import (
 
 OWNER_KEY_FILE = "owner.key"
 URL_FILE = "server.url"
+HTTP_URL_FILE = "http.url"
 SETTINGS_FILE = "hailwire.toml"
 DOTENV_FILE = ".env"
 PREFIX = "HAILWIRE_"

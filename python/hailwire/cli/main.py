@@ -43,6 +43,7 @@ def _add_groups() -> None:
         agents,
         approvals,
         conformance,
+        console,
         control,
         conversations,
         doctor,
@@ -64,6 +65,7 @@ def _add_groups() -> None:
 
     app.command()(chat)
     for command in (
+        console.console,
         usage.usage,
         toolkit.toolkit,
         doctor.doctor,

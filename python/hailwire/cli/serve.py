@@ -71,10 +71,7 @@ async def _serve(settings: Settings, agents: list[Agent]) -> None:
     async with AsyncExitStack() as stack:
         async with process.abandoned_on(stop):
             server = await stack.enter_async_context(Server(settings, agents))
-        print(
-            welcome(
-                settings, server.grpc_url, server.http_url, [each.card for each in server.agents]
-            )
-        )
+        cards = [each.card for each in server.agents]
+        print(welcome(settings, server.grpc_url, server.http_url, server.console_link(), cards))
         await stop.wait()
         print("Stopping once the calls in flight have finished.")

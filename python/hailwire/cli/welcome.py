@@ -14,7 +14,9 @@ from hailwire.views.schemas import Schema
 LIMITING_KEYWORDS = ("format", "pattern", "enum", "const", "minLength", "maxLength")
 
 
-def welcome(settings: Settings, grpc_url: str, http_url: str, cards: list[AgentCard]) -> str:
+def welcome(
+    settings: Settings, grpc_url: str, http_url: str, link: str, cards: list[AgentCard]
+) -> str:
     hailwire = own_command()
     data = "" if settings.data == Settings().data else f" --data {shlex.quote(str(settings.data))}"
     trusted = shlex.quote(str(settings.tls_ca)) if settings.tls_ca else ""
@@ -30,6 +32,9 @@ Hailwire is ready.
   HTTP    {http_url}
   data    {settings.data}
   agents  {", ".join(card.name for card in cards) or "none"}
+
+Open the console (this link works once; `{hailwire} console{data}` prints another):
+  {link}
 
 Try, in another terminal in this folder:{chat}
   {hailwire} call {_harmless_call(cards)}{data}

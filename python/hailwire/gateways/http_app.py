@@ -13,6 +13,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from hailwire.gateways.a2a.doors import A2aDoors
 from hailwire.gateways.connect_door import ConnectDoor
+from hailwire.gateways.console.door import ConsoleDoor
 from hailwire.gateways.mcp.door import McpDoor
 from hailwire.gateways.origins import OriginCheck
 from hailwire.rpc.errors import suggest
@@ -23,7 +24,11 @@ GRPC_WEB_HEADERS = ("grpc-status", "grpc-message", "grpc-status-details-bin")
 
 
 def http_app(
-    router: Router, settings: Settings, is_ready: Callable[[], bool], a2a: A2aDoors
+    router: Router,
+    settings: Settings,
+    is_ready: Callable[[], bool],
+    a2a: A2aDoors,
+    console: ConsoleDoor,
 ) -> ASGIApp:
     connect = cast(ASGIApp, ConnectDoor(router))
 
@@ -41,8 +46,12 @@ def http_app(
 
     async def route(scope: Scope, receive: Receive, send: Send) -> None:
         method = router.methods.get(scope["path"])
-        other = a2a if a2a.serves(scope["path"]) else pages
-        await (connect if method and not method.streams_requests else other)(scope, receive, send)
+        if method and not method.streams_requests:
+            await connect(scope, receive, send)
+        elif console.serves(scope):
+            await console(scope, receive, send)
+        else:
+            await (a2a if a2a.serves(scope["path"]) else pages)(scope, receive, send)
 
     app: ASGIApp = route
     if origins := settings.allowed_origins:

@@ -11,6 +11,7 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 
 from hailwire.gateways import reflection
 from hailwire.gateways.a2a.doors import A2aDoors
+from hailwire.gateways.console.door import ConsoleDoor
 from hailwire.gateways.grpc_door import SERVER_OPTIONS, GrpcDoor
 from hailwire.gateways.http_app import http_app
 from hailwire.rpc.router import Router
@@ -74,10 +75,14 @@ async def listen_grpc(
 
 @asynccontextmanager
 async def listen_http(
-    settings: Settings, router: Router, a2a: A2aDoors, is_ready: Callable[[], bool]
+    settings: Settings,
+    router: Router,
+    a2a: A2aDoors,
+    console: ConsoleDoor,
+    is_ready: Callable[[], bool],
 ) -> AsyncIterator[str]:
     config = uvicorn.Config(
-        http_app(router, settings, is_ready, a2a),
+        http_app(router, settings, is_ready, a2a, console),
         lifespan="off",
         ws="none",
         interface="asgi3",

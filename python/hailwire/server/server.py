@@ -11,6 +11,7 @@ from hailwire.bus.brokers.broker import Broker, BrokerSite
 from hailwire.gateways.a2a.callers import Callers
 from hailwire.gateways.a2a.doors import A2aDoors
 from hailwire.gateways.broker_door import BrokerDoor
+from hailwire.gateways.console.door import ConsoleDoor
 from hailwire.process import lock_folder, write_private
 from hailwire.rpc.backoff import backoff_seconds
 from hailwire.rpc.call import Middleware
@@ -27,7 +28,7 @@ from hailwire.server.services import build_services
 from hailwire.services.keys.keyring import Keyring
 from hailwire.services.models.providers import Provider, Providers
 from hailwire.services.tasks.alarm import Clock
-from hailwire.settings import URL_FILE, Settings
+from hailwire.settings import HTTP_URL_FILE, URL_FILE, Settings
 from hailwire.store.store import open_store
 from hailwire.toolkits.a2a.hosting import remote_agents
 from hailwire.toolkits.hosting import toolkits
@@ -81,6 +82,10 @@ class Server:
     async def __aexit__(self, *_: object) -> None:
         await self._running.aclose()
 
+    def console_link(self) -> str:
+        """Signs a browser in as the owner, once."""
+        return self._console.link(self.settings.public_url or self.http_url, self.owner_key)
+
     async def _start(self, stack: AsyncExitStack) -> None:
         settings, enter = self.settings, stack.enter_async_context
         check_exposure(settings)
@@ -119,7 +124,10 @@ class Server:
             )
             self.grpc_url = await enter(listen_grpc(settings, router, a2a, self._on_drain))
             write_private(settings.data / URL_FILE, self.grpc_url + "\n")
-            self.http_url = await enter(listen_http(settings, router, a2a, self._is_ready))
+            self._console = ConsoleDoor(local_dial(router.dispatch), bytes(keyring.server_key))
+            listening = listen_http(settings, router, a2a, self._console, self._is_ready)
+            self.http_url = await enter(listening)
+            write_private(settings.data / HTTP_URL_FILE, self.http_url + "\n")
             await enter(a2a.running())
         chores = Chores()
         stack.push_async_callback(self._drain)

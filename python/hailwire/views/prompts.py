@@ -30,8 +30,11 @@ async def fill_in(mesh: Mesh, task_id: str, prompt: Prompt) -> None:
 
 
 def laid_out(arguments_json: str) -> str:
-    """As it is, if parsing would lose something, such as digits or a name given twice."""
-    value = json.loads(arguments_json)
+    """As it is, if it is no JSON or parsing would lose something, such as digits."""
+    try:
+        value = json.loads(arguments_json)
+    except (ValueError, RecursionError):
+        return arguments_json
     if json.dumps(value, separators=(",", ":"), ensure_ascii=False) != arguments_json:
         return visible(arguments_json)
     text = json.dumps(value, indent=2, ensure_ascii=False)

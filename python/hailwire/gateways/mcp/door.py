@@ -4,26 +4,18 @@ import asyncio
 import importlib
 from typing import Any
 
-from grpc import StatusCode
 from starlette.datastructures import Headers
 from starlette.responses import JSONResponse, Response
 from starlette.types import Receive, Scope, Send
 
 from hailwire.gateways.identity import identity_of
+from hailwire.gateways.statuses import http_status
 from hailwire.rpc.call import SPACE_HEADER, secret_in
 from hailwire.rpc.connection import Connection
 from hailwire.rpc.errors import Error
 from hailwire.rpc.local import local_dial
 from hailwire.rpc.router import Router
 from hailwire.sdk.mesh import Mesh
-
-STATUSES = {
-    StatusCode.INVALID_ARGUMENT: 400,
-    StatusCode.UNAUTHENTICATED: 401,
-    StatusCode.PERMISSION_DENIED: 403,
-    StatusCode.RESOURCE_EXHAUSTED: 429,
-    StatusCode.UNAVAILABLE: 503,
-}
 
 
 class McpDoor:
@@ -49,6 +41,6 @@ class McpDoor:
 
 
 def _refusal(error: Error) -> Response:
-    status = STATUSES.get(error.code(), 500)
+    status = http_status(error)
     body = {"code": error.code().name.lower(), "message": str(error)}
     return JSONResponse(body, status, {"www-authenticate": "Bearer"} if status == 401 else None)

@@ -1,0 +1,126 @@
+"""Lets a request in to its page, and turns a failure into one."""
+
+import importlib
+import secrets
+from collections.abc import Awaitable, Callable
+
+from starlette.applications import Starlette
+from starlette.datastructures import MutableHeaders
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, RedirectResponse, Response
+from starlette.routing import BaseRoute, Mount, Route
+from starlette.staticfiles import StaticFiles
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from hailwire.gateways.console.door import ROOT
+from hailwire.gateways.console.rendering import render
+from hailwire.gateways.console.sessions import Sessions
+from hailwire.gateways.console.signing_in import SigningIn
+from hailwire.gateways.console.visit import Page, Visit, routes
+from hailwire.gateways.identity import signed_identity
+from hailwire.gateways.statuses import http_status
+from hailwire.rpc.connection import Connection, Dial
+from hailwire.rpc.errors import (
+    Error,
+    NotFound,
+    PermissionDenied,
+    ResourceExhausted,
+    Unauthenticated,
+)
+from hailwire.sdk.mesh import Mesh
+
+PAGES = ("chat", "inbox", "tasks", "agents", "memory", "knowledge", "schedules", "usage")
+MAX_FORM_BYTES = 100 * 2**20
+MAX_FIELD_BYTES = 12 * 2**20
+HEADERS = {
+    "content-security-policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+        "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+    ),
+    "x-content-type-options": "nosniff",
+    "referrer-policy": "same-origin",
+    "cross-origin-opener-policy": "same-origin",
+    "cross-origin-resource-policy": "same-origin",
+}
+
+
+def console_app(dial: Dial, sessions: Sessions) -> ASGIApp:
+    def endpoint(page: Page) -> Callable[[Request], Awaitable[Response]]:
+        async def answer(request: Request) -> Response:
+            if not (session := sessions.session_in(request.cookies.get(sessions.cookie_name, ""))):
+                return RedirectResponse(f"{ROOT}/sign-in", 303)
+            mesh = Mesh(Connection(dial, session.secret), request.query_params.get("space", ""))
+            visit = None
+            try:
+                identity = await signed_identity(mesh)
+                _check_size(request)
+                async with request.form(max_part_size=MAX_FIELD_BYTES) as form:
+                    visit = Visit(request, mesh, identity, session.csrf, form)
+                    if request.method == "POST":
+                        _check_csrf(visit)
+                    if page != signing.sign_out:
+                        _check_space(visit)
+                    return await page(visit)
+            except Unauthenticated:
+                return RedirectResponse(f"{ROOT}/sign-in", 303)
+            except Error as error:
+                return _failure(error, visit)
+
+        return answer
+
+    async def not_found(*_: object) -> Response:
+        return _failure(NotFound("there is no such page"), None)
+
+    for name in PAGES:
+        importlib.import_module(f"{__package__}.pages.{name}")
+    signing = SigningIn(dial, sessions)
+    table: list[BaseRoute] = [
+        *(
+            Route(p, lambda _: RedirectResponse(f"{ROOT}/chat", 303))
+            for p in ("/", ROOT, f"{ROOT}/")
+        ),
+        Route(f"{ROOT}/sign-in", signing.sign_in, methods=["GET", "POST"]),
+        Route(f"{ROOT}/tickets", signing.new_ticket, methods=["POST"]),
+        Route(f"{ROOT}/sign-out", endpoint(signing.sign_out), methods=["POST"]),
+        Mount(f"{ROOT}/static", StaticFiles(packages=[(str(__package__), "static")])),
+        *(Route(ROOT + path, endpoint(page), methods=[method]) for method, path, page in routes),
+    ]
+    app = Starlette(routes=table, exception_handlers={404: not_found})
+
+    async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
+        async def with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                headers = MutableHeaders(scope=message)
+                headers.update(HEADERS)
+                headers["cache-control"] = "no-cache" if "etag" in headers else "no-store"
+            await send(message)
+
+        await app(scope, receive, with_headers)
+
+    return guarded
+
+
+def _check_size(request: Request) -> None:
+    headers = request.headers
+    if "transfer-encoding" in headers or int(headers.get("content-length", 0)) > MAX_FORM_BYTES:
+        raise ResourceExhausted("a message and its attachments can have 100 MiB together")
+
+
+def _check_space(visit: Visit) -> None:
+    try:
+        visit.identity.choose_space(visit.mesh.space_name)
+    except PermissionDenied:
+        spaces = ", ".join(visit.identity.spaces.listed)
+        raise PermissionDenied(
+            f"this key has only the spaces {spaces}; enter one under Space"
+        ) from None
+
+
+def _check_csrf(visit: Visit) -> None:
+    given = visit.form.get("csrf")
+    if not (isinstance(given, str) and secrets.compare_digest(given.encode(), visit.csrf.encode())):
+        raise PermissionDenied("that form is from an earlier sign-in; reload its page")
+
+
+def _failure(error: Error, visit: Visit | None) -> Response:
+    return HTMLResponse(render("error", visit=visit, note="", error=error), http_status(error))

@@ -1,0 +1,37 @@
+"""`/console`. Its pages load at the first visit, to keep the server's start quick."""
+
+import asyncio
+import importlib
+from typing import Any
+
+from starlette.types import Receive, Scope, Send
+
+from hailwire.gateways.console.sessions import Sessions
+from hailwire.rpc.connection import Dial
+
+ROOT = "/console"
+
+
+class ConsoleDoor:
+    def __init__(self, dial: Dial, server_seed: bytes) -> None:
+        self.sessions = Sessions(server_seed)
+        self._dial = dial
+        self._app: Any = None
+
+    def serves(self, scope: Scope) -> bool:
+        path = scope["path"]
+        return bool(f"{path}/".startswith(f"{ROOT}/") or (path == "/" and scope["method"] == "GET"))
+
+    def link(self, http_url: str, secret: str) -> str:
+        return link_to(http_url, self.sessions.new_ticket(secret))
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if not self._app:
+            module = await asyncio.to_thread(importlib.import_module, f"{__package__}.app")
+            self._app = module.console_app(self._dial, self.sessions)
+        await self._app(scope, receive, send)
+
+
+def link_to(http_url: str, ticket: str) -> str:
+    """In the fragment, a ticket reaches no log, and no preview of the link can spend it."""
+    return f"{http_url.rstrip('/')}{ROOT}/sign-in#{ticket}"

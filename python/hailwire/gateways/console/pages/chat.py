@@ -1,0 +1,140 @@
+from contextlib import suppress
+from typing import Any
+from urllib.parse import quote
+
+from starlette.datastructures import UploadFile
+from starlette.responses import Response, StreamingResponse
+
+from hailwire.gateways.console.live import Following
+from hailwire.gateways.console.turns import Turn
+from hailwire.gateways.console.visit import Visit, get, post
+from hailwire.rpc.content import text_of
+from hailwire.rpc.errors import InvalidArgument, NotFound
+from hailwire.rpc.ids import new_id
+from hailwire.v1.file_pb2 import DownloadFileRequest
+from hailwire.v1.file_pb2_grpc import FileServiceStub
+from hailwire.v1.message_pb2 import Part
+from hailwire.v1.task_pb2 import Task
+from hailwire.views.attachments import media_type_of
+from hailwire.views.journal import read_journal
+from hailwire.views.prompts import fill_in
+
+RECENT_TASKS = 30
+RECENT_CONVERSATIONS = 10
+
+
+@get("/chat")
+async def chat(visit: Visit) -> Response:
+    conversation, found = visit["conversation"], None
+    if conversation:
+        found = await visit.ask_page("TaskService/ListTasks", conversation_id=conversation)
+    tasks = [each for each in found.tasks if each.root_id == each.id] if found else []
+    tasks.sort(key=lambda task: task.create_time.ToNanoseconds())
+    cards = [each.card for each in await visit.mesh.discover(include_down=True)]
+    agents = {
+        card.name: card
+        for card in cards
+        if card.handlers and not card.is_built_in and f"task:{card.name}" in visit.identity.grants
+    }
+    usual = "assistant" if "assistant" in agents else next(iter(agents), "")
+    agent = visit["agent"] or next((each.agent for each in tasks if not each.parent_id), usual)
+    return visit.page(
+        "chat",
+        agents=agents,
+        agent=agent,
+        conversation=conversation or new_id(),
+        turns=[await _turn(visit, each) for each in tasks],
+        recorded=await _recorded(visit, conversation) if conversation and not tasks else [],
+        next_page=found.next_page_token if found else "",
+        recent=await _recent(visit, agent) if agent in agents else {},
+    )
+
+
+@post("/chat")
+async def say(visit: Visit) -> Response:
+    content: list[Any] = [Part(text=visit["text"])] if visit["text"].strip() else []
+    for each in visit.form.getlist("files"):
+        if isinstance(each, UploadFile) and (name := each.filename):
+            data = await each.read()
+            content.append(
+                await visit.mesh.upload(data, name=name, media_type=media_type_of(name, data))
+            )
+    if not content:
+        raise InvalidArgument("write something, or attach a file")
+    conversation = visit["conversation"]
+    await visit.mesh.start(
+        visit["agent"], content, conversation=conversation, request_id=visit["request_id"]
+    )
+    return visit.go(visit.url("/chat", conversation=conversation))
+
+
+@get("/chat/live")
+async def live(visit: Visit) -> Response:
+    events = Following(visit).events(visit.request.query_params.getlist("task"))
+    return StreamingResponse(
+        events, media_type="text/event-stream", headers={"x-accel-buffering": "no"}
+    )
+
+
+@post("/tasks/{id}/rate")
+async def rate(visit: Visit) -> Response:
+    await visit.ask(
+        "FeedbackService/RecordFeedback", task_id=visit["id"], is_positive=visit["thumb"] == "up"
+    )
+    return visit.back("Thank you. The assistant learns from that.")
+
+
+@get("/conversations")
+async def conversations(visit: Visit) -> Response:
+    return visit.page(
+        "conversations", found=await visit.ask_page("ConversationService/ListConversations")
+    )
+
+
+@get("/files/{id}")
+async def download(visit: Visit) -> Response:
+    """Whatever it says that it is, it is only ever saved."""
+    file = (await visit.ask("FileService/GetFile", id=visit["id"])).file
+    visit.identity.require("method:FileService/DownloadFile")
+    parts = FileServiceStub(visit.mesh.channel).DownloadFile(DownloadFileRequest(id=file.id))
+    saving = f"attachment; filename*=UTF-8''{quote(file.name or 'file', safe='')}"
+    return StreamingResponse(
+        (each.data async for each in parts),
+        media_type="application/octet-stream",
+        headers={"content-disposition": saving},
+    )
+
+
+async def _turn(visit: Visit, task: Task) -> Turn:
+    turn = Turn(task)
+    for entry in await read_journal(visit.mesh, task.id, task.last_sequence):
+        turn.add(entry)
+    for prompt in turn.prompts.values():
+        await fill_in(visit.mesh, task.id, prompt)
+    return turn
+
+
+async def _recorded(visit: Visit, conversation: str) -> list[Any]:
+    """A conversation that was imported, or whose tasks have been pruned."""
+    wanted = {"page_size": 100, "is_newest_first": True, "omits_details": True}
+    found = await visit.ask_if_granted(
+        "ConversationService/ListTurns", conversation_id=conversation, **wanted
+    )
+    return [*found.turns][::-1]
+
+
+async def _recent(visit: Visit, agent: str) -> dict[str, str]:
+    """Titles by id. They come from tasks, since not every agent records its turns."""
+    tasks = (await visit.ask("TaskService/ListTasks", agent=agent, page_size=RECENT_TASKS)).tasks
+    chats = [
+        each
+        for each in tasks
+        if each.conversation_id and not (each.is_unattended or each.parent_id)
+    ]
+    earliest = {each.conversation_id: each.id for each in chats}
+    titles = {}
+    for conversation, task_id in [*earliest.items()][:RECENT_CONVERSATIONS]:
+        with suppress(NotFound):
+            [first] = await read_journal(visit.mesh, task_id, 1)
+            titles[conversation] = text_of(first.payload.message.parts)[:200] or "Untitled"
+    return titles

@@ -1,0 +1,76 @@
+from contextlib import suppress
+from typing import Any
+
+from starlette.responses import JSONResponse, Response
+
+from hailwire.gateways.console.visit import PAGE_SIZE, Visit, get, post
+from hailwire.rpc.errors import InvalidArgument, NotFound
+from hailwire.rpc.json_text import load_json
+from hailwire.v1.inbox_pb2 import WatchInboxRequest
+from hailwire.v1.inbox_pb2_grpc import InboxServiceStub
+from hailwire.v1.journal_pb2 import TASK_STATE_AUTH_REQUIRED, TASK_STATE_INPUT_REQUIRED
+from hailwire.views.prompts import fill_in
+
+
+@get("/inbox")
+async def inbox(visit: Visit) -> Response:
+    waiting, next_page = [], ""
+    for state in (TASK_STATE_AUTH_REQUIRED, TASK_STATE_INPUT_REQUIRED):
+        token = visit["page"] * (state == TASK_STATE_INPUT_REQUIRED)
+        found = await visit.ask(
+            "TaskService/ListTasks", state=state, page_size=PAGE_SIZE, page_token=token
+        )
+        next_page = found.next_page_token
+        for listed in (each for each in found.tasks if each.root_id == each.id):
+            with suppress(NotFound):
+                waiting.append(task := await visit.mesh.task(listed.id).get())
+                for prompt in task.prompts:
+                    await fill_in(visit.mesh, task.id, prompt)
+    results = await _results(visit, PAGE_SIZE)
+    return visit.page("inbox", waiting=waiting, results=results, next_page=next_page)
+
+
+@get("/inbox/waiting")
+async def anything_waiting(visit: Visit) -> Response:
+    for state in (TASK_STATE_INPUT_REQUIRED, TASK_STATE_AUTH_REQUIRED):
+        if (await visit.ask("TaskService/ListTasks", state=state, page_size=1)).tasks:
+            return JSONResponse(True)
+    return JSONResponse(bool(await _results(visit, 1)))
+
+
+@post("/inbox/dismiss")
+async def dismiss(visit: Visit) -> Response:
+    await visit.ask(
+        "InboxService/DismissInboxEntry", task_id=visit["task"], sequence=visit.number("sequence")
+    )
+    return visit.back()
+
+
+@post("/tasks/{id}/reply")
+async def reply(visit: Visit) -> Response:
+    run, prompt_id, text = visit.mesh.task(visit["id"]), visit["prompt"], visit["text"]
+    match visit["decision"]:
+        case "approve":
+            await run.approve(prompt_id)
+        case "deny":
+            await run.deny(prompt_id, text)
+        case "answer":
+            await run.answer(text, prompt_id)
+        case "retry" | "done" | "fail" as how:
+            result = load_json(text.strip() or "null", "the result") if how == "done" else None
+            return visit.back(await run.resolve(prompt_id, how, result))
+        case _:
+            raise InvalidArgument("choose one of the form's buttons")
+    return visit.back()
+
+
+async def _results(visit: Visit, count: int) -> list[Any]:
+    """The oldest. Prompts are left out, since the waiting tasks have them."""
+    results = []
+    stream = InboxServiceStub(visit.mesh.channel).WatchInbox(WatchInboxRequest())
+    async for each in stream:
+        results += [] if each.entry.prompt_id else [each.entry]
+        if len(results) == count:
+            break
+    stream.cancel()
+    return results

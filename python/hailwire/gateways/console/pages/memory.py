@@ -1,0 +1,61 @@
+from starlette.responses import Response
+
+from hailwire.gateways.console.visit import PAGE_SIZE, Visit, get, post
+from hailwire.rpc.errors import NotFound
+from hailwire.views.items import inner_of, sources_of, versions_of
+
+EARLIER_VERSIONS = 20
+
+
+@get("/memory")
+async def memories(visit: Visit) -> Response:
+    if query := visit["q"].strip():
+        found = await visit.ask("MemoryService/SearchMemories", query=query, limit=PAGE_SIZE)
+        return visit.page("memories", memories=[e.memory for e in found.results], next_page="")
+    found = await visit.ask_page("MemoryService/ListMemories")
+    return visit.page("memories", memories=found.memories, next_page=found.next_page_token)
+
+
+@post("/memory")
+async def remember(visit: Visit) -> Response:
+    await visit.ask("MemoryService/SaveMemory", content=visit["content"])
+    return visit.go(visit.url("/memory"), "Saved.")
+
+
+@get("/items/{id}")
+async def item(visit: Visit) -> Response:
+    if not (found := await versions_of(visit.mesh, visit["id"], [0])):
+        raise NotFound("this space has no such item; it may have been forgotten")
+    numbers = range(getattr(inner_of(found[0]), "version", 1) - 1, 0, -1)[:EARLIER_VERSIONS]
+    earlier = await versions_of(visit.mesh, visit["id"], numbers)
+    sources = await sources_of(visit.mesh, [*found, *earlier], {visit["id"]})
+    return visit.page("item", item=found[0], earlier=earlier, sources=sources)
+
+
+@post("/memory/{id}")
+async def edit(visit: Visit) -> Response:
+    await visit.ask(
+        "MemoryService/UpdateMemory",
+        id=visit["id"],
+        version=visit.number("version"),
+        content=visit["content"],
+        category=visit["category"].strip(),
+        tags=[tag.strip() for tag in visit["tags"].splitlines() if tag.strip()],
+        update_mask={"paths": ["content", "category", "tags"]},
+    )
+    return visit.back("Saved. The earlier version is kept.")
+
+
+@get("/forget")
+@post("/forget")
+async def forget(visit: Visit) -> Response:
+    """Looking is a dry run."""
+    is_preview = visit.request.method != "POST"
+    if conversation := visit["conversation"]:
+        method, named = "ConversationService/ForgetConversation", {"conversation_id": conversation}
+    else:
+        method, named = "MemoryService/ForgetMemory", {"id": visit["id"]}
+    forgotten = (await visit.ask(method, is_dry_run=is_preview, **named)).forgotten
+    if is_preview:
+        return visit.page("forget", forgotten=forgotten)
+    return visit.go(visit.url("/conversations" if conversation else "/memory"), "It is forgotten.")

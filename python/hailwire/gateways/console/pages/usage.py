@@ -1,0 +1,29 @@
+import datetime
+import math
+from collections import Counter, defaultdict
+
+from starlette.responses import Response
+
+from hailwire.gateways.console.visit import Visit, get
+
+DAY_COUNT = 30
+
+
+@get("/usage")
+async def usage(visit: Visit) -> Response:
+    found = await visit.ask("ModelService/GetUsage", day_count=DAY_COUNT)
+    today = datetime.datetime.now(datetime.UTC).date()
+    days = [str(today - datetime.timedelta(back)) for back in reversed(range(DAY_COUNT))]
+    tokens: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    for each in found.days:
+        tokens[each.day][each.model_id] += each.usage.input_tokens + each.usage.output_tokens
+    most = max((each.total() for each in tokens.values()), default=0)
+    step = 2 * 10 ** max(0, math.floor(math.log10(most or 1) - 0.5))
+    return visit.page(
+        "usage",
+        found=found,
+        days=days,
+        tokens=tokens,
+        models=sorted({each.model_id for each in found.days}),
+        top=max(step, math.ceil(most / step) * step),
+    )

@@ -1,0 +1,78 @@
+"""Templates, and the few ways in which text becomes markup."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+import nh3
+from google.protobuf.timestamp_pb2 import Timestamp
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markdown_it import MarkdownIt
+from markdown_it.common.utils import escapeHtml
+from markupsafe import Markup
+
+from hailwire.gateways.console.door import ROOT
+from hailwire.rpc.content import FINAL_STATES, state_name
+from hailwire.rpc.ids import new_id
+from hailwire.views import items, journal, prompts
+
+_markdown = MarkdownIt("commonmark", {"html": False, "breaks": True})
+_markdown.enable(["table", "strikethrough"])
+_cleaner = nh3.Cleaner(
+    tags=nh3.ALLOWED_TAGS - {"img", "area", "map"},
+    attributes={"a": {"href", "title"}, "ol": {"start"}},
+    set_tag_attribute_values={"a": {"target": "_blank"}},
+    url_schemes={"http", "https", "mailto"},
+    url_relative="deny",
+)
+
+
+def _image_as_link(_: Any, tokens: Any, position: int, *__: Any) -> str:
+    """Loading one would tell its host whatever a model had put in the address."""
+    image = tokens[position]
+    return f'<a href="{escapeHtml(image.attrs["src"])}">Image: {escapeHtml(image.content)}</a>'
+
+
+_markdown.add_render_rule("image", _image_as_link)
+
+
+def markdown(text: str) -> Markup:
+    return Markup(_cleaner.clean(_markdown.render(text)))
+
+
+def moment(instant: Timestamp | str) -> Markup:
+    """The page's script puts it in the reader's time zone."""
+    when = datetime.fromisoformat(instant) if isinstance(instant, str) else instant.ToDatetime(UTC)
+    shown = f"{when.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
+    return Markup('<time datetime="{}">{}</time>').format(when.isoformat(), shown)
+
+
+def duration(seconds: float) -> str:
+    for unit, size in (("d", 86_400), ("h", 3600), ("min", 60), ("s", 1)):
+        if seconds >= size:
+            return f"{seconds / size:.1f} {unit}"
+    return f"{seconds * 1000:.0f} ms"
+
+
+def counted(count: int, one: str, many: str = "") -> str:
+    return f"{count:,} {one if count == 1 else many or one + 's'}"
+
+
+_templates = Environment(
+    loader=PackageLoader(__name__.rpartition(".")[0]),
+    autoescape=True,
+    undefined=StrictUndefined,
+    auto_reload=False,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_templates.filters |= {
+    **{each.__name__: each for each in (markdown, moment, duration, counted, state_name)},
+    **{each.__name__: each for each in (items.inner_of, items.text_of_item, prompts.laid_out)},
+    **{each.__name__: each for each in (journal.describe_parts, journal.prompt_kind)},
+}
+_templates.tests["finished"] = lambda task: task.state in FINAL_STATES
+_templates.globals |= {"ROOT": ROOT, "new_id": new_id, "RETRY_RISK": prompts.RETRY_RISK}
+
+
+def render(template: str, **values: Any) -> str:
+    return _templates.get_template(f"{template}.html").render(values)

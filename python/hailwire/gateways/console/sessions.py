@@ -1,0 +1,52 @@
+"""Who is signed in. The cookie is the key, sealed, so it outlasts a restart with no table."""
+
+import base64
+import hashlib
+import secrets
+import time
+from typing import NamedTuple
+
+from nacl.exceptions import CryptoError
+from nacl.secret import SecretBox
+
+SESSION_SECONDS = 30 * 86_400
+TICKET_SECONDS = 600
+MAX_TICKETS = 1000
+
+
+class Session(NamedTuple):
+    secret: str
+    csrf: str
+
+
+class Sessions:
+    def __init__(self, server_seed: bytes) -> None:
+        key = hashlib.blake2b(digest_size=32, key=server_seed, person=b"console").digest()
+        self._box = SecretBox(key)
+        # A browser shares cookies between the ports of a host.
+        self.cookie_name = f"hailwire-{hashlib.sha256(key).hexdigest()[:8]}"
+        self._tickets: dict[str, tuple[str, float]] = {}
+
+    def new_ticket(self, secret: str) -> str:
+        ticket = secrets.token_urlsafe(18)
+        self._tickets[ticket] = secret, time.time() + TICKET_SECONDS
+        if len(self._tickets) > MAX_TICKETS:
+            del self._tickets[next(iter(self._tickets))]
+        return ticket
+
+    def redeem(self, ticket: str) -> str:
+        """Its key, once. Otherwise nothing."""
+        secret, expiry = self._tickets.pop(ticket, ("", 0))
+        return secret if time.time() < expiry else ""
+
+    def new_cookie(self, secret: str) -> str:
+        text = f"{secret} {secrets.token_urlsafe(18)} {time.time() + SESSION_SECONDS}"
+        return base64.urlsafe_b64encode(self._box.encrypt(text.encode())).decode().rstrip("=")
+
+    def session_in(self, cookie: str) -> Session | None:
+        try:
+            text = self._box.decrypt(base64.urlsafe_b64decode(cookie + "==")).decode()
+        except (CryptoError, ValueError):
+            return None
+        secret, csrf, expiry = text.split()
+        return Session(secret, csrf) if time.time() < float(expiry) else None

@@ -1,0 +1,66 @@
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, PlainTextResponse, RedirectResponse, Response
+
+from hailwire.gateways.console.door import ROOT
+from hailwire.gateways.console.rendering import render
+from hailwire.gateways.console.sessions import SESSION_SECONDS, Sessions
+from hailwire.gateways.console.visit import Visit
+from hailwire.gateways.identity import signed_identity
+from hailwire.gateways.statuses import http_status
+from hailwire.rpc.authority import Identity
+from hailwire.rpc.call import secret_in
+from hailwire.rpc.connection import Connection, Dial
+from hailwire.rpc.errors import Error, Unauthenticated
+from hailwire.sdk.mesh import Mesh
+
+SPENT = "That link has been used, or is over ten minutes old. `hailwire console` prints a new one."
+
+
+class SigningIn:
+    def __init__(self, dial: Dial, sessions: Sessions) -> None:
+        self._dial = dial
+        self._sessions = sessions
+
+    async def sign_in(self, request: Request) -> Response:
+        if request.method != "POST":
+            return _form("")
+        form = await request.form(max_files=0, max_fields=4, max_part_size=4096)
+        ticket = str(form.get("ticket", ""))
+        secret = self._sessions.redeem(ticket) if ticket else str(form.get("key", "")).strip()
+        try:
+            if ticket and not secret:
+                raise Unauthenticated(SPENT)
+            await self._identify(secret)
+        except Error as error:
+            return _form(str(error), http_status(error))
+        response = RedirectResponse(f"{ROOT}/chat", 303)
+        response.set_cookie(
+            self._sessions.cookie_name,
+            self._sessions.new_cookie(secret),
+            SESSION_SECONDS,
+            path=ROOT,
+            # Behind a proxy that ends TLS, only the browser knows.
+            secure=request.headers.get("origin", request.url.scheme).startswith("https"),
+            httponly=True,
+            samesite="strict",
+        )
+        return response
+
+    async def sign_out(self, visit: Visit) -> Response:
+        response = visit.go(f"{ROOT}/sign-in")
+        response.delete_cookie(self._sessions.cookie_name, ROOT)
+        return response
+
+    async def new_ticket(self, request: Request) -> Response:
+        try:
+            await self._identify(secret := secret_in(request.headers))
+        except Error as error:
+            return PlainTextResponse(str(error), http_status(error))
+        return PlainTextResponse(self._sessions.new_ticket(secret))
+
+    async def _identify(self, secret: str) -> Identity:
+        return await signed_identity(Mesh(Connection(self._dial, secret)))
+
+
+def _form(fault: str, status: int = 200) -> Response:
+    return HTMLResponse(render("sign_in", visit=None, note="", fault=fault), status)

@@ -1,0 +1,49 @@
+// What every page does. Without it, all but live chat and sign-in by link still works.
+
+export function localiseTimes(root) {
+  for (const time of root.querySelectorAll("time")) {
+    const when = new Date(time.dateTime);
+    const year = when.getFullYear() === new Date().getFullYear() ? undefined : "numeric";
+    const style = { year, month: "short", day: "numeric", hour: "2-digit", minute: "2-digit" };
+    time.textContent = when.toLocaleString([], style);
+    time.title = when.toString();
+  }
+}
+
+function signInByLink() {
+  const form = document.getElementById("sign-in");
+  if (form && location.hash) {
+    form.ticket.value = location.hash.slice(1);
+    history.replaceState(null, "", location.pathname);
+    form.submit();
+  }
+}
+
+async function showWhetherAnythingWaits() {
+  const dot = document.querySelector("[data-poll]");
+  if (dot && !document.hidden) {
+    const reply = await fetch(dot.dataset.poll).catch(() => null);
+    dot.hidden = (await reply?.text()) !== "true";
+  }
+}
+
+addEventListener("submit", (event) => {
+  const form = event.target;
+  const question = event.submitter?.dataset.confirm ?? form.dataset.confirm;
+  // A second click must not call a tool or start a run again.
+  if (event.defaultPrevented) return;
+  if (form.dataset.sent || (question && !confirm(question))) event.preventDefault();
+  else if (form.method === "post") form.dataset.sent = "yes";
+});
+addEventListener("pageshow", () => {
+  for (const form of document.forms) delete form.dataset.sent;
+});
+addEventListener("click", (event) => event.target.matches("[data-back]") && history.back());
+addEventListener("hashchange", signInByLink);
+
+// Nor must a reload.
+if (document.querySelector("[data-posted]")) history.replaceState(null, "", location.href);
+localiseTimes(document);
+signInByLink();
+showWhetherAnythingWaits();
+setInterval(showWhetherAnythingWaits, 10_000);
