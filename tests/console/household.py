@@ -27,7 +27,8 @@ To put it in your calendar:
 hailwire call house.book place=Bergen nights=2
 ```
 """
-TRIPLES = """Ada|lives in|Oslo; Ada|has|Miso; Miso|is a|cat; Ada|works on|the ledger; Bo|is brother of|Ada;
+TRIPLES = """Ada|lives in|Oslo;
+Ada|has|Miso; Miso|is a|cat; Ada|works on|the ledger; Bo|is brother of|Ada;
 Bo|lives in|Bergen; Bergen|is in|Norway; Oslo|is in|Norway; Ada|drinks|sencha; Miso|sees|the vet"""
 
 
@@ -136,6 +137,7 @@ async def furnish(mesh, model, mark=""):
     failed = await mesh.start("house.fail", f"Atlantis{mark}", conversation="lost")
     await failed.wait()
     event = {"id": "e", "topic": "post.arrived", "data_json": json.dumps(f"A parcel{mark}")}
+    event |= {"sender": f"courier{mark}", "publish_time": first.create_time}
     await ask(
         mesh,
         "BusService/CreateDeadLetter",

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from tools.bench import (
     a2a_tasks,
     calls,
+    console,
     events,
     mcp_bridge,
     memories,
@@ -153,6 +154,7 @@ SCENARIOS = [
     Scenario("wisp-step", wisps.measure),
     Scenario("scripts", scripts.measure),
     Scenario("mcp-bridge", mcp_bridge.measure),
+    Scenario("console", console.measure),
     Scenario("startup", startup.measure),
     Scenario("sizes", sizes.measure),
 ]

@@ -50,7 +50,7 @@ def _measure_once(seconds: float) -> list[Reading]:
             server.drive("task_scale:park", 64, seconds, PARKED_COUNT)
             added = Row(f"task-scale: memory for {PARKED_COUNT:,} parked", unit="MB", under=20)
             readings.append(Reading(added, Sample(resident_megabytes(server.pid) - before)))
-        _copy_a_finished_task(folder / "data" / "hailwire.db")
+        copy_a_finished_task(folder / "data" / "hailwire.db", FINISHED_COUNT)
         with serving(folder, TASK_AGENT) as server:
             readings += _rates(server, seconds, "those and a million finished")
     return readings
@@ -91,7 +91,7 @@ async def list_tasks(job: Job) -> Sample:
         return await closed_loop(list_page, echoes(), job.in_flight, job.seconds)
 
 
-def _copy_a_finished_task(database: Path) -> None:
+def copy_a_finished_task(database: Path, count: int) -> None:
     """With its journal, under new ids. Running a million would take a quarter of an hour."""
     with closing(sqlite3.connect(database)) as connection, connection:
         latest = "SELECT * FROM tasks WHERE state = ? ORDER BY id DESC LIMIT 1"
@@ -99,7 +99,7 @@ def _copy_a_finished_task(database: Path) -> None:
         entries = connection.execute(
             "SELECT * FROM journal WHERE task_id = ?", [task_id]
         ).fetchall()
-        ids = [f"{number:030x}" for number in range(FINISHED_COUNT)]
+        ids = [f"{number:030x}" for number in range(count)]
         tasks = ((each, *columns, body.replace(task_id.encode(), each.encode())) for each in ids)
         connection.executemany(f"INSERT INTO tasks VALUES (?, ?{', ?' * len(columns)})", tasks)
         rows = ((each, *entry[1:]) for each in ids for entry in entries)

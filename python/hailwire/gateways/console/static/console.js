@@ -43,6 +43,7 @@ addEventListener("hashchange", signInByLink);
 
 // Nor must a reload.
 if (document.querySelector("[data-posted]")) history.replaceState(null, "", location.href);
+for (const box of document.querySelectorAll(".scrolls")) box.scrollLeft = (box.scrollWidth - box.clientWidth) / 2;
 localiseTimes(document);
 signInByLink();
 showWhetherAnythingWaits();
