@@ -1,3 +1,4 @@
+import gc
 import os
 from uuid import uuid4
 
@@ -8,6 +9,8 @@ from tests.support.installation import Installation
 from tests.support.postgres import running_postgres
 from tests.support.programs import new_broker
 
+QUICK_SAMPLE = ("tests/test_cli.py", "README.md")
+
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
@@ -15,6 +18,15 @@ def pytest_runtest_makereport():
     if report.skipped and os.environ.get("NO_SKIPS"):
         report.outcome = "failed"
     return report
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A process costs a second to start, so `make test` keeps only a sample of such tests."""
+    for item in items:
+        if "shell" in item.fixturenames and not any(each in item.nodeid for each in QUICK_SAMPLE):
+            item.add_marker(pytest.mark.slow)
+    gc.freeze()  # Or each collection walks every library that any test has imported.
 
 
 @pytest.fixture(scope="session")
@@ -36,7 +48,11 @@ def amqp():
 
 
 @pytest.fixture(
-    params=["sqlite", "postgresql", "nats", pytest.param("amqp", marks=pytest.mark.slow)]
+    params=[
+        "sqlite",
+        "postgresql",
+        *(pytest.param(each, marks=pytest.mark.slow) for each in ("nats", "amqp")),
+    ]
 )
 def backend(request):
     """What differs from the default set-up. Clients and agents use the broker, if any."""

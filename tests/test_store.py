@@ -15,7 +15,7 @@ from hailwire.store.store import open_store
 
 def add(connection, *names):
     for name in names:
-        connection.execute(sa.insert(agents).values(name=name, card=b""))
+        connection.execute(sa.insert(agents).values(name=name, card=b"", spaces="*"))
 
 
 def names(connection):
