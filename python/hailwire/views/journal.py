@@ -1,6 +1,7 @@
 """A task's journal, in words."""
 
 import json
+import re
 from collections.abc import Iterable
 
 from hailwire.rpc.content import DEFAULT_ARTIFACT, state_name
@@ -10,6 +11,12 @@ from hailwire.v1.journal_pb2 import JournalEntry, Prompt
 from hailwire.v1.message_pb2 import Part
 from hailwire.v1.task_pb2 import WatchTaskRequest
 from hailwire.v1.task_pb2_grpc import TaskServiceStub
+
+# Fillers, joiners and variation selectors: Python calls them printable, but they leave no mark.
+BLANK = re.compile(
+    r"[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0"
+    r"\U000e0100-\U000e01ef]"
+)
 
 
 async def read_journal(mesh: Mesh, task_id: str, last: int, after: int = 0) -> list[JournalEntry]:
@@ -36,7 +43,8 @@ def describe_parts(parts: Iterable[Part]) -> str:
 
 def visible(json_text: str) -> str:
     """The same JSON with invisible characters escaped, since they can disguise a value."""
-    return "".join(each if each.isprintable() else json.dumps(each)[1:-1] for each in json_text)
+    text = "".join(each if each.isprintable() else json.dumps(each)[1:-1] for each in json_text)
+    return BLANK.sub(lambda found: json.dumps(found[0])[1:-1], text)
 
 
 def headline(entry: JournalEntry) -> tuple[str, str]:

@@ -30,12 +30,15 @@ async def fill_in(mesh: Mesh, task_id: str, prompt: Prompt) -> None:
 
 
 def laid_out(arguments_json: str) -> str:
-    """As it is, if it is no JSON or parsing would lose something, such as digits."""
+    """Not indented, if it is no JSON or parsing would lose something, such as digits."""
     try:
         value = json.loads(arguments_json)
     except (ValueError, RecursionError):
-        return arguments_json
+        return _visible_lines(arguments_json)
     if json.dumps(value, separators=(",", ":"), ensure_ascii=False) != arguments_json:
         return visible(arguments_json)
-    text = json.dumps(value, indent=2, ensure_ascii=False)
+    return _visible_lines(json.dumps(value, indent=2, ensure_ascii=False))
+
+
+def _visible_lines(text: str) -> str:
     return "\n".join(map(visible, text.split("\n")))
