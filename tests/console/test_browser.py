@@ -160,3 +160,38 @@ async def test_markdown_links_only_to_the_web(page, model):
     await expect(page.locator(".prose")).to_contain_text("<b>d</b>")
     links = await page.locator(".prose [href]").evaluate_all("all => all.map(a => [a.href, a.rel])")
     assert links == [["https://a.test/", "noopener noreferrer"]]
+
+
+async def test_a_message_is_sent_once_and_cannot_change_on_its_way(page, model):
+    held, box = asyncio.Queue(), page.get_by_label("Message")
+    await page.route("**/console/chat", held.put, times=2)
+    await box.fill("First")
+    await box.press("Enter")
+    sending = await held.get()
+
+    await page.keyboard.type(" and more\n")
+
+    await expect(box).to_have_value("First")
+    await sending.continue_()
+    await expect(page.locator(".said")).to_have_text("First")
+    assert held.empty()
+
+
+async def test_a_call_shows_as_stopped_when_its_task_is_cancelled_elsewhere(page, mesh, model):
+    model.will(call("house__send", to="bo", text="Hi"))
+    await say(page, "Mail Bo")
+    await expect(button(page, "Approve")).to_be_visible()
+
+    await mesh.task(await page.locator(".turn").get_attribute("data-live")).cancel()
+
+    await expect(page.locator(".fault.text")).to_contain_text("Canceled")
+    assert "stopped" in await page.locator(".call summary").inner_text()
+
+
+async def test_signing_out_leaves_no_message_to_recall(hailwire, page):
+    await say(page, "My secret")
+    await page.locator(".account summary").click()
+    await button(page, "Sign out").click()
+    await page.wait_for_url("**/sign-in")
+
+    assert await page.evaluate("sessionStorage.length") == 0

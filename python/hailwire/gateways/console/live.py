@@ -29,7 +29,7 @@ class Following:
         self._is_broken = False
 
     async def events(self, task_ids: Iterable[str]) -> AsyncIterator[bytes]:
-        """Ends if the server is stopping, or the key is revoked. The page then asks again."""
+        """Cut short if the server is stopping, or the key is revoked. The page then asks again."""
         self._follow(task_ids)
         try:
             yield b": open\n\n"
@@ -43,9 +43,11 @@ class Following:
                 events = [self._event(task_id, turn) for task_id, turn in changed.items()]
                 pause_seconds = max(LEAST_PAUSE_SECONDS, 10 * (time.monotonic() - start))
                 yield b"".join(events)
-                await asyncio.sleep(
-                    pause_seconds
-                )  # So a long answer takes a tenth of the loop at most.
+                if not (self._chores.tasks or self._changed or self._is_broken):
+                    yield b"event: end\ndata:\n\n"
+                    return
+                # So a long answer takes a tenth of the loop at most.
+                await asyncio.sleep(pause_seconds)
         finally:
             await asyncio.shield(self._chores.cancel())
 
@@ -57,7 +59,8 @@ class Following:
         for task_id in task_ids:
             if task_id not in self._known_ids and len(self._known_ids) < MAX_TURNS:
                 self._known_ids.add(task_id)
-                self._chores.start(self._watch(task_id))
+                watching = self._chores.start(self._watch(task_id))
+                watching.add_done_callback(lambda _: self._stirred.set())
 
     async def _watch(self, task_id: str) -> None:
         mesh = self._visit.mesh
@@ -79,4 +82,3 @@ class Following:
             self._changed[task_id] = None
         except Error:
             self._is_broken = True
-        self._stirred.set()

@@ -69,6 +69,7 @@ _templates.filters |= {
     **{each.__name__: each for each in (markdown, moment, duration, counted, state_name)},
     **{each.__name__: each for each in (items.inner_of, items.text_of_item, prompts.laid_out)},
     **{each.__name__: each for each in (journal.describe_parts, journal.prompt_kind)},
+    "visible": journal.visible,
 }
 _templates.tests["finished"] = lambda task: task.state in FINAL_STATES
 _templates.globals |= {"ROOT": ROOT, "new_id": new_id, "RETRY_RISK": prompts.RETRY_RISK}

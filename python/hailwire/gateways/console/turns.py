@@ -24,7 +24,7 @@ class Block:
 
     @property
     def text(self) -> str:
-        return "".join(self.pieces)
+        return "(erased)" if self.entry.is_erased else "".join(self.pieces)
 
     def take(self, parts: list[Part]) -> None:
         self.pieces += [each.text or _as_code(each.data_json) for each in parts]
@@ -59,8 +59,7 @@ class Turn:
                 self._awaited[entry.step] = block = self._begin("call", entry)
                 block.pieces.append(payload.json or text_of(payload.message.parts))
             case kinds.ENTRY_KIND_OUTCOME if entry.step in self._awaited:
-                block = self._awaited.pop(entry.step)
-                block.outcome, block.revision = entry, 1
+                self._awaited.pop(entry.step).outcome = entry
             case kinds.ENTRY_KIND_SPAWN if entry.child_id:
                 self.spawned_ids.append(entry.child_id)
             case kinds.ENTRY_KIND_PROGRESS:
@@ -110,10 +109,10 @@ class Turn:
         # An assistant's result says again what it has streamed.
         streamed = "".join("".join(b.text for b in self.blocks if b.kind == "text").split())
         given = [*entry.payload.message.parts, *_result(entry)]
-        if news := [
-            p for p in given if not p.HasField("text") or "".join(p.text.split()) not in streamed
-        ]:
-            self._begin("text", entry).take(news)
+        if streamed.endswith("".join("".join(each.text for each in given).split())):
+            given = [each for each in given if not each.HasField("text")]
+        if given or (entry.is_erased and not streamed):
+            self._begin("text", entry).take(given)
 
 
 def _result(ending: JournalEntry) -> list[Part]:

@@ -56,6 +56,9 @@ class Visit:
             raise InvalidArgument(f"{name} must be a whole number")
         return int(text)
 
+    def may(self, method: str) -> bool:
+        return f"method:{method}" in self.identity.grants
+
     async def ask(self, method: str, /, **fields: Any) -> Any:
         """A stream gives a list."""
         found, items = method_at(f"/hailwire.v1.{method}"), []

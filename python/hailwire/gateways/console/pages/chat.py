@@ -1,3 +1,5 @@
+import asyncio
+import hashlib
 from contextlib import suppress
 from typing import Any
 from urllib.parse import quote
@@ -53,9 +55,12 @@ async def chat(visit: Visit) -> Response:
 @post("/chat")
 async def say(visit: Visit) -> Response:
     content: list[Any] = [Part(text=visit["text"])] if visit["text"].strip() else []
+    # A form can be sent again with other content, if its reply was lost. That is a new message.
+    digest = hashlib.sha256(f"{visit['request_id'] or new_id()} {visit['text']}".encode())
     for each in visit.form.getlist("files"):
         if isinstance(each, UploadFile) and (name := each.filename):
             data = await each.read()
+            await asyncio.to_thread(digest.update, data)
             content.append(
                 await visit.mesh.upload(data, name=name, media_type=media_type_of(name, data))
             )
@@ -63,7 +68,7 @@ async def say(visit: Visit) -> Response:
         raise InvalidArgument("write something, or attach a file")
     conversation = visit["conversation"]
     await visit.mesh.start(
-        visit["agent"], content, conversation=conversation, request_id=visit["request_id"]
+        visit["agent"], content, conversation=conversation, request_id=digest.hexdigest()
     )
     return visit.go(visit.url("/chat", conversation=conversation))
 

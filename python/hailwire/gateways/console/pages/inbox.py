@@ -9,30 +9,37 @@ from hailwire.rpc.json_text import load_json
 from hailwire.v1.inbox_pb2 import WatchInboxRequest
 from hailwire.v1.inbox_pb2_grpc import InboxServiceStub
 from hailwire.v1.journal_pb2 import TASK_STATE_AUTH_REQUIRED, TASK_STATE_INPUT_REQUIRED
+from hailwire.v1.task_pb2 import Task
 from hailwire.views.prompts import fill_in
+
+WAITING_STATES = (TASK_STATE_AUTH_REQUIRED, TASK_STATE_INPUT_REQUIRED)
 
 
 @get("/inbox")
 async def inbox(visit: Visit) -> Response:
-    waiting, next_page = [], ""
-    for state in (TASK_STATE_AUTH_REQUIRED, TASK_STATE_INPUT_REQUIRED):
-        token = visit["page"] * (state == TASK_STATE_INPUT_REQUIRED)
+    """A page's token is the state that it has reached, and the token within that state."""
+    reached, _, token = visit["page"].partition(".")
+    states = [*WAITING_STATES[reached == str(WAITING_STATES[1]) :]]
+    waiting: list[Task] = []
+    while states and len(waiting) < PAGE_SIZE:
         found = await visit.ask(
-            "TaskService/ListTasks", state=state, page_size=PAGE_SIZE, page_token=token
+            "TaskService/ListTasks", state=states[0], page_size=PAGE_SIZE, page_token=token
         )
-        next_page = found.next_page_token
+        if not (token := found.next_page_token):
+            del states[0]
         for listed in (each for each in found.tasks if each.root_id == each.id):
             with suppress(NotFound):
                 waiting.append(task := await visit.mesh.task(listed.id).get())
                 for prompt in task.prompts:
                     await fill_in(visit.mesh, task.id, prompt)
+    next_page = f"{states[0]}.{token}" if states else ""
     results = await _results(visit, PAGE_SIZE)
     return visit.page("inbox", waiting=waiting, results=results, next_page=next_page)
 
 
 @get("/inbox/waiting")
 async def anything_waiting(visit: Visit) -> Response:
-    for state in (TASK_STATE_INPUT_REQUIRED, TASK_STATE_AUTH_REQUIRED):
+    for state in WAITING_STATES:
         if (await visit.ask("TaskService/ListTasks", state=state, page_size=1)).tasks:
             return JSONResponse(True)
     return JSONResponse(bool(await _results(visit, 1)))

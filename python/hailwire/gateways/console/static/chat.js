@@ -19,6 +19,7 @@ function follow() {
   stream = new EventSource(url);
   stream.onopen = () => (offline.hidden = true);
   stream.onmessage = (event) => show(JSON.parse(event.data));
+  stream.addEventListener("end", () => stream.close());
   stream.onerror = async () => {
     stream.close();
     offline.hidden = false;
@@ -66,22 +67,31 @@ function setUpComposer() {
     if (event.key === "Enter" && !event.shiftKey && !event.isComposing) {
       event.preventDefault();
       composer.requestSubmit();
-    } else if (step && box.value === (sent[recalled] ?? "")) {
+    } else if (step && !box.readOnly && box.value === (sent[recalled] ?? "")) {
       event.preventDefault();
       recalled = Math.min(sent.length, Math.max(0, recalled + step));
       box.value = sent[recalled] ?? "";
     }
   };
+  // What was added to a message on its way would be lost with the page.
+  const lock = (isSending) => {
+    box.readOnly = composer.files.disabled = isSending;
+    composer.querySelector("button").textContent = isSending ? "Sending…" : "Send";
+  };
+  addEventListener("pageshow", (event) => event.persisted && location.reload());
   composer.onsubmit = async (event) => {
     event.preventDefault();
-    if (!box.value.trim() && !composer.files.files.length) return;
+    if (box.readOnly || (!box.value.trim() && !composer.files.files.length)) return;
+    const body = new FormData(composer);
+    lock(true);
     // Sent from here, so that a refusal or an outage loses neither the text nor its attachments.
-    const reply = await fetch(composer.action, { method: "POST", body: new FormData(composer) }).catch(() => null);
+    const reply = await fetch(composer.action, { method: "POST", body }).catch(() => null);
     if (reply?.ok && reply.url.includes("conversation=")) {
       sessionStorage.setItem("sent", JSON.stringify([...sent, box.value].slice(-RECALLED_MESSAGES)));
       sessionStorage.removeItem(draftKey);
     }
     if (reply?.ok) return location.assign(reply.url);
+    lock(false);
     const page = new DOMParser().parseFromString((await reply?.text()) ?? "", "text/html");
     const fault = document.getElementById("unsent");
     fault.textContent = `Not sent: ${page.querySelector("[role=alert]")?.textContent ?? "the server cannot be reached"}`;

@@ -34,6 +34,8 @@ addEventListener("submit", (event) => {
   if (event.defaultPrevented) return;
   if (form.dataset.sent || (question && !confirm(question))) event.preventDefault();
   else if (form.method === "post") form.dataset.sent = "yes";
+  // Drafts and recalled messages are not for whoever signs in next.
+  if (new URL(form.action).pathname.endsWith("/sign-out")) sessionStorage.clear();
 });
 addEventListener("pageshow", () => {
   for (const form of document.forms) delete form.dataset.sent;
