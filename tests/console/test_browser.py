@@ -24,6 +24,7 @@ async def say(page, text):
     await page.get_by_label("Message").fill(text)
     await page.keyboard.press("Enter")
     await expect(page.locator(".said").last).to_contain_text(text)
+    await page.wait_for_load_state()
 
 
 def held_answer(first, gate, rest):
@@ -67,6 +68,7 @@ async def test_a_chat_with_an_attachment_and_an_approval(page, model, house):
     assert (house.sent, await page.locator(".prose").count()) == (["bo"], 1)
     await page.locator("details.call summary").click()
     await expect(page.get_by_text('"sent"')).to_be_visible()
+    await page.wait_for_load_state()
     await page.get_by_label("Message").press("ArrowUp")
     await expect(page.get_by_label("Message")).to_have_value("Mail Bo")
 
@@ -195,3 +197,16 @@ async def test_signing_out_leaves_no_message_to_recall(hailwire, page):
     await page.wait_for_url("**/sign-in")
 
     assert await page.evaluate("sessionStorage.length") == 0
+
+
+async def test_what_is_typed_before_the_script_arrives_is_kept(page):
+    held, box = asyncio.Queue(), page.get_by_label("Message")
+    await page.route("**/chat.js", held.put, times=1)
+    await page.reload(wait_until="commit")
+    await box.fill("Quick")
+
+    await (await held.get()).continue_()
+    await page.wait_for_load_state()
+    await page.reload()
+
+    await expect(box).to_have_value("Quick")

@@ -4,8 +4,10 @@ import asyncio
 import html
 import json
 import re
+from typing import Any
 
 import pytest
+from pydantic import BaseModel
 
 import hailwire as hw
 from hailwire.v1.message_pb2 import Part
@@ -125,3 +127,19 @@ async def test_the_inbox_reaches_every_prompt(hailwire, mesh, visitor, monkeypat
         pages.append((await visitor.get(later[1])).text)
     assert re.findall(r"Why (\w)\?", "".join(pages)) == ["b", "a"]
     assert not any("Nothing is waiting" in each for each in pages)
+
+
+async def test_a_tool_with_a_recursive_schema_has_a_form(hailwire, visitor):
+    class Node(BaseModel):
+        below: list["Node"] = []
+
+    tree = hw.Agent("tree")
+
+    @tree.tool
+    async def count(root: Node, anything: Any = None) -> int:
+        return len(root.below)
+
+    await hailwire.run(tree)
+
+    page = await visitor.submit("tools/tree.count", field0='{"below": [{}, {}]}')
+    assert '<pre id="result">2</pre>' in page.text

@@ -60,8 +60,9 @@ function setUpComposer() {
   const draftKey = `draft ${location.search}`;
   const sent = JSON.parse(sessionStorage.getItem("sent") ?? "[]");
   let recalled = sent.length;
-  box.value = sessionStorage.getItem(draftKey) ?? "";
   box.oninput = () => sessionStorage.setItem(draftKey, box.value);
+  if (box.value) box.oninput(); // Typed before this script arrived.
+  else box.value = sessionStorage.getItem(draftKey) ?? "";
   box.onkeydown = (event) => {
     const step = { ArrowUp: -1, ArrowDown: 1 }[event.key];
     if (event.key === "Enter" && !event.shiftKey && !event.isComposing) {
