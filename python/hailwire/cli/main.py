@@ -42,6 +42,7 @@ def _add_groups() -> None:
     from hailwire.cli import (
         agents,
         approvals,
+        backups,
         conformance,
         console,
         control,
@@ -71,6 +72,7 @@ def _add_groups() -> None:
         doctor.doctor,
         protos.protos,
         conformance.conformance,
+        *backups.COMMANDS,
     ):
         app.command()(command)
     for steering in (*control.COMMANDS, *remotes.COMMANDS):

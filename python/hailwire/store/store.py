@@ -10,9 +10,11 @@ from typing import Any, TypeVar, TypeVarTuple
 from sqlalchemy import Connection, Engine
 from sqlalchemy.exc import DBAPIError
 
+from hailwire.rpc.errors import Unavailable
+from hailwire.settings import SetupError
 from hailwire.store.engine import READER_COUNT, open_engine
 from hailwire.store.faults import translate
-from hailwire.store.migrate import migrate
+from hailwire.store.migrate import check_database, migrate
 from hailwire.store.scrubber import Scrubber
 from hailwire.store.writer import Writer
 
@@ -86,6 +88,12 @@ async def open_store(database: str | None, data: Path) -> AsyncIterator[Store]:
     engine = open_engine(database, data)
     store = Store(engine)
     try:
+        if engine.dialect.name == "postgresql":
+            await asyncio.to_thread(check_database, engine)
+            try:  # Takes the writer's lock, so that nothing is migrated under another server.
+                await store.write(lambda _: None)
+            except Unavailable as error:
+                raise SetupError(str(error)) from None
         await asyncio.to_thread(migrate, engine)
         yield store
     finally:

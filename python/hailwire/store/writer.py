@@ -9,7 +9,7 @@ from typing import Any
 
 from sqlalchemy import Connection, Engine
 
-from hailwire.store.engine import begin_writing
+from hailwire.store.engine import begin_writing, connect_as_writer
 from hailwire.store.faults import is_outage, translate
 
 MAX_BATCH = 1000
@@ -87,7 +87,7 @@ class Writer:
 
     def _commit(self, batch: list[Write]) -> None:
         try:
-            connection = self._connection = self._connection or self._engine.connect()
+            connection = self._connection = self._connection or connect_as_writer(self._engine)
             # Savepoints cost two statements a write, so only a batch with a failure pays.
             if not _run_together(connection, batch):
                 connection.rollback()

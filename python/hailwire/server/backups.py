@@ -1,0 +1,101 @@
+"""A backup is a data folder: the keys, and an SQLite copy of the database of whichever kind."""
+
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from sqlalchemy import Connection, Engine, exists, select, update
+
+from hailwire.process import lock_folder
+from hailwire.rpc.content import FINAL_STATES
+from hailwire.server.installation import SERVER_KEY_FILE
+from hailwire.services.registry.records import agents
+from hailwire.services.schedules.records import schedules
+from hailwire.services.tasks.tables import tasks
+from hailwire.settings import OWNER_KEY_FILE, Settings, SetupError
+from hailwire.store.copying import copy_database
+from hailwire.store.engine import open_engine
+
+
+def back_up(settings: Settings, folder: Path) -> None:
+    if folder.exists():
+        raise SetupError(f"{folder} is there already; name a new folder")
+    _require_installation(settings.data)
+    with _explained(), tempfile.TemporaryDirectory(dir=folder.absolute().parent) as scratch:
+        (draft := Path(scratch) / "backup").mkdir(mode=0o700)
+        _copy((settings.database, settings.data), (None, draft))
+        _copy_secrets(settings.data, draft)
+        draft.rename(folder)
+
+
+def restore(folder: Path, settings: Settings) -> list[str]:
+    """Gives the agents that it has paused."""
+    paused: list[str] = []
+
+    def pause_if_work_waits(connection: Connection) -> None:
+        """That work may have been done since the backup, and must not be done again unasked."""
+        waiting = exists().where(tasks.c.state.not_in(FINAL_STATES)) | exists(select(schedules))
+        if connection.scalar(select(waiting)):
+            paused.extend(connection.scalars(select(agents.c.name).order_by(agents.c.name)))
+            connection.execute(update(agents).values(paused=True))
+
+    _require_installation(folder)
+    with _explained(), lock_folder(settings.data):
+        own_key, its_key = (each / SERVER_KEY_FILE for each in (settings.data, folder))
+        if own_key.exists() and own_key.read_bytes() != its_key.read_bytes():
+            raise SetupError(f"{settings.data} belongs to another installation; give a new --data")
+        _copy((None, folder), (settings.database, settings.data), pause_if_work_waits)
+        _copy_secrets(folder, settings.data)
+    return paused
+
+
+def move_database(settings: Settings, database: str) -> None:
+    _require_installation(settings.data)
+    with lock_folder(settings.data):  # Or the copy would lack what the server does meanwhile.
+        _copy((settings.database, settings.data), (database, settings.data))
+
+
+def _copy(
+    source: tuple[str | None, Path],
+    target: tuple[str | None, Path],
+    amend: Callable[[Connection], None] = lambda _: None,
+) -> None:
+    with _engine(*source) as reading, _engine(*target) as writing:
+        file = reading.url.database if reading.dialect.name == "sqlite" else None
+        if file and not Path(file).exists():  # Opening it would make it.
+            raise SetupError(f"there is no database at {file}; is the setting `database` missing?")
+        copy_database(reading, writing, amend)
+
+
+def _copy_secrets(source: Path, target: Path) -> None:
+    for name in (SERVER_KEY_FILE, OWNER_KEY_FILE):
+        if (source / name).exists():
+            shutil.copy(source / name, target / name)
+    if (source / "mcp").is_dir():
+        shutil.copytree(source / "mcp", target / "mcp", dirs_exist_ok=True)
+
+
+def _require_installation(folder: Path) -> None:
+    if not (folder / SERVER_KEY_FILE).exists():
+        raise SetupError(
+            f"{folder} is neither a data folder nor a backup: it lacks {SERVER_KEY_FILE}"
+        )
+
+
+@contextmanager
+def _engine(database: str | None, data: Path) -> Iterator[Engine]:
+    engine = open_engine(database, data)
+    try:
+        yield engine
+    finally:
+        engine.dispose()
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise SetupError(f"cannot copy: {error}") from None
