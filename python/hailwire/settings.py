@@ -126,6 +126,7 @@ class Settings(BaseModel):
     web: dict[str, Any] = Field(default={}, repr=False)
     scripts: dict[str, Any] = {}
     log_level: Literal["DEBUG", "INFO", "WARNING", "ERROR"] = "INFO"
+    log_format: Literal["text", "json"] = "text"
     url: str | None = Field(default=None, repr=False)
     key: str | None = Field(default=None, repr=False)
 

@@ -1,10 +1,37 @@
+import json
 import logging
+from datetime import UTC, datetime
+
+from hailwire.settings import Settings
 
 
-def start_logging(level: str) -> None:
+class JsonFormatter(logging.Formatter):
+    """One object on one line, even with a traceback."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        line = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname,
+            "logger": record.name,
+            "message": record.getMessage(),
+        }
+        if audit := getattr(record, "audit", None):
+            line |= {"message": "audit", **audit}
+        if record.exc_info:
+            line["exception"] = self.formatException(record.exc_info)
+        return json.dumps(line)
+
+
+def start_logging(settings: Settings) -> None:
     """Logs to standard error. Libraries keep to warnings unless the level is DEBUG."""
+    level, handler = settings.log_level, logging.StreamHandler()
+    if settings.log_format == "json":
+        handler.setFormatter(JsonFormatter())
+        logging.captureWarnings(True)
     logging.basicConfig(
         format="%(asctime)s %(levelname)s %(name)s: %(message)s",
         level=level if level != "INFO" else logging.WARNING,
+        handlers=[handler],
     )
     logging.getLogger("hailwire").setLevel(level)
+    logging.getLogger("hailwire.audit").setLevel(logging.INFO)

@@ -34,7 +34,7 @@ def run(
     file twice and the two processes share its calls. Ctrl-C lets calls in flight finish.
     """
     settings = load_settings(url=url, key=key, data=data)
-    start_logging(settings.log_level)
+    start_logging(settings)
     if watch:
         process.run(_watch(paths, settings, space))
         return

@@ -58,7 +58,7 @@ def serve(
         tls_key=tls_key,
         allow_plaintext=allow_plaintext or None,
     )
-    start_logging(settings.log_level)
+    start_logging(settings)
     agents = load_agents(paths or [])
     with locate_faults(paths or []):
         process.run(_serve(settings, agents))

@@ -26,7 +26,7 @@ def toolkit(
     They read this folder's settings. Leave them out of the server's setting `toolkits`.
     """
     settings = load_settings(url=url, key=key, data=data, toolkits=names)
-    start_logging(settings.log_level)
+    start_logging(settings)
     process.run(_run(settings))
 
 

@@ -232,6 +232,13 @@ def is_transient(error: Error) -> bool:
     return isinstance(error, kinds) or error.code() is StatusCode.UNKNOWN
 
 
+def code_name(fault: BaseException) -> str:
+    """Such as "NOT_FOUND", for whatever ended a call."""
+    if isinstance(fault, Error):
+        return fault.code().name
+    return "INTERNAL" if isinstance(fault, Exception) else "CANCELLED"
+
+
 def clip(text: str, max_bytes: int) -> str:
     """Valid UTF-8 of at most `max_bytes`, even if the text holds lone surrogates."""
     encoded = text[: max_bytes + 1].encode(errors="replace")

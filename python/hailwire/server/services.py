@@ -8,6 +8,7 @@ from hailwire.rpc.deadlines import TimeLimits
 from hailwire.rpc.middleware import OpenCalls, check_messages, hide_faults
 from hailwire.rpc.router import Router
 from hailwire.search.embedders import Embedder
+from hailwire.server.audit import Audit
 from hailwire.services.approvals.service import ApprovalService
 from hailwire.services.bus.pushing import Pusher
 from hailwire.services.bus.service import BusService
@@ -75,7 +76,8 @@ async def build_services(
     open_calls = OpenCalls("the server")
     guard = Guard(keyring, open_calls)
     checks = [hide_faults, guard.admit, open_calls.track, check_messages, TimeLimits().enforce]
-    router = Router([*checks, *middleware])
+    audit = Audit()
+    router = Router([audit.record, *checks, *middleware])
     directory, forwarder = Directory(await store.read(load_agents)), Forwarder(guard)
 
     subscriptions, queues = Subscriptions(store), SqlQueues(store, settings.max_queued_events)
@@ -127,6 +129,7 @@ async def build_services(
         WorkerService(tasks, registry),
     ):
         router.add(type(service).__name__, service)
+    audit.note_tools(router.methods.values())
     pusher = Pusher(store, directory, events)
     return Services(
         router,
