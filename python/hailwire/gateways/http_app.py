@@ -1,6 +1,7 @@
 """Everything on the HTTP port."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import cast
 from urllib.parse import urlsplit
 
@@ -15,6 +16,7 @@ from hailwire.gateways.a2a.doors import A2aDoors
 from hailwire.gateways.connect_door import ConnectDoor
 from hailwire.gateways.console.door import ConsoleDoor
 from hailwire.gateways.mcp.door import McpDoor
+from hailwire.gateways.metrics_door import scrape
 from hailwire.gateways.origins import OriginCheck
 from hailwire.rpc.errors import suggest
 from hailwire.rpc.router import Router
@@ -42,6 +44,7 @@ def http_app(
 
     mcp = McpDoor(router)
     routes = [Route("/healthz", health), Route("/mcp", mcp), Route("/mcp/", mcp)]
+    routes.append(Route("/metrics", partial(scrape, router)))
     pages = Starlette(routes=routes, exception_handlers={404: not_found})
 
     async def route(scope: Scope, receive: Receive, send: Send) -> None:

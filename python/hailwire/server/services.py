@@ -31,6 +31,8 @@ from hailwire.services.memory.long_term import MemoryService
 from hailwire.services.memory.rules import RuleService
 from hailwire.services.memory.skills import SkillService
 from hailwire.services.memory.working import WorkingMemoryService
+from hailwire.services.metrics.meter import CallMeter
+from hailwire.services.metrics.service import MetricsService
 from hailwire.services.models.providers import Providers
 from hailwire.services.models.service import ModelService
 from hailwire.services.registry.directory import Directory
@@ -76,8 +78,8 @@ async def build_services(
     open_calls = OpenCalls("the server")
     guard = Guard(keyring, open_calls)
     checks = [hide_faults, guard.admit, open_calls.track, check_messages, TimeLimits().enforce]
-    audit = Audit()
-    router = Router([audit.record, *checks, *middleware])
+    audit, meter = Audit(), CallMeter()
+    router = Router([meter.count, audit.record, *checks, *middleware])
     directory, forwarder = Directory(await store.read(load_agents)), Forwarder(guard)
 
     subscriptions, queues = Subscriptions(store), SqlQueues(store, settings.max_queued_events)
@@ -101,6 +103,7 @@ async def build_services(
     task_service = TaskService(tasks, store, directory)
 
     schedules, inbox = ScheduleService(store, tasks, clock), InboxService(store, tasks, bus)
+    models = ModelService(settings, store, providers)
 
     def method_grants() -> list[str]:
         return [method.grant for method in router.methods.values() if method.grant]
@@ -121,7 +124,8 @@ async def build_services(
         DreamService(items),
         FeedbackService(items, task_service),
         ApprovalService(store),
-        ModelService(settings, store, providers),
+        models,
+        MetricsService(meter, tasks, models.token_counts),
         FileService(store),
         registry,
         tools,

@@ -2,6 +2,7 @@ import asyncio
 import functools
 import logging
 import time
+from collections import Counter
 
 from hailwire.rpc.call import Call
 from hailwire.rpc.errors import DataLoss, Error, InvalidArgument, OutOfRange, ResourceExhausted
@@ -35,6 +36,8 @@ class ModelService:
         self._providers = providers
         self._budgets = Budgets(settings, store)
         self._seats = Seats(settings.llm_concurrency)
+        self.token_counts: Counter[tuple[str, str]] = Counter()
+        """Since the start, by model and kind."""
 
     async def chat(self, request: pb.ChatRequest, call: Call) -> None:
         models, schema = self._providers.in_order(request.tier), output_schema(request)
@@ -108,6 +111,8 @@ class ModelService:
 
         def charge(usage: pb.Usage) -> None:
             token_count = self._budgets.spend(call.space, model.id, usage)
+            self.token_counts[model.id, "input"] += usage.input_tokens
+            self.token_counts[model.id, "output"] += usage.output_tokens
             if task:
                 task.charge(token_count)
 

@@ -33,6 +33,11 @@ class TaskQueue:
         self._turns: dict[tuple[str, str], deque[Ticket]] = {}
         """For each conversation, the first has the turn."""
 
+    @property
+    def ticket_count(self) -> int:
+        """A running task keeps its ticket."""
+        return len(self._tickets)
+
     def add(self, record: TaskRecord) -> None:
         task = record.task
         conversation_id = "" if task.parent_id else task.conversation_id

@@ -1,0 +1,52 @@
+"""The server's counts, as Prometheus reads them."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from itertools import accumulate
+
+from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
+from prometheus_client.core import (
+    CounterMetricFamily,
+    GaugeMetricFamily,
+    HistogramMetricFamily,
+    Metric,
+)
+from prometheus_client.registry import Collector
+
+from hailwire.services.metrics.meter import BUCKET_SECONDS, Tally
+
+BOUNDS = (*(str(float(each)) for each in BUCKET_SECONDS), "+Inf")
+
+
+@dataclass(eq=False)
+class Figures(Collector):
+    calls: Mapping[str, Tally]
+    tasks: Mapping[str, int]
+    tokens: Mapping[tuple[str, str], int]
+
+    def text(self) -> str:
+        registry = CollectorRegistry()
+        registry.register(self)
+        ProcessCollector(registry=registry)
+        return generate_latest(registry).decode()
+
+    def collect(self) -> Iterator[Metric]:
+        ended = CounterMetricFamily("hailwire_calls", "Calls ended.", labels=["method", "code"])
+        begun = GaugeMetricFamily("hailwire_open_calls", "Calls in flight.", labels=["method"])
+        durations = HistogramMetricFamily(
+            "hailwire_call_duration_seconds", "To the end of a call or stream.", labels=["method"]
+        )
+        for path, tally in self.calls.items():
+            method = path.removeprefix("/hailwire.v1.")
+            for code, count in tally.by_code.items():
+                ended.add_metric([method, code], count)
+            begun.add_metric([method], tally.open_count)
+            buckets = list(zip(BOUNDS, accumulate(tally.bucket_counts), strict=True))
+            durations.add_metric([method], buckets, tally.seconds)
+        tasks = GaugeMetricFamily("hailwire_tasks", "Tasks queued and running.", labels=["state"])
+        for state, count in self.tasks.items():
+            tasks.add_metric([state], count)
+        tokens = CounterMetricFamily("hailwire_tokens", "Model tokens.", labels=["model", "kind"])
+        for labels, count in self.tokens.items():
+            tokens.add_metric(labels, count)
+        yield from (ended, begun, durations, tasks, tokens)

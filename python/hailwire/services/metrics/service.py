@@ -1,0 +1,30 @@
+from collections.abc import Mapping
+
+from hailwire.rpc.call import Call
+from hailwire.rpc.errors import Unavailable
+from hailwire.services.metrics.meter import CallMeter
+from hailwire.services.tasks.engine import EngineHolder
+from hailwire.v1.metrics_pb2 import GetMetricsRequest, GetMetricsResponse
+
+
+class MetricsService:
+    def __init__(
+        self, meter: CallMeter, tasks: EngineHolder, tokens: Mapping[tuple[str, str], int]
+    ) -> None:
+        self._meter = meter
+        self._tasks = tasks
+        self._tokens = tokens
+
+    async def get_metrics(self, request: GetMetricsRequest, call: Call) -> GetMetricsResponse:
+        from hailwire.services.metrics.exposition import Figures  # Not at the start's expense.
+
+        figures = Figures(self._meter.by_path, self._task_counts(), self._tokens)
+        return GetMetricsResponse(text=figures.text())
+
+    def _task_counts(self) -> dict[str, int]:
+        try:
+            claims = self._tasks.engine.claims
+        except Unavailable:  # The other figures matter most during an outage.
+            return {}
+        running_count = len(claims.by_id)
+        return {"queued": claims.queue.ticket_count - running_count, "running": running_count}
