@@ -104,6 +104,8 @@ class Calling:
             envelope.caller = call.caller
         if call.acting_for:
             envelope.acting_for = call.acting_for
+        if call.traceparent:
+            envelope.traceparent = call.traceparent
         if call.deadline is not None:
             envelope.timeout_ms = max(1, math.ceil((call.deadline - time.monotonic()) * 1000))
         return envelope

@@ -95,6 +95,7 @@ class DirectCalls:
         route.open_calls += 1
         try:
             onward = Call(call.method, space, call.deadline, handle, send=call.send)
+            onward.traceparent = call.traceparent
             return await session.dispatch(request, onward)
         finally:
             del self._open[handle]

@@ -11,6 +11,7 @@ from hailwire.bus.outbox import ENVELOPE_BYTES, FULL_BYTES, Outbox
 from hailwire.rpc.call import Call, Handler, Peer, Send
 from hailwire.rpc.errors import Cancelled, Error, ResourceExhausted, Unimplemented
 from hailwire.rpc.method import Method, decode
+from hailwire.rpc.tracing import checked
 from hailwire.v1.envelope_pb2 import (
     ENVELOPE_KIND_CALL,
     ENVELOPE_KIND_CANCEL,
@@ -88,6 +89,8 @@ class Serving:
         deadline = time.monotonic() + timeout_ms / 1000 if timeout_ms else None
         call = Call(method, envelope.space, deadline, envelope.acting_for, envelope.caller)
         call.peer = self._peer
+        if traceparent := envelope.traceparent:
+            call.traceparent = checked(traceparent)
         if method.streams_requests:
             raise Unimplemented(f"{method.name} streams its requests, which an envelope cannot")
         if method.streams_responses:

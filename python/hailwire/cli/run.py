@@ -9,6 +9,7 @@ from hailwire import Agent, connect, process
 from hailwire.cli.agent_files import load_agents, load_supervised, locate_faults
 from hailwire.cli.connection import Data, Key, Space, Url
 from hailwire.cli.logs import start_logging
+from hailwire.cli.traces import traced
 from hailwire.settings import Settings, load_settings
 
 
@@ -39,7 +40,7 @@ def run(
         process.run(_watch(paths, settings, space))
         return
     agents = load_supervised(paths) if supervised else load_agents(paths)
-    with locate_faults(paths):
+    with locate_faults(paths), traced("hailwire-agents"):
         process.run(_run(agents, settings, space, supervised))
 
 

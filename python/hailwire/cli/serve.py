@@ -8,6 +8,7 @@ from hailwire import Agent, process
 from hailwire.cli.agent_files import load_agents, locate_faults
 from hailwire.cli.connection import Data
 from hailwire.cli.logs import start_logging
+from hailwire.cli.traces import traced
 from hailwire.cli.welcome import welcome
 from hailwire.settings import Settings, load_settings
 
@@ -60,7 +61,7 @@ def serve(
     )
     start_logging(settings)
     agents = load_agents(paths or [])
-    with locate_faults(paths or []):
+    with locate_faults(paths or []), traced("hailwire"):
         process.run(_serve(settings, agents))
 
 

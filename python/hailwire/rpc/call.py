@@ -8,6 +8,7 @@ from typing import Any, Protocol
 from hailwire.rpc.authority import NOBODY, Identity
 from hailwire.rpc.errors import Error
 from hailwire.rpc.method import Method
+from hailwire.rpc.tracing import TRACEPARENT_HEADER, checked
 
 SPACE_HEADER = "hailwire-space"
 CALLER_HEADER = "hailwire-caller"
@@ -41,6 +42,8 @@ class Call:
     """The connection that the call came over, if calls can go back over it."""
     send: Send = _no_stream
     is_approved: bool = False
+    traceparent: str = ""
+    """The span that it belongs to, in W3C's form."""
 
     @classmethod
     def from_headers(cls, method: Method, headers: Mapping[str, Any]) -> "Call":
@@ -49,6 +52,7 @@ class Call:
             space=headers.get(SPACE_HEADER, ""),
             acting_for=headers.get(ACTING_FOR_HEADER, ""),
             secret=secret_in(headers),
+            traceparent=checked(headers.get(TRACEPARENT_HEADER, "")),
         )
 
 

@@ -5,6 +5,7 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import Any
 
+from hailwire.rpc import tracing
 from hailwire.rpc.call import Call, Handler, Peer
 from hailwire.rpc.errors import FailedPrecondition, NotDelivered
 from hailwire.rpc.router import Router
@@ -34,6 +35,8 @@ class Connection:
         return await asyncio.shield(self._dialling)
 
     async def dispatch(self, request: Any, call: Call) -> Any:
+        if tracing.tracer:
+            call.traceparent = tracing.tracer.traceparent()
         peer = self._peer
         if peer is None or peer.closed.done():
             try:

@@ -8,6 +8,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import Any
 
 from hailwire.rpc.authority import Patterns
+from hailwire.rpc.call_spans import call_spans
 from hailwire.rpc.connection import Connection
 from hailwire.rpc.deadlines import TimeLimits
 from hailwire.rpc.errors import Unauthenticated
@@ -57,7 +58,7 @@ class RunningAgent:
         self._open_calls = OpenCalls(f"agent {definition.card.name!r}")
         admission = Admission(definition, Patterns(key.key.spaces))
         checks = [hide_faults, self._open_calls.track, check_messages, admission.admit]
-        router = Router([*checks, TimeLimits().enforce])
+        router = Router([*call_spans(runs_tools=True), *checks, TimeLimits().enforce])
         connection = Connection(host.connection.dial, key.secret, router.dispatch)
         self.mesh = Mesh(connection, host.space_name)
         """Acts as the agent itself."""

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from hailwire.rpc.call import Middleware
+from hailwire.rpc.call_spans import call_spans
 from hailwire.rpc.deadlines import TimeLimits
 from hailwire.rpc.middleware import OpenCalls, check_messages, hide_faults
 from hailwire.rpc.router import Router
@@ -79,7 +80,8 @@ async def build_services(
     guard = Guard(keyring, open_calls)
     checks = [hide_faults, guard.admit, open_calls.track, check_messages, TimeLimits().enforce]
     audit, meter = Audit(), CallMeter()
-    router = Router([meter.count, audit.record, *checks, *middleware])
+    observers: list[Middleware] = [*call_spans(runs_tools=False), meter.count, audit.record]
+    router = Router([*observers, *checks, *middleware])
     directory, forwarder = Directory(await store.read(load_agents)), Forwarder(guard)
 
     subscriptions, queues = Subscriptions(store), SqlQueues(store, settings.max_queued_events)

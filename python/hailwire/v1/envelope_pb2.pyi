@@ -72,6 +72,7 @@ class Envelope(_message.Message):
     ACTING_FOR_FIELD_NUMBER: _builtins.int
     ERROR_FIELD_NUMBER: _builtins.int
     CREDIT_BYTES_FIELD_NUMBER: _builtins.int
+    TRACEPARENT_FIELD_NUMBER: _builtins.int
     kind: Global___EnvelopeKind.ValueType
     """What this envelope does."""
     call_id: _builtins.int
@@ -96,6 +97,8 @@ class Envelope(_message.Message):
     """On a call to a streaming method: how much the callee may send before it waits for credit,
     where 0 means no limit. On a credit: how much more. An item costs its payload's size plus 64.
     """
+    traceparent: _builtins.str
+    """On a call: the caller's span, as a W3C traceparent. Ignored if it is empty or malformed."""
     @_builtins.property
     def error(self) -> Global___Status:
         """On a reply: set if the call failed."""
@@ -113,10 +116,11 @@ class Envelope(_message.Message):
         acting_for: _builtins.str = ...,
         error: Global___Status | None = ...,
         credit_bytes: _builtins.int = ...,
+        traceparent: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["error", b"error"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["acting_for", b"acting_for", "call_id", b"call_id", "caller", b"caller", "credit_bytes", b"credit_bytes", "error", b"error", "kind", b"kind", "method", b"method", "payload", b"payload", "space", b"space", "timeout_ms", b"timeout_ms"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["acting_for", b"acting_for", "call_id", b"call_id", "caller", b"caller", "credit_bytes", b"credit_bytes", "error", b"error", "kind", b"kind", "method", b"method", "payload", b"payload", "space", b"space", "timeout_ms", b"timeout_ms", "traceparent", b"traceparent"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

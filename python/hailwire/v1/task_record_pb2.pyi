@@ -63,6 +63,7 @@ class TaskRecord(_message.Message):
     INBOX_TITLE_FIELD_NUMBER: _builtins.int
     IS_QUIET_FIELD_NUMBER: _builtins.int
     APPROVALS_FIELD_NUMBER: _builtins.int
+    TRACEPARENT_FIELD_NUMBER: _builtins.int
     worker_key_id: _builtins.str
     """The key of its latest worker."""
     ready_micros: _builtins.int
@@ -81,6 +82,8 @@ class TaskRecord(_message.Message):
     """If set, its ending and prompts go to the inbox under this title."""
     is_quiet: _builtins.bool
     """An empty result does not."""
+    traceparent: _builtins.str
+    """Of the call that started it, or the first task above it."""
     @_builtins.property
     def task(self) -> _task_pb2.Task:
         """Without its content, which only the journal has."""
@@ -113,10 +116,11 @@ class TaskRecord(_message.Message):
         inbox_title: _builtins.str = ...,
         is_quiet: _builtins.bool = ...,
         approvals: _abc.Iterable[_approval_pb2.StandingApproval] | None = ...,
+        traceparent: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["task", b"task"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["approvals", b"approvals", "bounds", b"bounds", "inbox_title", b"inbox_title", "is_closing", b"is_closing", "is_quiet", b"is_quiet", "outcome_sequence", b"outcome_sequence", "parent_step", b"parent_step", "ready_micros", b"ready_micros", "silence_count", b"silence_count", "task", b"task", "try_count", b"try_count", "waits", b"waits", "worker_key_id", b"worker_key_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["approvals", b"approvals", "bounds", b"bounds", "inbox_title", b"inbox_title", "is_closing", b"is_closing", "is_quiet", b"is_quiet", "outcome_sequence", b"outcome_sequence", "parent_step", b"parent_step", "ready_micros", b"ready_micros", "silence_count", b"silence_count", "task", b"task", "traceparent", b"traceparent", "try_count", b"try_count", "waits", b"waits", "worker_key_id", b"worker_key_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

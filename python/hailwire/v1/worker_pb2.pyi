@@ -122,8 +122,11 @@ class Claim(_message.Message):
     TASK_FIELD_NUMBER: _builtins.int
     ACTING_FOR_FIELD_NUMBER: _builtins.int
     ENTRIES_FIELD_NUMBER: _builtins.int
+    TRACEPARENT_FIELD_NUMBER: _builtins.int
     acting_for: _builtins.str
     """For Envelope.acting_for: the caller's authority within the allowance, until the claim ends."""
+    traceparent: _builtins.str
+    """The span that started the task, as a W3C traceparent. Empty if there was none."""
     @_builtins.property
     def task(self) -> _task_pb2.Task:
         """Without its content."""
@@ -138,10 +141,11 @@ class Claim(_message.Message):
         task: _task_pb2.Task | None = ...,
         acting_for: _builtins.str = ...,
         entries: _abc.Iterable[_journal_pb2.JournalEntry] | None = ...,
+        traceparent: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["task", b"task"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["acting_for", b"acting_for", "entries", b"entries", "task", b"task"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["acting_for", b"acting_for", "entries", b"entries", "task", b"task", "traceparent", b"traceparent"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

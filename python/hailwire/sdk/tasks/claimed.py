@@ -22,6 +22,7 @@ from hailwire.rpc.errors import (
 )
 from hailwire.rpc.json_text import dump_json
 from hailwire.rpc.method import method_at
+from hailwire.rpc.tracing import task_span
 from hailwire.sdk.functions import error_for_caller
 from hailwire.sdk.mesh import Mesh
 from hailwire.sdk.tasks.execution import Execution
@@ -136,7 +137,8 @@ class Claimed:
         try:
             if first.is_erased:
                 raise DataLoss(f"the message of task {task.id} has been erased")
-            last = self._completed(await handler(task))
+            with task_span(self._claim.traceparent, self._claim.task.agent, task.id):
+                last = self._completed(await handler(task))
         except (KeyboardInterrupt, GeneratorExit):
             raise
         except BaseException as fault:

@@ -7,6 +7,7 @@ from collections import Counter
 from hailwire.rpc.call import Call
 from hailwire.rpc.errors import DataLoss, Error, InvalidArgument, OutOfRange, ResourceExhausted
 from hailwire.rpc.json_text import load_json
+from hailwire.rpc.tracing import model_span, note_tokens
 from hailwire.services.models.budgets import Budgets
 from hailwire.services.models.providers import Busy, Model, Providers
 from hailwire.services.models.requests import check_chat, output_schema, with_images
@@ -75,7 +76,8 @@ class ModelService:
         for round_number in range(BUSY_ROUNDS):
             for model in [each for each in waiting if each.not_before <= time.monotonic()]:
                 try:
-                    return await self._reply(model, request, call)
+                    with model_span(model.provider_name, model.id):
+                        return await self._reply(model, request, call)
                 except _CutOffError as cut:
                     raise cut.__cause__ from None  # type: ignore[misc]
                 except Busy as busy:
@@ -113,6 +115,7 @@ class ModelService:
             token_count = self._budgets.spend(call.space, model.id, usage)
             self.token_counts[model.id, "input"] += usage.input_tokens
             self.token_counts[model.id, "output"] += usage.output_tokens
+            note_tokens(usage.input_tokens, usage.output_tokens)
             if task:
                 task.charge(token_count)
 

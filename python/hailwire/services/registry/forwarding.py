@@ -29,6 +29,7 @@ class Forwarder:
             onward = Call(
                 call.method, call.space, call.deadline, handle, call.caller, send=call.send
             )
+            onward.traceparent = call.traceparent
             return await instance.peer.dispatch(request, onward)
         finally:
             instance.open_calls -= 1

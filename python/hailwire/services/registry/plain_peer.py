@@ -9,6 +9,7 @@ from grpc import ChannelConnectivity
 from hailwire.bus.grpc_wire import call_plainly, open_channel
 from hailwire.rpc.call import ACTING_FOR_HEADER, CALLER_HEADER, SPACE_HEADER, Call
 from hailwire.rpc.errors import Error, InvalidArgument, NotDelivered, Unavailable, Unimplemented
+from hailwire.rpc.tracing import TRACEPARENT_HEADER
 from hailwire.settings import Settings, is_local_url
 from hailwire.v1.registry_pb2 import RegisterAgentRequest
 
@@ -63,6 +64,7 @@ class DialledPeer(PlainPeer):
             SPACE_HEADER: call.space,
             CALLER_HEADER: call.caller,
             ACTING_FOR_HEADER: call.acting_for,
+            TRACEPARENT_HEADER: call.traceparent,
         }
         try:
             return await call_plainly(self._channel, request, call, headers)

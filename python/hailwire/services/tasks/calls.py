@@ -97,6 +97,7 @@ class Calls:
             CALL_TOOL,
             space,
             identity=task.identity.lent_to(agent, space).inside(Inside(self._ledger, task)),
+            traceparent=task.record.traceparent,
         )
         key = f"{task.id}/{entry.sequence if len(step) > 150 else step}"
         request = CallToolRequest(

@@ -216,6 +216,8 @@ class Claims:
         notice = Notice(claim_id=claim.id)
         notice.claim.task.CopyFrom(task.task)
         notice.claim.acting_for = claim.acting_for
+        if record.traceparent:
+            notice.claim.traceparent = record.traceparent
 
         def announce() -> None:
             if len(task.recent) == task.saved_sequence:

@@ -45,10 +45,12 @@ class Lifecycle:
         space: str,
         parent: LiveTask | None = None,
         parent_step: str = "",
+        traceparent: str = "",
     ) -> LiveTask:
         """Changes nothing if it raises."""
         caller.require(f"task:{request.agent}")
         record = TaskRecord(parent_step=parent_step)
+        record.traceparent = parent.record.traceparent if parent else traceparent
         task = record.task
         task.id, task.root_id, task.space, task.caller = task_id, task_id, space, caller.name
         task.agent, task.handler = request.agent, self.handler_for(request, caller)

@@ -46,7 +46,9 @@ class TaskService:
                 raise AlreadyExists(f"another key has used the request id {request.request_id!r}")
         else:
             task_id = new_id()
-        task = task or engine.lifecycle.create(task_id, request, call.identity, call.space)
+        task = task or engine.lifecycle.create(
+            task_id, request, call.identity, call.space, traceparent=call.traceparent
+        )
         return pb.StartTaskResponse(task=await _once_saved(engine, task))
 
     async def get_task(self, request: pb.GetTaskRequest, call: Call) -> pb.GetTaskResponse:
