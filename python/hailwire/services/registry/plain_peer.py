@@ -64,8 +64,9 @@ class DialledPeer(PlainPeer):
             SPACE_HEADER: call.space,
             CALLER_HEADER: call.caller,
             ACTING_FOR_HEADER: call.acting_for,
-            TRACEPARENT_HEADER: call.traceparent,
         }
+        if call.traceparent:
+            headers[TRACEPARENT_HEADER] = call.traceparent
         try:
             return await call_plainly(self._channel, request, call, headers)
         except NotDelivered as error:
