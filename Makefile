@@ -3,7 +3,7 @@ BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python .venv -c constraints.txt
 RELEASE = $(shell git describe --tags --abbrev=0 --match 'v[0-9]*' 2>/dev/null)
 
-.PHONY: run test test-all test-model lint format generate bench faults constraints
+.PHONY: run test test-all test-model lint format generate bench faults constraints dist
 .PHONY: clients clients-go clients-typescript clients-java clients-rust
 
 run: .venv/runtime  ## Start the server with the example agents.
@@ -58,6 +58,12 @@ faults: .venv/dev  ## Kill servers and workers 200 times on each wire. SEED=n re
 	for wire in grpc nats amqp; do \
 		$(BIN)/python -m tools.faults --wire $$wire --kills 200 $(if $(SEED),--seed $(SEED)) || exit; \
 	done
+
+dist: .venv/uv  ## Build the last commit's wheel and sdist in dist/. VERSION=1.2.3 sets their version.
+	set -e; copy=$$(mktemp -d); trap 'rm -rf "$$copy"' EXIT; \
+	git archive HEAD | tar -x -C "$$copy"; \
+	[ -z "$$VERSION" ] || $(BIN)/uv version --quiet --frozen --project "$$copy" -- "$$VERSION"; \
+	$(BIN)/uv build --quiet --out-dir dist "$$copy"
 
 constraints: .venv/uv  ## Pin every dependency after a change to pyproject.toml.
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
