@@ -80,7 +80,7 @@ constraints: .venv/uv  ## Pin every dependency after a change to pyproject.toml.
 	@touch $@
 
 .venv/dev: .venv/runtime
-	$(INSTALL) -e ".[copilot,embeddings,postgres]" --group dev
+	$(INSTALL) -e ".[copilot,embeddings,kubernetes,postgres]" --group dev
 	@touch $@
 
 examples/typescript/node_modules: examples/typescript/package-lock.json

@@ -3,6 +3,7 @@
 A folder stands for the container's root, and free loopback ports for its addresses.
 """
 
+import asyncio
 import json
 import re
 import shutil
@@ -16,7 +17,9 @@ import httpx
 import pytest
 import trustme
 import yaml
+from aiohttp import web
 
+from tests.support.commands import Shell
 from tests.support.programs import ROOT, free_port, program, until
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(300)]
@@ -192,7 +195,7 @@ async def test_values_stay_text_in_the_chart(shell):
     variables = objects["ConfigMap", "hailwire-env"]["data"]
     texts = [variables[f"HAILWIRE_{name.upper()}"] for name in settings]
     assert texts == [ODD_TEXT, "false", "none", "0"]
-    mcp_file = objects["ConfigMap", "hailwire-mcp"]["data"]["mcp.json"]
+    mcp_file = objects["ConfigMap", "hailwire-files"]["data"]["mcp.json"]
     assert json.loads(mcp_file) == {"mcpServers": servers}
 
 
@@ -203,12 +206,13 @@ async def test_values_stay_text_in_the_chart(shell):
         ({"database": {}}, "set database.secret"),
         ({"allowPlaintext": False}, "set tlsSecret"),
         ({"allowPlaintext": "false"}, "set tlsSecret"),
+        ({"scripts": {"namespace": "team"}}, "must be another namespace"),
         ({"settings": {"data": "/tmp"}}, "settings.data is set by the chart"),
         ({"settings": {"web": {"a": 1}}}, "settings.web is a table"),
     ],
 )
 async def test_the_chart_refuses_values_that_cannot_work(shell, values, advice):
-    result = await helm(shell, "template", **values)
+    result = await helm(shell, "template", "--namespace=team", **values)
 
     assert result.returncode != 0
     assert advice in result.stderr
@@ -234,3 +238,181 @@ async def test_a_release_branch_gives_its_version_to_the_packages(shell):
     built = {each.name for each in shell.folder.glob("dist/hailwire*")}
     assert built == {"hailwire-1.2.3rc1-py3-none-any.whl", "hailwire-1.2.3rc1.tar.gz"}
     assert await shell.output("git", "status", "--porcelain") == ""
+
+
+class Cluster:
+    """A real API server that enforces the `restricted` standard, with the chart applied.
+
+    Its one node is ours: it runs a pod's command under bubblewrap, with no filter of its own.
+    """
+
+    def __init__(self, shell):
+        self.shell, self.port = shell, free_port()
+
+    async def start(self):
+        shell, store, authority = self.shell, f"http://127.0.0.1:{free_port()}", trustme.CA()
+        self.leaf = authority.issue_cert("127.0.0.1")
+        authority.cert_pem.write_to_path(shell.folder / "ca.pem")
+        self.leaf.private_key_and_cert_chain_pem.write_to_path(shell.folder / "tls.pem")
+        (shell.folder / "tokens.csv").write_text(f"{(token := uuid4().hex)},a,a,system:masters")
+        shell.env["KUBECONFIG"] = self.config("admin", token)
+        shell.env["KUBECACHEDIR"] = str(shell.folder / "cache")
+        urls = [f"--{each}-client-urls={store}" for each in ("listen", "advertise")]
+        shell.start(program("etcd"), *urls, f"--listen-peer-urls=http://127.0.0.1:{free_port()}")
+        files = [
+            "tls-cert",
+            "tls-private-key",
+            "service-account-key",
+            "service-account-signing-key",
+        ]
+        shell.start(
+            program("kube-apiserver"),
+            *(f"--{each}-file=tls.pem" for each in files),
+            *("--bind-address=127.0.0.1", f"--secure-port={self.port}", f"--etcd-servers={store}"),
+            *("--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none"),
+            *("--token-auth-file=tokens.csv", "--authorization-mode=RBAC"),
+            "--service-account-issuer=test",
+        )
+
+        async def is_ready():
+            await asyncio.sleep(0.5)
+            return (await shell.run(program("kubectl"), "get", "--raw=/readyz")).returncode == 0
+
+        await until(is_ready, 120)
+        scripts = {"namespace": "scripts", "memory_megabytes": 128}
+        objects = await rendered(shell, scripts=scripts)
+        labels = {f"pod-security.kubernetes.io/{m}": "restricted" for m in ("enforce", "warn")}
+        await self.apply(
+            *(core("Namespace", name=name, labels=labels) for name in ("team", "scripts")),
+            core("ServiceAccount", name="default", namespace="scripts"),
+            *objects.values(),
+        )
+        self.settings = objects["ConfigMap", "hailwire-files"]["data"]["hailwire.toml"]
+        token = await self.kubectl("create", "token", "hailwire", "--namespace=team")
+        self.servers_config = self.config("server", token.strip())
+        return self
+
+    def config(self, name, token):
+        server = {"server": f"https://127.0.0.1:{self.port}", "certificate-authority": "ca.pem"}
+        config = {
+            "clusters": [{"name": "it", "cluster": server}],
+            "users": [{"name": "it", "user": {"token": token}}],
+            "contexts": [
+                {"name": "it", "context": {"cluster": "it", "user": "it", "namespace": "team"}}
+            ],
+            "current-context": "it",
+        }
+        (path := self.shell.folder / name).write_text(json.dumps(config))
+        return str(path)
+
+    async def kubectl(self, *arguments, stdin=""):
+        return await self.shell.output("kubectl", "--warnings-as-errors", *arguments, stdin=stdin)
+
+    async def apply(self, *objects):
+        await self.kubectl("apply", "--server-side", "-f-", stdin=yaml.safe_dump_all(objects))
+
+    async def pods(self):
+        return json.loads(await self.kubectl("get", "pods", "-nscripts", "-ojson"))["items"]
+
+    async def start_node(self):
+        app, tls = web.Application(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+        app.router.add_get("/attach/scripts/{pod}/script", self.attach)
+        self.leaf.configure_cert(tls)
+        await (runner := web.AppRunner(app, shutdown_timeout=1)).setup()
+        await web.TCPSite(runner, "127.0.0.1", port := free_port(), ssl_context=tls).start()
+        status = {
+            "addresses": [{"type": "InternalIP", "address": "127.0.0.1"}],
+            "daemonEndpoints": {"kubeletEndpoint": {"Port": port}},
+        }
+        node = core("Node", name="node") | {"status": status}
+        await self.kubectl("create", "-f-", stdin=json.dumps(node))
+        return runner
+
+    async def run_next_pod(self):
+        [self.pod] = await until(self.pods, 60)
+        name = self.pod["metadata"]["name"]
+        binding = core("Binding", name=name, namespace="scripts") | {"target": {"name": "node"}}
+        await self.kubectl("create", "-f-", stdin=json.dumps(binding))
+        running = ["--subresource=status", '--patch={"status": {"phase": "Running"}}']
+        await self.kubectl("patch", "pod", name, "-nscripts", *running)
+
+    async def attach(self, request):
+        await (socket := web.WebSocketResponse(protocols=["v4.channel.k8s.io"])).prepare(request)
+        spec = self.pod["spec"]
+        process = await asyncio.create_subprocess_exec(
+            *(program("bwrap"), "--unshare-all", "--as-pid-1", "--die-with-parent"),
+            *("--uid", str(spec["securityContext"]["runAsUser"]), "--ro-bind", "/", "/"),
+            *("--tmpfs", "/tmp", "--proc", "/proc", "--dev", "/dev"),
+            *spec["containers"][0]["command"],
+            *spec["containers"][0]["args"],
+            stdin=asyncio.subprocess.PIPE,
+            stdout=asyncio.subprocess.PIPE,
+        )
+
+        async def send_output():
+            while data := await process.stdout.read(32768):
+                await socket.send_bytes(b"\x01" + data)
+            await socket.close()
+
+        sending = asyncio.create_task(send_output())
+        async for message in socket:
+            process.stdin.write(message.data[1:])
+        process.stdin.close()
+        await asyncio.gather(sending, process.wait())
+        return socket
+
+
+def core(kind, **metadata):
+    return {"apiVersion": "v1", "kind": kind, "metadata": metadata}
+
+
+@pytest.fixture
+async def cluster(tmp_path_factory):
+    with Shell(tmp_path_factory.mktemp("cluster")) as shell:
+        cluster = await Cluster(shell).start()
+        node = await cluster.start_node()
+        yield cluster
+        await node.cleanup()
+
+
+async def test_each_script_gets_a_pod_with_no_network_that_is_always_removed(shell, cluster):
+    async def no_pods():
+        return not await cluster.pods()
+
+    async def is_offered():
+        return "execute_python_script" in await shell.hailwire("tools", "list")
+
+    def execute(script):
+        return shell.start("hailwire", "call", "scripts.execute_python_script", f"script={script}")
+
+    (shell.folder / "hailwire.toml").write_text(cluster.settings)
+    shell.env["KUBECONFIG"] = cluster.servers_config
+    server = await shell.serve()
+    await cluster.run_next_pod()  # The trial.
+    await until(is_offered, 60)
+    assert await no_pods()
+
+    call = execute("import socket; print('x' * 100_000, 6 * 7); socket.socket()")
+    await cluster.run_next_pod()
+    await call.says("PermissionError")
+    assert "x" * 100_000 + " 42" in call.output
+    assert cluster.pod["spec"]["containers"][0]["resources"]["limits"]["memory"] == "288Mi"
+    assert await no_pods()
+
+    cancelled = execute("import time; time.sleep(300)")
+    await cluster.run_next_pod()
+    cancelled.kill()
+    await until(no_pods, 15)
+
+    execute("print('never scheduled')")
+    [waiting] = await until(cluster.pods, 60)
+    labels = dict.fromkeys(waiting["metadata"]["labels"], "1")
+    await cluster.apply(
+        core("Pod", name="expired", namespace="scripts", labels=labels) | {"spec": waiting["spec"]}
+    )
+    server.kill()
+    await until(no_pods, 15)
+
+    with (shell.folder / "hailwire.toml").open("w") as file:
+        file.write(cluster.settings.replace('= "scripts"', '= "team"'))
+    assert "pods is forbidden" in (await shell.run("hailwire", "doctor")).stdout

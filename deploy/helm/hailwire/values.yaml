@@ -14,7 +14,10 @@ allowPlaintext: false
 allowedHosts: []
 
 # Other settings, by their names in docs/server.md, such as `llm_model_id: NAME`.
-settings: {}
+settings:
+  # On the volume, since the server starts in a read-only folder.
+  profile: /data/profile
+  agents_file: /data/well-known-agents.json
 
 # Existing secrets whose keys become variables, such as LLM_API_KEY or WIKI_TOKEN.
 envSecrets: []
@@ -24,6 +27,10 @@ envSecrets: []
 #     url: https://wiki.example/mcp
 #     headers: {Authorization: "Bearer ${WIKI_TOKEN}"}
 mcpServers: {}
+
+# To run scripts in pods, name an existing namespace that holds nothing else: the server may make
+# and remove any pod there. Other keys are those of [scripts] in docs/scripts.md.
+scripts: {namespace: ""}
 
 # The data folder, with the server's and the owner's keys and MCP tokens. It outlives the release.
 persistence: {existingClaim: "", storageClass: "", size: 1Gi}

@@ -39,3 +39,12 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{ printf "HAILWIRE_%s" (upper $key) | quote }}: {{ quote $value }}
 {{- end }}
 {{- end -}}
+
+{{- define "hailwire.toml" -}}
+{{- if .Values.scripts.namespace -}}
+[scripts]
+{{- range $key, $value := merge (dict "sandbox" "kubernetes") .Values.scripts }}
+{{ toJson $key }} = {{ toJson $value }}
+{{- end }}
+{{- end -}}
+{{- end -}}

@@ -16,12 +16,16 @@ spec:
     metadata:
       labels: {{- include "hailwire.labels" . | nindent 8 }}
       annotations:
-        # Variables are read only at the start. mcp.json is watched, and needs no restart.
+        # Settings are read only at the start. mcp.json is watched, and needs no restart.
         checksum/variables: {{ include "hailwire.variables" . | sha256sum | quote }}
+        checksum/toml: {{ include "hailwire.toml" . | sha256sum | quote }}
     spec:
       # A service called hailwire would add HAILWIRE_PORT, and an unknown setting is an error.
       enableServiceLinks: false
-      automountServiceAccountToken: false
+      automountServiceAccountToken: {{ not (empty .Values.scripts.namespace) }}
+      {{- if .Values.scripts.namespace }}
+      serviceAccountName: {{ quote $name }}
+      {{- end }}
       # The pause process then reaps what MCP servers leave behind.
       shareProcessNamespace: true
       terminationGracePeriodSeconds: {{ add $drain 15 }}
@@ -41,6 +45,7 @@ spec:
         - name: server
           image: {{ required "set image to one built from deploy/Dockerfile" .Values.image | quote }}
           args: [serve]
+          workingDir: /config
           envFrom:
             - configMapRef: {name: {{ printf "%s-env" $name | quote }}}
             {{- range .Values.envSecrets }}
@@ -92,7 +97,7 @@ spec:
         - name: tmp
           emptyDir: {sizeLimit: 1Gi}
         - name: config
-          configMap: {name: {{ printf "%s-mcp" $name | quote }}}
+          configMap: {name: {{ printf "%s-files" $name | quote }}}
         {{- with .Values.tlsSecret }}
         - name: tls
           secret: {secretName: {{ quote . }}, defaultMode: 0440}

@@ -7,6 +7,7 @@ from hailwire.settings import Settings, SetupError, read_table
 from hailwire.toolkits.scripts.bubblewrap import Bubblewrap
 from hailwire.toolkits.scripts.container import Container
 from hailwire.toolkits.scripts.options import ScriptOptions
+from hailwire.toolkits.scripts.pod import Pod
 from hailwire.toolkits.scripts.sandbox import Sandbox
 
 TRIAL = {"script.py": b"import keyword; print(6 * 7)", ".stdin": b""}
@@ -17,9 +18,8 @@ async def working_sandbox(options: ScriptOptions, data: Path) -> Sandbox:
     """The first that runs a script. Raises SetupError, with each one's fault."""
     faults = []
     for name in options.candidates:
-        is_container = name != "bubblewrap"
         try:
-            sandbox = Container(options, name) if is_container else Bubblewrap(options, data)
+            sandbox = _sandbox(name, options, data)
             response, _ = await sandbox.run(TRIAL, TRIAL_SECONDS)
             if response.stdout == "42\n":
                 return sandbox
@@ -28,10 +28,18 @@ async def working_sandbox(options: ScriptOptions, data: Path) -> Sandbox:
             faults.append(f"{name}: {error}")
         except (Aborted, OSError) as error:
             way_out = f"start it, and run `{name} pull {options.image}`"
-            if not is_container:
+            if name == "kubernetes":
+                way_out = f"check the cluster, and access to pods in {options.namespace}"
+            elif name == "bubblewrap":
                 way_out = 'allow it to make namespaces, or set sandbox = "podman" or "docker"'
             faults.append(f"{name}: {error}; {way_out}")
     raise SetupError("; ".join(faults))
+
+
+def _sandbox(name: str, options: ScriptOptions, data: Path) -> Sandbox:
+    if name == "bubblewrap":
+        return Bubblewrap(options, data)
+    return Pod(options) if name == "kubernetes" else Container(options, name)
 
 
 async def check(settings: Settings) -> list[tuple[str, bool, str]]:
