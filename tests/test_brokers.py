@@ -195,6 +195,8 @@ async def test_everyone_comes_back_after_a_broker_outage(backend, tmp_path, capl
                 return not await problem() and len(await local.discover()) == 2
 
             await until(is_healthy)
+            if backend == "amqp":  # RabbitMQ 3.10 never recovers a queue that it has yet to list.
+                await until(lambda: has_listed(broker, b"events.shop", b"events.hosted"))
             caplog.set_level("DEBUG", "hailwire")
             broker.kill()
             assert "gets no events" in await until(problem)
@@ -205,6 +207,11 @@ async def test_everyone_comes_back_after_a_broker_outage(backend, tmp_path, capl
             await (await hailwire.connect()).publish("orders", "after")
 
             await until(lambda: {*remote} == {*hosted} == {"during", "after"})
+
+
+def has_listed(rabbitmq, *queues):
+    listed = b"".join(each.read_bytes() for each in rabbitmq.folder.rglob("names.dets"))
+    return all(queue in listed for queue in queues)
 
 
 def hosted_listener(seen):

@@ -11,6 +11,7 @@ from hailwire.cli.model_context import print_changes
 from hailwire.v1.model_pb2 import ChatMessage
 from tests.support.calls import ask
 from tests.support.commands import HAILWIRE
+from tests.support.programs import until
 from tests.support.scripted_model import call, chunk, refusal, stream
 
 CHOICES = "[a]lways?"
@@ -82,8 +83,8 @@ async def test_a_pipe_leaves_an_approval_for_a_terminal(shell, model, office):
     terminal = await chatting(shell, "--resume", then=CHOICES)
     await terminal.enter("y", "It has gone.")
     assert office.sent == ["ada"]
-    terminal.type("\x1b[A")
-    await terminal.shows("", then="> Mail Ada\n  y")
+    # The history loads in the background, so the first presses may find none.
+    await until(lambda: terminal.text.endswith("> Mail Ada\n  y") or terminal.type("\x1b[A"))
 
 
 async def test_approvals_inline(shell, model, office):

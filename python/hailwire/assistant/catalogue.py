@@ -55,6 +55,8 @@ class Catalogue:
         self.agents = {
             card.name: card for card in agents if card.name != own_name and not card.is_built_in
         }
+        self.registered = {model_name(t.name): t for card in agents for t in card.tools}
+        """Also those of agents that are down, as they are for a moment after a restart."""
         others = [
             name
             for name, tool in self.tools.items()
@@ -130,6 +132,10 @@ class Catalogues:
             tools = [tool for tool in await mesh.tools() if tool.name in self._allowed]
             cards = [each.card for each in await mesh.discover(include_down=True)]
             agents = [card for card in cards if self._allowed.touches(f"{card.name}.")]
+            for card in agents:
+                allowed = [each for each in card.tools if each.name in self._allowed]
+                del card.tools[:]
+                card.tools.extend(allowed)
             catalogue = Catalogue(self._own_name, tools, agents)
         self._kept[caller, etag] = catalogue
         self._kept.move_to_end((caller, etag))

@@ -144,7 +144,9 @@ def _plain(reply: ChatReply, forbids_calls: bool) -> Said:
 def _facts(catalogue: Catalogue, name: str) -> Said | None:
     """A model may also use the dotted name that it has seen in some result."""
     by_full_name = (each for each in catalogue.tools.values() if each.name == name)
-    if not (tool := catalogue.tools.get(name) or next(by_full_name, None)):
+    if not (
+        tool := catalogue.tools.get(name) or next(by_full_name, catalogue.registered.get(name))
+    ):
         return None
     is_read_only = tool.effect == EFFECT_READ_ONLY
     return {"name": tool.name, "is_read_only": is_read_only, "is_untrusted": tool.is_untrusted}

@@ -1,5 +1,6 @@
 """Draws a chat. Only the last few lines are ever redrawn, so the rest can scroll away safely."""
 
+import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -13,6 +14,7 @@ from hailwire.cli.chat.markdown import Blocks, rendered
 from hailwire.cli.output import inert, one_line
 
 PREVIEW_LINES = 20
+FRAME_SECONDS = 0.08
 
 
 class Screen:
@@ -21,7 +23,8 @@ class Screen:
         self._console = Console()
         self._blocks = Blocks()
         self._spinner = Spinner("dots", style="dim")
-        self._live = Live(self, console=self._console, transient=True, refresh_per_second=12)
+        # Its own thread would race with a print, and could wipe what that has just drawn.
+        self._live = Live(self, console=self._console, transient=True, auto_refresh=False)
 
     def print(self, text: str = "", style: str = "") -> None:
         self._console.print(Text(inert(text), style), soft_wrap=True)
@@ -51,10 +54,12 @@ class Screen:
 
     @contextmanager
     def working(self) -> Iterator[None]:
+        drawing = asyncio.create_task(self._keep_drawing())
         try:
             with self._live:
                 yield
         finally:
+            drawing.cancel()
             self.flush()
 
     @contextmanager
@@ -63,6 +68,12 @@ class Screen:
         self._live.stop()
         yield
         self._live.start()
+
+    async def _keep_drawing(self) -> None:
+        while True:
+            if self._live.is_started:
+                self._live.refresh()
+            await asyncio.sleep(FRAME_SECONDS)
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         height = max(1, min(PREVIEW_LINES, console.height - 3))
