@@ -82,7 +82,7 @@ def _latencies(samples: list[Sample]) -> str:
 
 def _spread(samples: list[Sample]) -> str:
     values = [sample.value for sample in samples]
-    if len(values) < 2 or not median(values):
+    if len(values) < 2 or min(values) <= 0:  # A difference near zero has no useful share.
         return ""
     return f"{(max(values) - min(values)) / median(values):.0%}"
 
