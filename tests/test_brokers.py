@@ -19,6 +19,8 @@ from tests.support.installation import Installation
 from tests.support.programs import free_port, new_broker, until
 from tests.support.raw_brokers import raw_broker
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(params=["nats", "amqp"])
 def backend(request):
@@ -177,7 +179,6 @@ async def test_a_deleted_queue_comes_back(hailwire, mesh, backend, what):
     await until(lambda: "after" in seen)
 
 
-@pytest.mark.slow
 async def test_everyone_comes_back_after_a_broker_outage(backend, tmp_path, caplog):
     with new_broker(backend) as broker:
         async with Installation(tmp_path, broker=broker.start().url) as hailwire:
@@ -255,7 +256,6 @@ async def test_nats_without_jetstream(shell):
         assert "has JetStream off" in await shell.failure("serve", "--broker", broker.start().url)
 
 
-@pytest.mark.slow
 async def test_tls_and_credentials(backend, tmp_path, shell):
     authority, pem, ca = trustme.CA(), tmp_path / "broker.pem", tmp_path / "ca.pem"
     authority.issue_cert("localhost").private_key_and_cert_chain_pem.write_to_path(pem)

@@ -35,6 +35,8 @@ from tests.support.installation import Installation
 from tests.support.programs import new_broker, until
 from tests.support.raw_brokers import Refused, raw_broker
 
+pytestmark = pytest.mark.slow
+
 QUEUE = names.queue_name("bank", ["*"])
 CALL_TOOL = method_at("/hailwire.v1.ToolService/CallTool")
 
@@ -190,7 +192,6 @@ async def test_it_cannot_read_or_forge_an_event(hailwire, mesh, bank, raw):
     assert not re.search(b"secret order|orders", sealed)
 
 
-@pytest.mark.slow
 async def test_printed_permissions_are_enough_and_no_more(backend, shell):
     grants = ["agent:shop", "subscribe:*", "publish:*", "tool:*"]
     with new_broker(backend) as broker:

@@ -11,6 +11,8 @@ from tests.support.journals import prompt_of
 from tests.support.programs import until
 from tests.support.web import web_server
 
+pytestmark = pytest.mark.slow
+
 DONE = task("COMPLETED", "done")
 
 
