@@ -49,7 +49,7 @@ clients-java:
 	cd examples/java && mvn --batch-mode --quiet compile
 
 clients-rust:
-	cd examples/rust && cargo build --quiet --locked
+	cd examples/rust && cargo build --quiet
 
 bench: .venv/dev  ## Measure Hailwire beside its peers. ONLY=name picks scenarios; recall needs LOCOMO=path.
 	$(BIN)/python -m tools.bench $(ONLY)
