@@ -3,13 +3,8 @@ from typing import Annotated
 
 import typer
 
-from hailwire.cli.connection import Data
+from hailwire.cli.connection import Data, Database
 from hailwire.settings import load_settings
-
-Database = Annotated[
-    str | None,
-    typer.Option(metavar="URL", help="postgresql://... Default: SQLite in the data folder."),
-]
 
 
 def backup(

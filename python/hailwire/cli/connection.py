@@ -30,6 +30,10 @@ Data = Annotated[
     Path | None,
     typer.Option("--data", metavar="DIR", help="The server's data folder. Default: .hailwire."),
 ]
+Database = Annotated[
+    str | None,
+    typer.Option(metavar="URL", help="postgresql://... Default: SQLite in the data folder."),
+]
 
 
 def connected(command: Callable[..., Awaitable[None]]) -> Callable[..., None]:

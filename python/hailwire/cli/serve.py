@@ -6,7 +6,7 @@ import typer
 
 from hailwire import Agent, process
 from hailwire.cli.agent_files import load_agents, locate_faults
-from hailwire.cli.connection import Data
+from hailwire.cli.connection import Data, Database
 from hailwire.cli.logs import start_logging
 from hailwire.cli.traces import traced
 from hailwire.cli.welcome import welcome
@@ -26,10 +26,7 @@ def serve(
     http: Annotated[
         str | None, typer.Option(metavar="HOST:PORT", help="Default: 127.0.0.1:5200.")
     ] = None,
-    database: Annotated[
-        str | None,
-        typer.Option(metavar="URL", help="postgresql://... Default: SQLite in the data folder."),
-    ] = None,
+    database: Database = None,
     broker: Annotated[
         str | None,
         typer.Option(metavar="URL", help="Also serve on this broker: nats://... or amqp://..."),

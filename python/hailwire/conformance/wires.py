@@ -10,10 +10,10 @@ import pyqwest
 from connectrpc.client import ConnectClient
 from connectrpc.compat import google_protobuf_binary_codec
 from connectrpc.errors import ConnectError
-from connectrpc.method import IdempotencyLevel, MethodInfo, StreamType
 from grpc import StatusCode
 
 from hailwire.bus.grpc_wire import call_plainly, open_channel
+from hailwire.gateways.connect_door import method_info
 from hailwire.rpc.call import SPACE_HEADER, Call, Handler
 from hailwire.rpc.errors import Error
 from hailwire.sdk.connect import connect
@@ -45,19 +45,11 @@ async def _plain_grpc(url: str, key: str, settings: Settings) -> AsyncIterator[H
 @asynccontextmanager
 async def _connect_protocol(url: str, key: str, settings: Settings) -> AsyncIterator[Handler]:
     async def dispatch(request: Any, call: Call) -> Any:
-        method, streams = call.method, call.method.streams_responses
-        info = MethodInfo(
-            name=method.name,
-            service_name=method.service,
-            input=method.request_type,
-            output=method.response_type,
-            idempotency_level=IdempotencyLevel.UNKNOWN,
-            stream_type=StreamType.SERVER_STREAM if streams else StreamType.UNARY,
-        )
+        info = method_info(call.method)
         timeout_ms = math.ceil((call.deadline - time.monotonic()) * 1000) if call.deadline else None
         given: dict[str, Any] = {"headers": _headers(key, call), "timeout_ms": timeout_ms}
         try:
-            if not streams:
+            if not call.method.streams_responses:
                 return await client.execute_unary(request=request, method=info, **given)
             async for item in client.execute_server_stream(request=request, method=info, **given):
                 await call.send(item)

@@ -93,7 +93,14 @@ def _endpoint(method: Method, handler: Handler) -> Endpoint[Any, Any]:
         except Error as error:
             raise connect_error(error) from None
 
-    info = MethodInfo(
+    info = method_info(method)
+    if method.streams_responses:
+        return Endpoint.server_stream(info, stream)
+    return Endpoint.unary(info, unary)
+
+
+def method_info(method: Method) -> MethodInfo[Any, Any]:
+    return MethodInfo(
         name=method.name,
         service_name=method.service,
         input=method.request_type,
@@ -102,9 +109,6 @@ def _endpoint(method: Method, handler: Handler) -> Endpoint[Any, Any]:
         idempotency_level=IdempotencyLevel.UNKNOWN,
         stream_type=StreamType.SERVER_STREAM if method.streams_responses else StreamType.UNARY,
     )
-    if method.streams_responses:
-        return Endpoint.server_stream(info, stream)
-    return Endpoint.unary(info, unary)
 
 
 def connect_error(error: Error) -> ConnectError:

@@ -60,14 +60,8 @@ class Visit:
         return f"method:{method}" in self.identity.grants
 
     async def ask(self, method: str, /, **fields: Any) -> Any:
-        """A stream gives a list."""
-        found, items = method_at(f"/hailwire.v1.{method}"), []
-
-        async def receive(item: Any) -> None:
-            items.append(item)
-
-        response = await self.mesh.send(method, found.request_type(**fields), receive)
-        return items if found.streams_responses else response
+        request = method_at(f"/hailwire.v1.{method}").request_type(**fields)
+        return await self.mesh.send(method, request)
 
     async def ask_page(self, method: str, /, **fields: Any) -> Any:
         return await self.ask(method, page_size=PAGE_SIZE, page_token=self["page"], **fields)
