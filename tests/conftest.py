@@ -1,13 +1,13 @@
 import gc
 import os
+import secrets
 from uuid import uuid4
 
 import pytest
 
 from tests.support.commands import Shell
 from tests.support.installation import Installation
-from tests.support.postgres import running_postgres
-from tests.support.programs import new_broker
+from tests.support.programs import new_broker, new_postgres
 
 QUICK_SAMPLE = ("tests/test_cli.py", "README.md")
 
@@ -31,8 +31,8 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(scope="session")
 def postgres():
-    with running_postgres() as server:
-        yield server
+    with new_postgres() as server:
+        yield server.start()
 
 
 @pytest.fixture(scope="session")
@@ -51,7 +51,7 @@ def amqp():
     params=[
         "sqlite",
         "postgresql",
-        *(pytest.param(each, marks=pytest.mark.slow) for each in ("nats", "amqp")),
+        *(pytest.param(each, marks=pytest.mark.slow) for each in ("nats", "amqp", "follower")),
     ]
 )
 def backend(request):
@@ -63,9 +63,18 @@ def backend(request):
 def backend_settings(backend, request):
     if backend == "postgresql":
         return {"database": request.getfixturevalue("postgres").new_database()}
+    if backend == "follower":
+        return request.getfixturevalue("shared") | {"has_follower": True}
     if backend in ("nats", "amqp"):
         return {"broker": request.getfixturevalue(backend).url, "broker_prefix": uuid4().hex}
     return {}
+
+
+@pytest.fixture
+def shared(postgres, nats):
+    """What the servers of one installation have in common."""
+    broker = {"broker": nats.url, "broker_prefix": uuid4().hex}
+    return {"database": postgres.new_database(), "server_key": secrets.token_hex(32), **broker}
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])

@@ -87,10 +87,9 @@ async def test_stored_data_opens_whole_on_both_databases(archive, database, tmp_
 
 
 @pytest.mark.parametrize("backend", ["postgresql"])
-async def test_one_server_at_a_time_has_a_database(hailwire, mesh, tmp_path):
-    async with Installation(tmp_path / "second", database=hailwire.settings.database) as second:
-        with pytest.raises(SetupError, match="another server is using this database"):
-            await second.start()
-    await save(mesh, "The first goes on")
+async def test_a_database_in_use_is_not_moved(hailwire, tmp_path):
     with pytest.raises(SetupError, match="another server is using the data folder"):
         backups.move_database(hailwire.settings, "sqlite:///elsewhere")
+    elsewhere = hailwire.settings.model_copy(update={"data": tmp_path, "server_key": "ab" * 32})
+    with pytest.raises(SetupError, match="stop them all first"):
+        backups.move_database(elsewhere, "sqlite:///elsewhere")

@@ -37,10 +37,15 @@ async def hang() -> None:
     await asyncio.Event().wait()
 
 
+@pytest.fixture(params=["sqlite", "follower"])
+def backend(request):
+    return request.param
+
+
 @pytest.fixture
-async def hailwire(tmp_path):
+async def hailwire(tmp_path, backend_settings):
     options = {"allowed_hosts": ["agents.test"], "allowed_origins": ["https://app.test"]}
-    async with Installation(tmp_path, **options) as installation:
+    async with Installation(tmp_path, **options, **backend_settings) as installation:
         yield await installation.start(agent)
 
 

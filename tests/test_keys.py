@@ -80,15 +80,3 @@ async def test_a_revoked_keys_children_stay_revoked_after_a_restart(hailwire, me
     await hailwire.restart()
     with pytest.raises(hw.Unauthenticated, match="revoked"):
         await hailwire.connect(secret)
-
-
-async def test_deleting_the_owners_key_replaces_it_alone(hailwire):
-    old, other = hailwire.key, await hailwire.new_key(["*"])
-    (hailwire.settings.data / "owner.key").unlink()
-
-    await hailwire.restart()
-
-    assert await listed(await hailwire.connect(other))
-    assert (hailwire.settings.data / "owner.key").stat().st_mode & 0o077 == 0
-    with pytest.raises(hw.Unauthenticated):
-        await hailwire.connect(old)

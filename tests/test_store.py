@@ -8,9 +8,16 @@ from alembic.runtime.migration import MigrationContext
 import hailwire.server.server  # noqa: F401 (declares every table)
 from hailwire import SetupError
 from hailwire.services.registry.records import agents
+from hailwire.store.engine import open_engine
 from hailwire.store.migrate import VERSION_TABLE
 from hailwire.store.schema import metadata
 from hailwire.store.store import open_store
+
+
+@pytest.fixture
+def engine(database, tmp_path):
+    yield (engine := open_engine(database, tmp_path))
+    engine.dispose()
 
 
 def add(connection, *names):
@@ -22,8 +29,8 @@ def names(connection):
     return sorted(connection.scalars(sa.select(agents.c.name)))
 
 
-async def test_one_bad_write_is_undone_whole_and_fails_no_neighbour(database, tmp_path):
-    async with open_store(database, tmp_path) as store:
+async def test_one_bad_write_is_undone_whole_and_fails_no_neighbour(engine):
+    async with open_store(engine) as store:
         writes = [store.write(add, "a"), store.write(add, "b", "a"), store.write(add, "c")]
         first, second, third = await asyncio.gather(*writes, return_exceptions=True)
 
@@ -31,20 +38,20 @@ async def test_one_bad_write_is_undone_whole_and_fails_no_neighbour(database, tm
         assert await store.read(names) == ["a", "c"]
 
 
-async def test_migrations_build_the_declared_tables(database, tmp_path):
+async def test_migrations_build_the_declared_tables(engine):
     def differences(connection):
         context = MigrationContext.configure(connection, opts={"version_table": VERSION_TABLE})
         return compare_metadata(context, metadata)
 
-    async with open_store(database, tmp_path) as store:
+    async with open_store(engine) as store:
         assert await store.read(differences) == []
 
 
-async def test_a_newer_database_is_refused(database, tmp_path):
-    async with open_store(database, tmp_path) as store:
+async def test_a_newer_database_is_refused(engine):
+    async with open_store(engine) as store:
         bump = sa.text(f"UPDATE {VERSION_TABLE} SET version_num = '9999'")
         await store.write(lambda connection: connection.execute(bump))
 
     with pytest.raises(SetupError, match="written by a newer Hailwire"):
-        async with open_store(database, tmp_path):
+        async with open_store(engine):
             pass

@@ -9,7 +9,7 @@ import tempfile
 import threading
 from collections.abc import AsyncIterator, Coroutine, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager, contextmanager, suppress
+from contextlib import AbstractContextManager, asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
@@ -96,21 +96,28 @@ async def abandoned_on(stop: asyncio.Event) -> AsyncIterator[None]:
         interrupting.cancel()
 
 
-@contextmanager
-def lock_folder(path: Path) -> Iterator[None]:
-    """Makes the folder if need be, and holds it. The system frees it if the process dies."""
-    from filelock import FileLock, Timeout
-
-    lock = FileLock(path / LOCK_FILE, thread_local=False)
+def lock_folder(path: Path) -> AbstractContextManager[None]:
+    """Makes the folder if need be, and holds it."""
     try:
         path.mkdir(mode=0o700, parents=True, exist_ok=True)
-        lock.acquire(blocking=False)
-    except Timeout:
-        raise SetupError(
-            f"another server is using the data folder {path}; stop it, or pick another with --data"
-        ) from None
     except OSError as error:
         raise SetupError(f"cannot use {path} as the data folder: {error.strerror}") from error
+    advice = "stop it, or pick another with --data"
+    return lock_file(path / LOCK_FILE, f"the data folder {path}", advice)
+
+
+@contextmanager
+def lock_file(path: Path, guarded: str, advice: str) -> Iterator[None]:
+    """The system frees it if the process dies."""
+    from filelock import FileLock, Timeout
+
+    lock = FileLock(path, thread_local=False)
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        raise SetupError(f"another server is using {guarded}; {advice}") from None
+    except OSError as error:
+        raise SetupError(f"cannot use {guarded}: {error.strerror}") from error
     try:
         yield
     finally:

@@ -75,6 +75,7 @@ class Settings(BaseModel):
     database: str | None = Field(default=None, repr=False)
     broker: str | None = Field(default=None, repr=False)
     broker_prefix: Annotated[str, Field(pattern=r"^[A-Za-z0-9_]{1,40}$")] = "hailwire"
+    server_key: str = Field(default="", repr=False)
     tls_cert: Path | None = None
     tls_key: Path | None = None
     tls_ca: Path | None = None

@@ -9,32 +9,42 @@ from hailwire.settings import Settings
 from hailwire.v1.key_pb2 import CreateKeyRequest
 from hailwire.v1.key_pb2_grpc import KeyServiceStub
 
+ANYWHERE = {"grpc": "127.0.0.1:0", "http": "127.0.0.1:0"}
+
 
 class Installation(AsyncExitStack):
     """Whatever is started through it stops with it, before the server does."""
 
-    def __init__(self, data, **settings):
+    def __init__(self, data, has_follower=False, **settings):
+        """With a follower, clients and agents reach the server only through that."""
         super().__init__()
-        anywhere = {"grpc": "127.0.0.1:0", "http": "127.0.0.1:0", "drain_seconds": 5}
-        self.settings = Settings(data=data, **anywhere | {"toolkits": []} | settings)
-        self.server = None
+        usual = {"drain_seconds": 5, "toolkits": []}
+        self.settings = Settings(data=data, **ANYWHERE | usual | settings)
+        self.server = self._follower = None
+        self._has_follower = has_follower
         self.push_async_callback(self.stop)
 
     async def start(self, *agents, **options):
-        self.server = await Server(self.settings, agents, **options).__aenter__()
-        self.key, self.http_url = self.server.owner_key, self.server.http_url
-        self.grpc_url = self.server.grpc_url
-        self.url = self.settings.broker or self.grpc_url
+        unlisted = self._with(**ANYWHERE) if self._has_follower else self.settings
+        front = self.server = await Server(unlisted, agents, **options).__aenter__()
+        if self._has_follower:
+            own = self._with(data=self.settings.data / "follower", toolkits=[], llm_model_id="")
+            front = self._follower = await Server(own).__aenter__()
+        self.key, self.http_url, self.grpc_url = front.owner_key, front.http_url, front.grpc_url
+        self.url = self.grpc_url if self._has_follower else self.settings.broker or self.grpc_url
         return self.set(grpc=self.grpc_url.split("://")[1], http=self.http_url.split("://")[1])
 
     def set(self, **settings):
         """They take effect at the next start."""
-        self.settings = self.settings.model_copy(update=settings)
+        self.settings = self._with(**settings)
         return self
 
+    def _with(self, **settings):
+        return self.settings.model_copy(update=settings)
+
     async def stop(self):
-        server, self.server = self.server, None
-        if server:
+        servers, self._follower, self.server = [self._follower, self.server], None, None
+        for server in filter(None, servers):
             await server.__aexit__()
 
     async def restart(self):

@@ -11,9 +11,10 @@ from pathlib import Path
 import pytest
 
 from tools.brokers import BROKERS
+from tools.postgres import FOLDERS, Postgres
 
 ROOT = Path(__file__).parents[2]
-USUAL_FOLDERS = ["/usr/sbin", *map(str, sorted(Path("/usr/lib/postgresql").glob("*/bin")))]
+USUAL_FOLDERS = ["/usr/sbin", *FOLDERS]
 
 
 def program(name):
@@ -25,6 +26,11 @@ def program(name):
 def new_broker(wire):
     program({"nats": "nats-server", "amqp": "rabbitmq-server"}[wire])
     return BROKERS[wire]()
+
+
+def new_postgres():
+    program("initdb")
+    return Postgres(is_durable=False)
 
 
 def free_port():

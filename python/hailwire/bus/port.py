@@ -59,8 +59,7 @@ class Port:
     async def open(self, *more_addresses: str) -> None:
         self.broker.on_absent = self._notice_absence
         self.broker.closed.add_done_callback(lambda closed: self._fail_all(closed.result()))
-        for address in (self.address, *more_addresses):
-            await self.broker.listen(address, self._receive)
+        await self.broker.listen((self.address, *more_addresses), self._receive)
         self.chores.start(self._tick())
 
     async def close(self) -> None:

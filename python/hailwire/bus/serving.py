@@ -41,12 +41,20 @@ class Serving:
         self._tasks: dict[int, asyncio.Task[None]] = {}
         self._credits: dict[int, _Credit] = {}
         self._served_bytes = 0
+        self.refusal: Error | None = None
+        """If set, it answers each new call that is not made for another."""
+
+    @property
+    def unary_count(self) -> int:
+        return sum(call_id not in self._credits for call_id in self._tasks)
 
     def receive(self, envelope: Envelope) -> None:
         call_id, kind = envelope.call_id, envelope.kind
         if kind == ENVELOPE_KIND_CALL:
             if len(self._tasks) >= MAX_OPEN_CALLS:
                 self._fail(call_id, ResourceExhausted("over 10,000 calls on one connection"))
+            elif self.refusal and not envelope.acting_for:
+                self._fail(call_id, self.refusal)
             elif call_id not in self._tasks:
                 self._tasks[call_id] = self._loop.create_task(self._answer(call_id, envelope))
         elif kind == ENVELOPE_KIND_CANCEL:

@@ -12,6 +12,7 @@ from hailwire.bus.serving import Serving
 from hailwire.rpc.call import Handler
 from hailwire.rpc.errors import Error, Unavailable
 from hailwire.rpc.method import Method, method_at
+from hailwire.rpc.polling import until
 from hailwire.v1 import envelope_pb2
 
 FLUSH_SECONDS = 5
@@ -71,6 +72,12 @@ class Session:
             self.closed.set_result(reason)
             self._calling.end(reason, undelivered=self._outbox.close())
             self._serving.end()
+
+    async def drain(self, reason: Error) -> None:
+        """Refuses new calls, and closes once only streams are left."""
+        self._serving.refusal = reason
+        await until(lambda: not self._serving.unary_count)
+        self.close(Unavailable(str(reason)))
 
     async def finish(self) -> None:
         self.close(Unavailable("the connection was closed"))

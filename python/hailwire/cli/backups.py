@@ -49,4 +49,16 @@ def copy_database(
     print("Copied. From now on, start the server with that URL as its setting `database`.")
 
 
-COMMANDS = (backup, restore, copy_database)
+def forget_server_key(data: Data = None, database: Database = None) -> None:
+    """Let a database whose server key is lost take a new one.
+
+    Every client's key then needs `hailwire keys rotate`. Events that wait on a broker are lost,
+    and so are A2A push settings.
+    """
+    from hailwire.server import backups
+
+    backups.forget_server_key(load_settings(data=data, database=database))
+    print("Forgotten. The next server to start sets the server key.")
+
+
+COMMANDS = (backup, restore, copy_database, forget_server_key)

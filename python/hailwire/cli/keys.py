@@ -7,15 +7,22 @@ import typer
 from hailwire import Mesh
 from hailwire.bus.brokers.permissions import nats_user, rabbitmq_definitions
 from hailwire.cli.connection import Data, connected
+from hailwire.cli.durations import parse_seconds
 from hailwire.cli.output import AsJson, print_json, print_table
 from hailwire.rpc.errors import NotFound, suggest
 from hailwire.rpc.paging import every_item
 from hailwire.settings import load_settings
-from hailwire.v1.key_pb2 import CreateKeyRequest, Key, ListKeysRequest, RevokeKeyRequest
+from hailwire.v1.key_pb2 import (
+    CreateKeyRequest,
+    Key,
+    ListKeysRequest,
+    RevokeKeyRequest,
+    RotateKeyRequest,
+)
 from hailwire.v1.key_pb2_grpc import KeyServiceStub
 from hailwire.views.times import local_time
 
-app = typer.Typer(name="keys", help="Create, list and revoke keys.")
+app = typer.Typer(name="keys", help="Create, list, rotate and revoke keys.")
 
 
 def key(data: Data = None) -> None:
@@ -86,6 +93,28 @@ async def list_keys(
         print_table(
             ("KEY", "STATE", "CREATED", "SPACES", "GRANTS", "ID"), map(_row, keys), "No keys."
         )
+
+
+@app.command()
+@connected
+async def rotate(
+    mesh: Mesh,
+    name: Annotated[str, typer.Argument(metavar="KEY", help="A key's name or id, or owner.")],
+    overlap: Annotated[
+        str, typer.Option(metavar="TIME", help="How long the old secret works, such as 0s or 7d.")
+    ] = "1h",
+    as_json: AsJson = False,
+) -> None:
+    """Give a key a new secret, and print that, this once."""
+    seconds = min(round(parse_seconds(overlap, "--overlap")), 2**32 - 1)
+    rotated = await KeyServiceStub(mesh.channel).RotateKey(
+        RotateKeyRequest(key=name, overlap_seconds=seconds)
+    )
+    if as_json:
+        print_json(rotated)
+    else:
+        print(f"The old secret of {rotated.key.name} ends in {overlap}.", file=sys.stderr)
+        print(rotated.secret)
 
 
 @app.command()

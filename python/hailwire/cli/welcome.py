@@ -26,6 +26,11 @@ def welcome(
         grpcurl, curl = "grpcurl -plaintext", "curl"
     hosts_assistant = any(card.name == "assistant" for card in cards)
     chat = f"\n  {hailwire} chat{data}" if hosts_assistant else ""
+    console = f"`{hailwire} console{data}` prints"
+    if link:
+        console = f"Open the console (this link works once; {console} another):\n  {link}"
+    else:
+        console = f"It follows another server. {console} a link to the console."
     return f"""\
 Hailwire is ready.
   gRPC    {grpc_url}
@@ -33,8 +38,7 @@ Hailwire is ready.
   data    {settings.data}
   agents  {", ".join(card.name for card in cards) or "none"}
 
-Open the console (this link works once; `{hailwire} console{data}` prints another):
-  {link}
+{console}
 
 Try, in another terminal in this folder:{chat}
   {hailwire} call {_harmless_call(cards)}{data}

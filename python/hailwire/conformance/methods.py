@@ -8,7 +8,7 @@ from hailwire.rpc.contracts import commented_files
 from hailwire.rpc.method import Method, method_of, service_named
 from hailwire.rpc.rules import rule_of
 
-NOT_THE_SERVERS = ("EventHandlerService", "ScriptService")
+NOT_THE_SERVERS = ("EventHandlerService", "RelayService", "ScriptService")
 
 
 def service_names() -> list[str]:

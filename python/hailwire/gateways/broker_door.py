@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 
 from nacl.signing import SigningKey
@@ -31,11 +31,13 @@ class BrokerDoor:
         key: SigningKey,
         router: Router,
         on_change: Callable[[Broker | None], None],
+        serve_follower: Callable[[Link], Awaitable[None]],
     ) -> None:
         self._site = site
         self._key = key
         self._router = router
         self._on_change = on_change
+        self._serve_follower = serve_follower
         self._port: Port
 
     @asynccontextmanager
@@ -81,7 +83,10 @@ class BrokerDoor:
     async def _accept(self, link: Link, public_key: bytes) -> None:
         call = Call(EXCHANGE, secret=public_key, wire=self._port.broker.wire, send=link.write)
         try:
-            await self._router.dispatch(link.frames(), call)
+            if public_key == bytes(self._key.verify_key):
+                await self._serve_follower(link)
+            else:
+                await self._router.dispatch(link.frames(), call)
         except Error as error:
             link.close(error)
         await link.hang_up()

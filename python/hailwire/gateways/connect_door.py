@@ -60,9 +60,10 @@ class _Endpoints(Mapping[str, Any]):
 
     def __init__(self, router: Router) -> None:
         self._router = router
+        self._endpoint_for = functools.lru_cache(maxsize=1024)(_endpoint)
 
     def __getitem__(self, path: str) -> Any:
-        return _endpoint(self._router.methods[path], self._router.dispatch)
+        return self._endpoint_for(self._router.methods[path], self._router.dispatch)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._router.methods)
@@ -71,7 +72,6 @@ class _Endpoints(Mapping[str, Any]):
         return len(self._router.methods)
 
 
-@functools.lru_cache(maxsize=1024)
 def _endpoint(method: Method, handler: Handler) -> Endpoint[Any, Any]:
     def call_from(context: RequestContext[Any, Any]) -> Call:
         call = Call.from_headers(method, context.request_headers)

@@ -3,6 +3,7 @@
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 
+from hailwire.gateways.addresses import follower
 from hailwire.rpc.call import Call
 from hailwire.rpc.errors import Error, PermissionDenied, Unauthenticated
 from hailwire.rpc.method import method_at
@@ -10,6 +11,10 @@ from hailwire.rpc.router import Router
 from hailwire.v1.metrics_pb2 import GetMetricsRequest
 
 GET_METRICS = method_at("/hailwire.v1.MetricsService/GetMetrics")
+LEADING = """\
+# HELP hailwire_leading Whether this server leads.
+# TYPE hailwire_leading gauge
+hailwire_leading """
 
 
 async def scrape(router: Router, request: Request) -> Response:
@@ -20,4 +25,6 @@ async def scrape(router: Router, request: Request) -> Response:
         return PlainTextResponse(f"{error}\n", 401, {"www-authenticate": "Bearer"})
     except Error as error:
         return PlainTextResponse(f"{error}\n", 403 if isinstance(error, PermissionDenied) else 503)
-    return PlainTextResponse(metrics.text, media_type="text/plain; version=0.0.4")
+    # Only the leader gives its figures, or a sum over servers would count each call many times.
+    text = f"{LEADING}0\n" if follower.get() else f"{metrics.text}{LEADING}1\n"
+    return PlainTextResponse(text, media_type="text/plain; version=0.0.4")

@@ -19,10 +19,8 @@ DESCRIBED = "grpc.reflection.v1alpha.ServerReflection"
 SERVICES = ("grpc.reflection.v1.ServerReflection", DESCRIBED)
 
 
-def add_reflection(server: grpc.aio.Server, router: Router, a2a: A2aDoors) -> None:
-    async def reflect(
-        requests: AsyncIterator[ServerReflectionRequest], _: Any
-    ) -> AsyncIterator[ServerReflectionResponse]:
+def reflection_doors(router: Router, a2a: A2aDoors) -> list[grpc.GenericRpcHandler]:
+    async def reflect(requests: AsyncIterator[ServerReflectionRequest], context: Any) -> None:
         async for request in requests:
             response = ServerReflectionResponse(original_request=request)
             served = {each.service: each.descriptor for each in router.methods.values()}
@@ -39,15 +37,13 @@ def add_reflection(server: grpc.aio.Server, router: Router, a2a: A2aDoors) -> No
             else:
                 response.error_response.error_code = grpc.StatusCode.NOT_FOUND.value[0]
                 response.error_response.error_message = "not found"
-            yield response
+            await context.write(response)
 
     handler: grpc.RpcMethodHandler[Any, Any] = grpc.stream_stream_rpc_method_handler(
         reflect, ServerReflectionRequest.FromString, ServerReflectionResponse.SerializeToString
     )
     methods = {"ServerReflectionInfo": handler}
-    server.add_generic_rpc_handlers(
-        [grpc.method_handlers_generic_handler(name, methods) for name in SERVICES]
-    )
+    return [grpc.method_handlers_generic_handler(name, methods) for name in SERVICES]
 
 
 def _answer(

@@ -10,6 +10,8 @@ from hailwire.rpc.errors import Error, Internal, NotDelivered, Unavailable
 from hailwire.rpc.limits import check_size
 from hailwire.rpc.rules import check_rules
 
+LEASE_METHODS = ("RenewLease", "ReleaseLease")
+
 log = logging.getLogger(__name__)
 
 
@@ -77,7 +79,7 @@ class OpenCalls:
     def _finishes_work(call: Call) -> bool:
         """Calls in flight make calls and need their leases; hosted agents have stop hooks."""
         hosted = call.wire == IN_PROCESS
-        return hosted or bool(call.acting_for) or call.method.name in ("RenewLease", "ReleaseLease")
+        return hosted or bool(call.acting_for) or call.method.name in LEASE_METHODS
 
     async def _track_stream(self, request: Any, call: Call, proceed: Handler) -> None:
         try:

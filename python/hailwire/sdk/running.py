@@ -102,8 +102,10 @@ class RunningAgent:
         """Waits until the agent has stopped. Raises if that is because its key was revoked."""
         await asyncio.shield(self._life)
 
-    async def drain(self) -> None:
+    async def drain(self, grace_seconds: float | None = None) -> None:
         """Leaves the registry, and waits for the work in flight."""
+        if grace_seconds is not None:
+            self._drain_seconds = grace_seconds
         self._draining = self._draining or asyncio.create_task(self._drain())
         await self._draining
 

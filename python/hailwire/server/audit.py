@@ -18,6 +18,7 @@ from hailwire.v1 import options_pb2
 _ACTIONS = {
     "KeyService/CreateKey": ("name grants spaces", "key.id"),
     "KeyService/CreateAgentKey": ("agent spaces", "key.id"),
+    "KeyService/RotateKey": ("key overlap_seconds", "key.id"),
     "KeyService/RevokeKey": ("key", "key.id"),
     "ControlService/PauseAgent": ("agent", ""),
     "ControlService/ResumeAgent": ("agent", ""),

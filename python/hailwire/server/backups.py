@@ -11,18 +11,21 @@ from sqlalchemy import Connection, Engine, exists, select, update
 from hailwire.process import lock_folder
 from hailwire.rpc.content import FINAL_STATES
 from hailwire.server.installation import SERVER_KEY_FILE
+from hailwire.services.keys import server_keys
 from hailwire.services.registry.records import agents
 from hailwire.services.schedules.records import schedules
 from hailwire.services.tasks.tables import tasks
 from hailwire.settings import OWNER_KEY_FILE, Settings, SetupError
 from hailwire.store.copying import copy_database
 from hailwire.store.engine import open_engine
+from hailwire.store.lead import find_leader
+from hailwire.store.migrate import opened, revision_of
 
 
 def back_up(settings: Settings, folder: Path) -> None:
     if folder.exists():
         raise SetupError(f"{folder} is there already; name a new folder")
-    _require_installation(settings.data)
+    _require_key(settings, settings.data)
     with _explained(), tempfile.TemporaryDirectory(dir=folder.absolute().parent) as scratch:
         (draft := Path(scratch) / "backup").mkdir(mode=0o700)
         _copy((settings.database, settings.data), (None, draft))
@@ -41,10 +44,10 @@ def restore(folder: Path, settings: Settings) -> list[str]:
             paused.extend(connection.scalars(select(agents.c.name).order_by(agents.c.name)))
             connection.execute(update(agents).values(paused=True))
 
-    _require_installation(folder)
+    _require_key(settings, folder)
     with _explained(), lock_folder(settings.data):
         own_key, its_key = (each / SERVER_KEY_FILE for each in (settings.data, folder))
-        if own_key.exists() and own_key.read_bytes() != its_key.read_bytes():
+        if own_key.exists() and its_key.exists() and own_key.read_bytes() != its_key.read_bytes():
             raise SetupError(f"{settings.data} belongs to another installation; give a new --data")
         _copy((None, folder), (settings.database, settings.data), pause_if_work_waits)
         _copy_secrets(folder, settings.data)
@@ -52,9 +55,23 @@ def restore(folder: Path, settings: Settings) -> list[str]:
 
 
 def move_database(settings: Settings, database: str) -> None:
-    _require_installation(settings.data)
-    with lock_folder(settings.data):  # Or the copy would lack what the server does meanwhile.
+    _require_key(settings, settings.data)
+    with _stopped(settings):  # Or the copy would lack what a server does meanwhile.
         _copy((settings.database, settings.data), (database, settings.data))
+
+
+def forget_server_key(settings: Settings) -> None:
+    with _stopped(settings) as engine, opened(engine) as connection:
+        if revision_of(connection):
+            server_keys.forget(connection)
+
+
+@contextmanager
+def _stopped(settings: Settings) -> Iterator[Engine]:
+    with lock_folder(settings.data), _engine(settings.database, settings.data) as engine:
+        if engine.dialect.name == "postgresql" and find_leader(engine):
+            raise SetupError("a server is using this database; stop them all first")
+        yield engine
 
 
 def _copy(
@@ -77,10 +94,11 @@ def _copy_secrets(source: Path, target: Path) -> None:
         shutil.copytree(source / "mcp", target / "mcp", dirs_exist_ok=True)
 
 
-def _require_installation(folder: Path) -> None:
-    if not (folder / SERVER_KEY_FILE).exists():
+def _require_key(settings: Settings, folder: Path) -> None:
+    if not (settings.server_key or (folder / SERVER_KEY_FILE).exists()):
         raise SetupError(
-            f"{folder} is neither a data folder nor a backup: it lacks {SERVER_KEY_FILE}"
+            f"{folder} is neither a data folder nor a backup: it lacks {SERVER_KEY_FILE}, "
+            "and HAILWIRE_SERVER_KEY is not set"
         )
 
 

@@ -5,14 +5,13 @@ import importlib
 import os
 import secrets
 from collections.abc import Awaitable
-from pathlib import Path
 
 from hailwire.bus.brokers import names
 from hailwire.bus.brokers.broker import BrokerSite
 from hailwire.bus.brokers.connect import connect_broker
 from hailwire.rpc.errors import Error
 from hailwire.search.embedders import open_embedder
-from hailwire.server.installation import SERVER_KEY_FILE, server_key
+from hailwire.server.installation import SERVER_KEY_FILE, server_keys
 from hailwire.server.listeners import check_exposure
 from hailwire.services.models.providers import Model, Providers
 from hailwire.settings import NO_MODEL, Settings, SetupError
@@ -34,7 +33,7 @@ async def check_all(settings: Settings) -> list[Finding]:
     checks = [
         _finding(
             "data folder",
-            asyncio.to_thread(_folder, settings.data),
+            asyncio.to_thread(_folder, settings),
             "the setting `data` names the folder",
         ),
         _finding("database", asyncio.to_thread(_database, settings), "see the setting `database`"),
@@ -58,12 +57,13 @@ async def _finding(subject: str, trial: Awaitable[str], advice: str) -> list[Fin
         return [(subject, False, f"{error}; {advice}")]
 
 
-def _folder(data: Path) -> str:
+def _folder(settings: Settings) -> str:
+    data = settings.data
     nearest = next(each for each in (data, *data.absolute().parents) if os.path.lexists(each))
     if not (os.access(nearest, os.W_OK | os.X_OK) and nearest.is_dir()):
         raise SetupError(f"{nearest} is not a folder that this user can write to")
-    if os.access(data / SERVER_KEY_FILE, os.R_OK):
-        server_key(data)
+    if settings.server_key or os.access(data / SERVER_KEY_FILE, os.R_OK):
+        server_keys(settings)
     return str(data) if nearest == data else f"the first start will make {data}"
 
 

@@ -1,42 +1,33 @@
-"""The secrets in the data folder."""
+"""The server's secrets, from its settings or its data folder."""
 
-import logging
 from pathlib import Path
 
 from nacl.signing import SigningKey
 
 from hailwire.process import write_private
-from hailwire.rpc.errors import Unauthenticated
-from hailwire.services.keys.keyring import Keyring
-from hailwire.settings import OWNER_KEY_FILE, SetupError
+from hailwire.settings import OWNER_KEY_FILE, Settings, SetupError, read_text
 
 SERVER_KEY_FILE = "server.key"
 
-log = logging.getLogger(__name__)
 
-
-def server_key(data: Path) -> SigningKey:
-    path = data / SERVER_KEY_FILE
-    if not path.exists():
+def server_keys(settings: Settings) -> list[SigningKey]:
+    """The key in use and, during a rotation, another that is accepted too."""
+    path = settings.data / SERVER_KEY_FILE
+    if not (settings.server_key or path.exists()):
         write_private(path, bytes(SigningKey.generate()).hex() + "\n")
+    seeds = dict.fromkeys((settings.server_key or read_text(path)).replace(",", " ").split())
     try:
-        return SigningKey(bytes.fromhex(path.read_text()))
+        if len(keys := [SigningKey(bytes.fromhex(seed)) for seed in seeds]) in (1, 2):
+            return keys
     except ValueError:
-        raise SetupError(
-            f"{path} is damaged; restore it, or delete it and so end every key"
-        ) from None
+        pass
+    raise SetupError(
+        f"{'server_key' if settings.server_key else path} must be 64 hexadecimal digits, as from "
+        "`openssl rand -hex 32`, or two such keys with a comma between them"
+    )
 
 
-async def owner_secret(data: Path, keyring: Keyring) -> str:
-    """The key in owner.key. Without a usable one, a new key takes the owner's place."""
+def save_owner_key(data: Path, secret: str) -> None:
     path = data / OWNER_KEY_FILE
-    secret = path.read_text(errors="replace").strip() if path.exists() else ""
-    try:
-        keyring.public_key(secret)
-    except Unauthenticated as error:
-        if secret:
-            log.warning("replacing %s: %s", path, error)
-        secret = keyring.new_secret()
+    if not path.exists() or path.read_bytes().strip() != secret.encode():
         write_private(path, secret + "\n")
-    await keyring.install_owner(secret)
-    return secret

@@ -2,19 +2,18 @@
 
 import socket
 import ssl
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
 import grpc
 import uvicorn
-from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_health.v1 import health_pb2_grpc
+from starlette.types import ASGIApp
 
-from hailwire.gateways import reflection
-from hailwire.gateways.a2a.doors import A2aDoors
-from hailwire.gateways.console.door import ConsoleDoor
-from hailwire.gateways.grpc_door import SERVER_OPTIONS, GrpcDoor
+from hailwire.gateways.addresses import Addresses
+from hailwire.gateways.grpc_door import SERVER_OPTIONS
+from hailwire.gateways.health import Health
 from hailwire.gateways.http_app import http_app
-from hailwire.rpc.router import Router
 from hailwire.settings import Settings, SetupError, is_loopback, split_address
 
 LAST_REPLY_SECONDS = 1
@@ -44,18 +43,16 @@ def check_exposure(settings: Settings) -> None:
 
 @asynccontextmanager
 async def listen_grpc(
-    settings: Settings, router: Router, a2a: A2aDoors, on_drain: list[Callable[[], Awaitable[None]]]
+    settings: Settings,
+    doors: grpc.GenericRpcHandler,
+    addresses: Addresses,
+    is_ready: Callable[[], bool],
 ) -> AsyncIterator[str]:
     # gRPC does not say why it cannot bind, so ask the system first.
     _bind(settings.grpc, "--grpc").close()
     server = grpc.aio.server(options=SERVER_OPTIONS)
-    server.add_generic_rpc_handlers([GrpcDoor(router), a2a])
-    reflection.add_reflection(server, router, a2a)
-    checks = health.aio.HealthServicer()
-    health_pb2_grpc.add_HealthServicer_to_server(checks, server)
-    for service in {method.service for method in router.methods.values()}:
-        await checks.set(service, health_pb2.HealthCheckResponse.SERVING)
-    on_drain.append(checks.enter_graceful_shutdown)
+    health_pb2_grpc.add_HealthServicer_to_server(Health(is_ready), server)
+    server.add_generic_rpc_handlers([doors])
     if settings.tls_cert and settings.tls_key:
         pair = settings.tls_key.read_bytes(), settings.tls_cert.read_bytes()
         port = server.add_secure_port(settings.grpc, grpc.ssl_server_credentials([pair]))
@@ -63,7 +60,7 @@ async def listen_grpc(
         port = server.add_insecure_port(settings.grpc)
     url = _url("grpc", settings, settings.grpc, port)
     # Behind a proxy, our own address would be of no use to anyone.
-    a2a.grpc_address = settings.public_grpc or (
+    addresses.grpc_address = settings.public_grpc or (
         "" if settings.public_url else url.partition("://")[2]
     )
     await server.start()
@@ -75,14 +72,10 @@ async def listen_grpc(
 
 @asynccontextmanager
 async def listen_http(
-    settings: Settings,
-    router: Router,
-    a2a: A2aDoors,
-    console: ConsoleDoor,
-    is_ready: Callable[[], bool],
+    settings: Settings, doors: ASGIApp, addresses: Addresses, is_ready: Callable[[], bool]
 ) -> AsyncIterator[str]:
     config = uvicorn.Config(
-        http_app(router, settings, is_ready, a2a, console),
+        http_app(doors, settings, is_ready),
         lifespan="off",
         ws="none",
         interface="asgi3",
@@ -100,7 +93,7 @@ async def listen_http(
     server.lifespan = config.lifespan_class(config)
     with _bind(settings.http, "--http") as listener:
         url = _url("http", settings, settings.http, listener.getsockname()[1])
-        a2a.callers.http_url = settings.public_url.rstrip("/") or url
+        addresses.http_url = settings.public_url.rstrip("/") or url
         await server.startup([listener.dup()])
     try:
         yield url

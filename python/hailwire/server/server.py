@@ -1,39 +1,36 @@
 """Starts and stops the parts, in order."""
 
 import asyncio
-import logging
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from contextlib import AsyncExitStack
+from pathlib import Path
 from typing import Self
 
-from hailwire.bus.brokers.broker import Broker, BrokerSite
-from hailwire.gateways.a2a.callers import Callers
-from hailwire.gateways.a2a.doors import A2aDoors
-from hailwire.gateways.broker_door import BrokerDoor
-from hailwire.gateways.console.door import ConsoleDoor
-from hailwire.process import lock_folder, write_private
-from hailwire.rpc.backoff import backoff_seconds
-from hailwire.rpc.call import Middleware
-from hailwire.rpc.chores import Chores
+from hailwire.bus.brokers.broker import BrokerSite
+from hailwire.gateways.addresses import Addresses
+from hailwire.gateways.console.door import link_to
+from hailwire.gateways.console.sessions import Sessions
+from hailwire.gateways.relay.grpc_relay import OWN_KEY
+from hailwire.process import lock_file, lock_folder, write_private
+from hailwire.rpc.call import IN_PROCESS, Middleware
 from hailwire.rpc.connection import Connection
-from hailwire.rpc.errors import Error
-from hailwire.rpc.local import local_dial
+from hailwire.rpc.polling import until
 from hailwire.sdk.agent import Agent
 from hailwire.sdk.mesh import Mesh
+from hailwire.sdk.running import RunningAgent
 from hailwire.search.embedders import open_embedder
-from hailwire.server.installation import owner_secret, server_key
+from hailwire.server.installation import server_keys
 from hailwire.server.listeners import check_exposure, listen_grpc, listen_http
-from hailwire.server.services import build_services
-from hailwire.services.keys.keyring import Keyring
+from hailwire.server.roles import Roles
+from hailwire.server.services import Services
+from hailwire.server.term import Lasting, Term
 from hailwire.services.models.providers import Provider, Providers
 from hailwire.services.tasks.alarm import Clock
 from hailwire.settings import HTTP_URL_FILE, URL_FILE, Settings
-from hailwire.store.store import open_store
-from hailwire.toolkits.a2a.hosting import remote_agents
-from hailwire.toolkits.hosting import toolkits
+from hailwire.store.engine import open_engine
 
-log = logging.getLogger(__name__)
+REJOIN_SECONDS = 2
 
 
 class Server:
@@ -41,7 +38,6 @@ class Server:
 
     grpc_url: str
     http_url: str
-    owner_key: str
     mesh: Mesh
     """The owner's, through the in-process door."""
 
@@ -70,8 +66,9 @@ class Server:
             )
         self._listens = listens
         self._middleware = middleware
-        self._is_draining = False
-        self._on_drain: list[Callable[[], Awaitable[None]]] = []
+        self._hosted: list[RunningAgent] = []
+        self._has_agents = asyncio.Event()
+        self._is_serving = False
 
     async def __aenter__(self) -> Self:
         async with AsyncExitStack() as stack:
@@ -82,82 +79,96 @@ class Server:
     async def __aexit__(self, *_: object) -> None:
         await self._running.aclose()
 
+    @property
+    def owner_key(self) -> str:
+        return self._roles.owner_key
+
+    @property
+    def is_leading(self) -> bool:
+        return self._roles.term is not None
+
+    @property
+    def services(self) -> Services:
+        assert self._roles.term, "only the leader has services"
+        return self._roles.term.services
+
     def console_link(self) -> str:
-        """Signs a browser in as the owner, once."""
-        return self._console.link(self.settings.public_url or self.http_url, self.owner_key)
+        """Signs a browser in as the owner, once. Only the leader has one to give."""
+        if not self.is_leading:
+            return ""
+        ticket = self._lasting.sessions.new_ticket(self.owner_key)
+        return link_to(self._lasting.addresses.http_url, ticket)
 
     async def _start(self, stack: AsyncExitStack) -> None:
         settings, enter = self.settings, stack.enter_async_context
         check_exposure(settings)
-        stack.enter_context(lock_folder(settings.data))
-        store = await enter(open_store(settings.database, settings.data))
-        keyring = Keyring(store, server_key(settings.data))
-        self.owner_key = await owner_secret(settings.data, keyring)
-        embedder = await enter(open_embedder(settings))
-        providers = await enter(Providers(settings, self._provider).opened())
-        self.services = await build_services(
-            settings, store, keyring, embedder, providers, self._clock, self._middleware
-        )
-        router = self.services.router
-        stack.callback(self.services.registry.dismiss)
-        stack.push_async_callback(self.services.pusher.drain, 0)
-        await enter(self.services.tasks.running())
-        await enter(self.services.items.running())
-        stack.push_async_callback(self.services.eraser.close)
-        if settings.broker:
-            site = BrokerSite(
-                settings.broker, settings.broker_prefix, settings.trusted_certificates()
+        lasting = self._lasting = await self._open_lasting(stack)
+        roles = self._roles = Roles(lasting, self._await_agents, has_toolkits=self._listens)
+        if self._listens:  # Calls that come early wait until the hosted agents are there.
+            self.grpc_url = await enter(
+                listen_grpc(settings, roles, lasting.addresses, self._is_ready)
             )
-            await enter(BrokerDoor(site, keyring.server_key, router, self._use_broker).opened())
-        self.mesh = Mesh(Connection(local_dial(router.dispatch), self.owner_key))
-        # Hosted agents come first, so that no caller finds the server up and them missing.
+            self.http_url = await enter(
+                listen_http(settings, roles, lasting.addresses, self._is_ready)
+            )
+        stack.push_async_callback(roles.close)
+        await roles.start()
+        self.mesh = Mesh(Connection(roles.dial, OWN_KEY))
+        stack.push_async_callback(self.mesh.connection.close)
         for agent in self.agents:
-            await enter(agent.serve(self.mesh, drain_seconds=0))
+            self._hosted.append(await enter(agent.serve(self.mesh, drain_seconds=0)))
+        self._has_agents.set()
+        await roles.opened()
         if self._listens:
-            await enter(remote_agents(settings, self.mesh))
-            await enter(toolkits(settings.toolkits, settings, self.mesh))
-            a2a = A2aDoors(
-                settings,
-                store,
-                keyring,
-                Callers(settings, keyring, self.services.directory, router),
-            )
-            self.grpc_url = await enter(listen_grpc(settings, router, a2a, self._on_drain))
             write_private(settings.data / URL_FILE, self.grpc_url + "\n")
-            self._console = ConsoleDoor(local_dial(router.dispatch), bytes(keyring.server_key))
-            listening = listen_http(settings, router, a2a, self._console, self._is_ready)
-            self.http_url = await enter(listening)
             write_private(settings.data / HTTP_URL_FILE, self.http_url + "\n")
-            await enter(a2a.running())
-        chores = Chores()
         stack.push_async_callback(self._drain)
-        stack.push_async_callback(chores.cancel)
-        chores.start(_keep(self.services.schedules.alarm.run))
-        chores.start(_keep(self.services.inbox.announce))
+        self._is_serving = True
 
-    def _use_broker(self, broker: Broker | None) -> None:
-        self.services.events.broker = broker
+    async def _open_lasting(self, stack: AsyncExitStack) -> Lasting:
+        settings, enter = self.settings, stack.enter_async_context
+        stack.enter_context(lock_folder(settings.data))
+        engine, keys = open_engine(settings.database, settings.data), server_keys(settings)
+        stack.callback(engine.dispose)
+        if settings.database and engine.dialect.name == "sqlite":
+            lock, advice = (
+                Path(f"{engine.url.database}.lock"),
+                "several need PostgreSQL and a broker",
+            )
+            stack.enter_context(lock_file(lock, f"the database {engine.url.database}", advice))
+        site = None
+        if settings.broker:
+            authorities = settings.trusted_certificates()
+            site = BrokerSite(settings.broker, settings.broker_prefix, authorities)
+        return Lasting(
+            settings,
+            engine,
+            keys,
+            site,
+            await enter(open_embedder(settings)),
+            await enter(Providers(settings, self._provider).opened()),
+            self._clock,
+            self._middleware,
+            Addresses(),
+            Sessions(bytes(keys[0])),
+        )
+
+    async def _await_agents(self, term: Term) -> None:
+        """So that no caller finds the server up and its agents missing."""
+        await self._has_agents.wait()
+
+        def has_joined(agent: Agent) -> bool:
+            instances = term.services.directory.entry_or_blank(agent.name).instances
+            return any(each.info.wire == IN_PROCESS for each in instances)
+
+        # Not for ever, since one may have been shut down.
+        await until(lambda: all(map(has_joined, self.agents)), REJOIN_SECONDS)
 
     def _is_ready(self) -> bool:
-        events = self.services.events
-        return not self._is_draining and (events.broker is not None or not events.uses_broker)
+        return self._is_serving and self._roles.is_ready
 
     async def _drain(self) -> None:
-        self._is_draining = True
-        deadline = time.monotonic() + self.settings.drain_seconds
-        for announce in self._on_drain:
-            await announce()
-        # Handlers call as themselves, so the doors stay open until they are done.
-        busy = self.services.pusher, self.services.tasks
-        await asyncio.gather(*(each.drain(self.settings.drain_seconds) for each in busy))
-        await self.services.open_calls.drain(max(0, deadline - time.monotonic()))
-
-
-async def _keep(work: Callable[[], Awaitable[None]]) -> None:
-    """Its state is in the database, so after an outage it only needs starting again."""
-    for pause in backoff_seconds():
-        try:
-            await work()
-        except Error as error:
-            log.warning("%s is held up: %s", work.__qualname__, error)
-        await asyncio.sleep(pause)
+        self._is_serving, seconds = False, self.settings.drain_seconds
+        await self._roles.drain(
+            seconds, lambda: asyncio.gather(*(each.drain(seconds) for each in self._hosted))
+        )

@@ -75,10 +75,19 @@ async def build_services(
     providers: Providers,
     clock: Clock,
     middleware: Sequence[Middleware],
+    gates: Sequence[Middleware],
 ) -> Services:
+    """`gates` stand before the checks of a call, and `middleware` after them."""
     open_calls = OpenCalls("the server")
     guard = Guard(keyring, open_calls)
-    checks = [hide_faults, guard.admit, open_calls.track, check_messages, TimeLimits().enforce]
+    checks = [
+        hide_faults,
+        *gates,
+        guard.admit,
+        open_calls.track,
+        check_messages,
+        TimeLimits().enforce,
+    ]
     audit, meter = Audit(), CallMeter()
     observers: list[Middleware] = [*call_spans(runs_tools=False), meter.count, audit.record]
     router = Router([*observers, *checks, *middleware])
@@ -87,7 +96,7 @@ async def build_services(
     subscriptions, queues = Subscriptions(store), SqlQueues(store, settings.max_queued_events)
     await subscriptions.load()
     await queues.recover()
-    events = EventStorage(queues, bytes(keyring.server_key), settings)
+    events = EventStorage(queues, keyring.data_key, settings)
     events.report_moves(subscriptions.by_name.values())
     bus = BusService(store, router, guard, directory, subscriptions, events)
     control = ControlService(store, directory)

@@ -5,24 +5,22 @@ from pathlib import Path
 from typing import Any
 
 from sqlalchemy import URL, Connection, Engine, create_engine, event, make_url
-from sqlalchemy.exc import ArgumentError, DBAPIError
+from sqlalchemy.exc import ArgumentError
 
-from hailwire.rpc.errors import Unavailable
 from hailwire.settings import SetupError
 from hailwire.store.sql import execute_directly
 
 READER_COUNT = 4
 SQLITE_FILE = "hailwire.db"
 
-_LOCK_NOT_AVAILABLE = "55P03"
-_LOCKING = (
-    # So that a machine that has lost power gives the lock up within half a minute.
-    "SET tcp_keepalives_idle = 10",
-    "SET tcp_keepalives_interval = 5",
-    "SET tcp_keepalives_count = 3",
-    "SET LOCAL lock_timeout = '2s'",  # A server that was just killed may still have it.
-    "SELECT pg_advisory_lock(1212238156, hashtext(current_schema()))",
-)
+# A connection to a machine that has vanished fails within half a minute.
+_POSTGRES_TIMEOUTS = {
+    "connect_timeout": 10,
+    "keepalives_idle": 10,
+    "keepalives_interval": 5,
+    "keepalives_count": 3,
+    "tcp_user_timeout": 30_000,
+}
 
 
 def open_engine(database: str | None, data: Path) -> Engine:
@@ -34,7 +32,7 @@ def open_engine(database: str | None, data: Path) -> Engine:
         event.listen(engine, "connect", _configure_sqlite)
         return engine
     try:
-        return create_engine(url, connect_args={"connect_timeout": 10}, **options)
+        return create_engine(url, connect_args=_POSTGRES_TIMEOUTS, **options)
     except ImportError as error:
         raise SetupError("PostgreSQL needs Hailwire's `postgres` extra to be installed") from error
 
@@ -45,23 +43,6 @@ def begin_writing(connection: Connection) -> None:
         connection.begin()
     if connection.dialect.name == "sqlite":
         execute_directly(connection, "BEGIN IMMEDIATE")
-
-
-def connect_as_writer(engine: Engine) -> Connection:
-    """On PostgreSQL it holds a lock while it lasts, so two servers never run the same tasks."""
-    connection = engine.connect()
-    if engine.dialect.name == "postgresql":
-        try:
-            with connection.begin():
-                for statement in _LOCKING:
-                    connection.exec_driver_sql(statement)
-        except DBAPIError as error:
-            connection.invalidate()
-            connection.close()
-            if getattr(error.orig, "sqlstate", "") == _LOCK_NOT_AVAILABLE:
-                raise Unavailable("another server is using this database; stop it first") from None
-            raise
-    return connection
 
 
 def _parse(database: str) -> URL:

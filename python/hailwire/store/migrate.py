@@ -21,8 +21,8 @@ VERSION_TABLE = "hailwire_version"
 _alembic_in_use = threading.Lock()  # Its context is one for the whole process.
 
 
-def migrate(engine: Engine) -> None:
-    with opened(engine) as connection:
+def migrate(connection: Connection) -> None:
+    with explained(connection.engine), connection.begin():
         begin_writing(connection)
         revision_of(connection)
         upgrade(connection, "head")
@@ -51,9 +51,14 @@ def _config() -> Config:
 
 @contextmanager
 def opened(engine: Engine) -> Iterator[Connection]:
+    with explained(engine), engine.begin() as connection:
+        yield connection
+
+
+@contextmanager
+def explained(engine: Engine) -> Iterator[None]:
     try:
-        with engine.begin() as connection:
-            yield connection
+        yield
     except DBAPIError as error:
         cause = str(error.orig).strip().splitlines()[0]
         raise SetupError(f"cannot open the database {where(engine)}: {cause}") from error

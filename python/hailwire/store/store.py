@@ -4,17 +4,15 @@ import asyncio
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
-from pathlib import Path
 from typing import Any, TypeVar, TypeVarTuple
 
 from sqlalchemy import Connection, Engine
 from sqlalchemy.exc import DBAPIError
 
 from hailwire.rpc.errors import Unavailable
-from hailwire.settings import SetupError
-from hailwire.store.engine import READER_COUNT, open_engine
+from hailwire.store.engine import READER_COUNT
 from hailwire.store.faults import translate
-from hailwire.store.migrate import check_database, migrate
+from hailwire.store.migrate import migrate
 from hailwire.store.scrubber import Scrubber
 from hailwire.store.writer import Writer
 
@@ -23,13 +21,15 @@ Result = TypeVar("Result")
 
 
 class Store:
-    def __init__(self, engine: Engine) -> None:
-        self._writer = Writer(engine)
+    def __init__(self, engine: Engine, lead: Connection | None) -> None:
+        self._writer = Writer(engine, lead)
+        self.lost = self._writer.lost
         self._readers = ThreadPoolExecutor(READER_COUNT, "hailwire-reader")
         sqlite = engine.dialect.name == "sqlite"
         self._reading = engine if sqlite else engine.execution_options(isolation_level="AUTOCOMMIT")
         self._scrubber = Scrubber(self._writer) if sqlite else None
         self._is_local = sqlite
+        self._is_closed = False
         self._peeking: Connection | None = None
 
     def write(
@@ -47,6 +47,8 @@ class Store:
     ) -> Result:
         """Runs `function` off the loop. Each statement sees all that is committed by then."""
         loop = asyncio.get_running_loop()
+        if self._is_closed:
+            raise Unavailable("the server has closed its database")
         try:
             result: Result = await loop.run_in_executor(
                 self._readers, self._read, function, arguments
@@ -59,7 +61,7 @@ class Store:
         self, function: Callable[[Connection, *Arguments], Result], *arguments: *Arguments
     ) -> Result:
         """A read of a few rows by an index. On SQLite that is quicker than reaching a thread."""
-        if not self._is_local:
+        if self._is_closed or not self._is_local:
             return await self.read(function, *arguments)
         try:
             self._peeking = self._peeking or self._reading.connect()
@@ -76,26 +78,23 @@ class Store:
         with self._reading.connect() as connection:
             return function(connection, *arguments)
 
+    async def migrate(self) -> None:
+        await self._writer.submit(migrate, (), is_transaction=False)
+
     async def close(self) -> None:
         await self._writer.close()
+        self._is_closed = True
         if self._peeking:
             self._peeking.close()
         await asyncio.to_thread(self._readers.shutdown)
 
 
 @asynccontextmanager
-async def open_store(database: str | None, data: Path) -> AsyncIterator[Store]:
-    engine = open_engine(database, data)
-    store = Store(engine)
+async def open_store(engine: Engine, lead: Connection | None = None) -> AsyncIterator[Store]:
+    """Migrations go through the `lead` too, so servers that start together never both run them."""
+    store = Store(engine, lead)
     try:
-        if engine.dialect.name == "postgresql":
-            await asyncio.to_thread(check_database, engine)
-            try:  # Takes the writer's lock, so that nothing is migrated under another server.
-                await store.write(lambda _: None)
-            except Unavailable as error:
-                raise SetupError(str(error)) from None
-        await asyncio.to_thread(migrate, engine)
+        await store.migrate()
         yield store
     finally:
         await store.close()
-        engine.dispose()

@@ -3,14 +3,18 @@
 import asyncio
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from queue import SimpleQueue
 from typing import Any
 
 from sqlalchemy import Connection, Engine
+from sqlalchemy.exc import DBAPIError
 
-from hailwire.store.engine import begin_writing, connect_as_writer
+from hailwire.rpc.errors import Unavailable
+from hailwire.store.engine import begin_writing
 from hailwire.store.faults import is_outage, translate
+from hailwire.store.migrate import explained
 
 MAX_BATCH = 1000
 
@@ -26,13 +30,17 @@ class Write:
 
 
 class Writer:
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: Engine, lead: Connection | None) -> None:
+        """It writes only through a `lead`, if it has one, and so only while that holds its lock."""
         self._engine = engine
+        self._lead = lead
         self._loop = asyncio.get_running_loop()
+        self.lost: asyncio.Future[None] = self._loop.create_future()
+        """Done once it can write no more."""
         self._waiting: list[Write] = []
         self._is_busy = False
         self._batches: SimpleQueue[list[Write]] = SimpleQueue()
-        self._connection: Connection | None = None
+        self._connection = lead
         self._thread = threading.Thread(target=self._run, name="hailwire-writer", daemon=True)
         self._thread.start()
 
@@ -40,6 +48,9 @@ class Writer:
         self, function: Callable[..., Any], arguments: tuple[Any, ...], is_transaction: bool = True
     ) -> asyncio.Future[Any]:
         write = Write(function, arguments, self._loop.create_future(), is_transaction)
+        if self.lost.done():
+            write.future.set_exception(_gone())
+            return write.future
         self._waiting.append(write)
         if not self._is_busy:
             self._is_busy = True
@@ -47,10 +58,18 @@ class Writer:
         return write.future
 
     async def close(self) -> None:
-        while self._is_busy:
+        while self._waiting and not self.lost.done():
             await asyncio.gather(self.submit(lambda _: None, ()), return_exceptions=True)
+        self._give_up()
         self._batches.put([])
         await asyncio.to_thread(self._thread.join)
+
+    def _give_up(self) -> None:
+        if not self.lost.done():
+            self.lost.set_result(None)
+            while self._waiting:
+                if not (future := self._waiting.pop().future).cancelled():
+                    future.set_exception(_gone())
 
     def _send_batch(self) -> None:
         batch, self._waiting = self._waiting[:MAX_BATCH], self._waiting[MAX_BATCH:]
@@ -70,36 +89,52 @@ class Writer:
 
     def _run(self) -> None:
         while batch := self._batches.get():
-            self._commit([write for write in batch if write.is_transaction])
+            if together := [write for write in batch if write.is_transaction]:
+                self._commit(together)
             for write in batch:
                 if not write.is_transaction:
                     self._run_alone(write)
+            if self._lead and self._lead.invalidated:
+                self._loop.call_soon_threadsafe(self._give_up)
             self._loop.call_soon_threadsafe(self._settle, batch)
         if self._connection:
+            self._connection.invalidate()  # In a pool it would keep its lock.
             self._connection.close()
+
+    def _connect(self) -> Connection:
+        if self._lead and self._lead.invalidated:  # SQLAlchemy would reconnect, without the lock.
+            raise _gone()
+        if not self._connection:
+            with explained(self._engine):
+                self._connection = self._engine.connect()
+        return self._connection
 
     def _run_alone(self, write: Write) -> None:
         try:
-            with self._engine.connect() as connection:
-                write.result = write.function(connection, *write.arguments)
+            write.result = write.function(self._connect(), *write.arguments)
         except Exception as error:
             write.error = error
 
     def _commit(self, batch: list[Write]) -> None:
         try:
-            connection = self._connection = self._connection or connect_as_writer(self._engine)
+            connection = self._connect()
             # Savepoints cost two statements a write, so only a batch with a failure pays.
             if not _run_together(connection, batch):
                 connection.rollback()
-                _run_apart(connection, batch)
+                _run_apart(self._connect(), batch)
             connection.commit()
         except Exception as error:
             for write in batch:
                 write.error = error
             if self._connection:
-                self._connection.invalidate()
-                self._connection.close()
-                self._connection = None
+                if not self._lead:  # SQLite stays in a transaction whose commit has failed.
+                    self._connection.invalidate()
+                with suppress(DBAPIError):
+                    self._connection.rollback()
+
+
+def _gone() -> Unavailable:
+    return Unavailable("the server has lost its connection to the database")
 
 
 def _run_together(connection: Connection, batch: list[Write]) -> bool:

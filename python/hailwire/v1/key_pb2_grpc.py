@@ -57,6 +57,11 @@ class KeyServiceStub:
                 request_serializer=hailwire_dot_v1_dot_key__pb2.ListKeysRequest.SerializeToString,
                 response_deserializer=hailwire_dot_v1_dot_key__pb2.ListKeysResponse.FromString,
                 _registered_method=True)
+        self.RotateKey = channel.unary_unary(
+                '/hailwire.v1.KeyService/RotateKey',
+                request_serializer=hailwire_dot_v1_dot_key__pb2.RotateKeyRequest.SerializeToString,
+                response_deserializer=hailwire_dot_v1_dot_key__pb2.RotateKeyResponse.FromString,
+                _registered_method=True)
         self.RevokeKey = channel.unary_unary(
                 '/hailwire.v1.KeyService/RevokeKey',
                 request_serializer=hailwire_dot_v1_dot_key__pb2.RevokeKeyRequest.SerializeToString,
@@ -102,6 +107,16 @@ class KeyServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def RotateKey(self, request, context):
+        """Gives a key a new secret, shown this once. Its earlier secrets work until the overlap is over;
+        its id, tasks and descendants stay. Fails with NOT_FOUND if the caller manages no such key,
+        with FAILED_PRECONDITION for an agent's, and with PERMISSION_DENIED if the caller's own secret
+        has been replaced.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def RevokeKey(self, request, context):
         """Ends a key, the keys that descend from it and their open streams. Fails with NOT_FOUND if
         the caller manages no such key, and with FAILED_PRECONDITION for the owner's.
@@ -132,6 +147,11 @@ def add_KeyServiceServicer_to_server(servicer, server):
                     servicer.ListKeys,
                     request_deserializer=hailwire_dot_v1_dot_key__pb2.ListKeysRequest.FromString,
                     response_serializer=hailwire_dot_v1_dot_key__pb2.ListKeysResponse.SerializeToString,
+            ),
+            'RotateKey': grpc.unary_unary_rpc_method_handler(
+                    servicer.RotateKey,
+                    request_deserializer=hailwire_dot_v1_dot_key__pb2.RotateKeyRequest.FromString,
+                    response_serializer=hailwire_dot_v1_dot_key__pb2.RotateKeyResponse.SerializeToString,
             ),
             'RevokeKey': grpc.unary_unary_rpc_method_handler(
                     servicer.RevokeKey,
@@ -250,6 +270,33 @@ class KeyService:
             '/hailwire.v1.KeyService/ListKeys',
             hailwire_dot_v1_dot_key__pb2.ListKeysRequest.SerializeToString,
             hailwire_dot_v1_dot_key__pb2.ListKeysResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RotateKey(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/hailwire.v1.KeyService/RotateKey',
+            hailwire_dot_v1_dot_key__pb2.RotateKeyRequest.SerializeToString,
+            hailwire_dot_v1_dot_key__pb2.RotateKeyResponse.FromString,
             options,
             channel_credentials,
             insecure,

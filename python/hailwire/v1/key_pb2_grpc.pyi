@@ -51,6 +51,12 @@ class KeyServiceStub:
     """
     ListKeys: _grpc.UnaryUnaryMultiCallable[_key_pb2.ListKeysRequest, _key_pb2.ListKeysResponse]
     """Lists keys, without their secrets, oldest first."""
+    RotateKey: _grpc.UnaryUnaryMultiCallable[_key_pb2.RotateKeyRequest, _key_pb2.RotateKeyResponse]
+    """Gives a key a new secret, shown this once. Its earlier secrets work until the overlap is over;
+    its id, tasks and descendants stay. Fails with NOT_FOUND if the caller manages no such key,
+    with FAILED_PRECONDITION for an agent's, and with PERMISSION_DENIED if the caller's own secret
+    has been replaced.
+    """
     RevokeKey: _grpc.UnaryUnaryMultiCallable[_key_pb2.RevokeKeyRequest, _key_pb2.RevokeKeyResponse]
     """Ends a key, the keys that descend from it and their open streams. Fails with NOT_FOUND if
     the caller manages no such key, and with FAILED_PRECONDITION for the owner's.
@@ -79,6 +85,12 @@ class KeyServiceAsyncStub(KeyServiceStub):
     """
     ListKeys: _aio.UnaryUnaryMultiCallable[_key_pb2.ListKeysRequest, _key_pb2.ListKeysResponse]  # type: ignore[assignment]
     """Lists keys, without their secrets, oldest first."""
+    RotateKey: _aio.UnaryUnaryMultiCallable[_key_pb2.RotateKeyRequest, _key_pb2.RotateKeyResponse]  # type: ignore[assignment]
+    """Gives a key a new secret, shown this once. Its earlier secrets work until the overlap is over;
+    its id, tasks and descendants stay. Fails with NOT_FOUND if the caller manages no such key,
+    with FAILED_PRECONDITION for an agent's, and with PERMISSION_DENIED if the caller's own secret
+    has been replaced.
+    """
     RevokeKey: _aio.UnaryUnaryMultiCallable[_key_pb2.RevokeKeyRequest, _key_pb2.RevokeKeyResponse]  # type: ignore[assignment]
     """Ends a key, the keys that descend from it and their open streams. Fails with NOT_FOUND if
     the caller manages no such key, and with FAILED_PRECONDITION for the owner's.
@@ -128,6 +140,18 @@ class KeyServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_key_pb2.ListKeysResponse, _abc.Awaitable[_key_pb2.ListKeysResponse]]:
         """Lists keys, without their secrets, oldest first."""
+
+    @_abc_1.abstractmethod
+    def RotateKey(
+        self,
+        request: _key_pb2.RotateKeyRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_key_pb2.RotateKeyResponse, _abc.Awaitable[_key_pb2.RotateKeyResponse]]:
+        """Gives a key a new secret, shown this once. Its earlier secrets work until the overlap is over;
+        its id, tasks and descendants stay. Fails with NOT_FOUND if the caller manages no such key,
+        with FAILED_PRECONDITION for an agent's, and with PERMISSION_DENIED if the caller's own secret
+        has been replaced.
+        """
 
     @_abc_1.abstractmethod
     def RevokeKey(

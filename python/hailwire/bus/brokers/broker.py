@@ -2,7 +2,7 @@
 
 import asyncio
 import ssl
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 from urllib.parse import urlsplit
@@ -24,7 +24,7 @@ class Broker(Queues, Protocol):
     async def install(self) -> None:
         """For the server: checks that the broker can store events, and makes what all share."""
 
-    async def listen(self, address: str, receive: Callable[[bytes], None]) -> None: ...
+    async def listen(self, addresses: Sequence[str], receive: Callable[[bytes], None]) -> None: ...
 
     async def send(self, address: str, data: bytes) -> None:
         """At most once, and in the order of the calls to this method."""

@@ -14,6 +14,6 @@ async def connect_broker(site: BrokerSite, address: str) -> Broker:
                 return await NatsBroker(site, address).connect()
             from hailwire.bus.brokers.rabbitmq import RabbitBroker
 
-            return await RabbitBroker(site).connect()
+            return await RabbitBroker(site, address).connect()
     except OSError as failure:
         raise site.unreachable(failure) from None

@@ -3,7 +3,7 @@
 import asyncio
 import itertools
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Self
 from urllib.parse import unquote, urlsplit
@@ -86,12 +86,13 @@ class NatsBroker:
                 ) from None
             await self._client.subscribe(f"{self._inbox}.stored.*", cb=self._confirm)
 
-    async def listen(self, address: str, receive: Callable[[bytes], None]) -> None:
+    async def listen(self, addresses: Sequence[str], receive: Callable[[bytes], None]) -> None:
         async def pass_on(message: Msg) -> None:
             receive(message.data)
 
         with self._translated():
-            await self._client.subscribe(self._to + address, cb=pass_on)
+            for address in addresses:
+                await self._client.subscribe(self._to + address, cb=pass_on)
 
     async def send(self, address: str, data: bytes) -> None:
         try:

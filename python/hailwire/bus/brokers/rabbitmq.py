@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import Any, Self
 
@@ -30,10 +30,11 @@ class RabbitBroker:
     max_message_bytes = 8 * 2**20
     max_batch_events = 1  # Its prefetch counts messages, so batches would overfill a reader.
 
-    def __init__(self, site: BrokerSite) -> None:
+    def __init__(self, site: BrokerSite, address: str) -> None:
         self._site = site
         # Not the default exchange: the right to write to it would reach every event queue.
         self._exchange = f"{site.prefix}.to"
+        self._mailbox = f"{self._exchange}.{address}"
         self._connection = aiormq.Connection(site.url, context=site.tls())
         self._confirmed: Any = None
         self._opening = asyncio.Lock()
@@ -60,14 +61,15 @@ class RabbitBroker:
         async with self._translated():
             await self._channel.exchange_declare(self._exchange, durable=True)
 
-    async def listen(self, address: str, receive: Callable[[bytes], None]) -> None:
+    async def listen(self, addresses: Sequence[str], receive: Callable[[bytes], None]) -> None:
         async def pass_on(message: DeliveredMessage) -> None:
             receive(message.body)
 
-        queue = f"{self._exchange}.{address}"
+        queue = self._mailbox  # Not one for each address, which a frozen server would keep.
         async with self._translated():
             await self._channel.queue_declare(queue, exclusive=True, arguments=MAILBOX_LIMITS)
-            await self._channel.queue_bind(queue, self._exchange, address)
+            for address in addresses:
+                await self._channel.queue_bind(queue, self._exchange, address)
             await self._channel.basic_consume(queue, pass_on, no_ack=True)
 
     async def send(self, address: str, data: bytes) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from hailwire.gateways.addresses import Addresses
 from hailwire.rpc.authority import Identity, Patterns
 from hailwire.rpc.call import SPACE_HEADER, Call, Send, secret_in
 from hailwire.rpc.errors import NotFound, ResourceExhausted
@@ -59,7 +60,12 @@ class Caller:
 
 class Callers:
     def __init__(
-        self, settings: Settings, keyring: Keyring, directory: Directory, router: Router
+        self,
+        settings: Settings,
+        keyring: Keyring,
+        directory: Directory,
+        router: Router,
+        addresses: Addresses,
     ) -> None:
         self._settings = settings
         self._keyring = keyring
@@ -67,7 +73,7 @@ class Callers:
         self._router = router
         self._public: Identity | None = None
         self._buckets: OrderedDict[str, tuple[float, float]] = OrderedDict()
-        self.http_url = ""
+        self.addresses = addresses
 
     def card_of(self, name: str) -> AgentCard:
         """The empty name is the default agent's."""
@@ -102,7 +108,8 @@ class Callers:
         )
 
     def caller(self, identity: Identity, space: str, agent: str) -> Caller:
-        return Caller(identity, space, agent, self.http_url, self._router)
+        http_url = self.addresses.for_this_call().http_url
+        return Caller(identity, space, agent, http_url, self._router)
 
     async def _public_identity(self) -> Identity:
         self._public = self._public or await self._keyring.install_public(

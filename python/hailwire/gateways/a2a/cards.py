@@ -1,7 +1,6 @@
 """An agent's A2A card, made from its handlers."""
 
 import hashlib
-from collections.abc import Callable
 
 from a2a.types import a2a_pb2 as a2a
 
@@ -11,9 +10,8 @@ MODES = ("text/plain", "application/json")
 
 
 class Cards:
-    def __init__(self, callers: Callers, grpc_address: Callable[[], str]) -> None:
+    def __init__(self, callers: Callers) -> None:
         self._callers = callers
-        self._grpc_address = grpc_address
 
     def build(self, name: str, is_for_old_clients: bool = False) -> a2a.AgentCard:
         ours = self._callers.card_of(name)
@@ -33,13 +31,14 @@ class Cards:
                 ours.capabilities or [handler.name],
             )
             card.skills.add(id=handler.name, name=handler.name, description=description, tags=tags)
-        url = f"{self._callers.http_url}/agents/{ours.name}"
+        addresses = self._callers.addresses.for_this_call()
+        url = f"{addresses.http_url}/agents/{ours.name}"
         for version in ("1.0", "0.3") if is_for_old_clients else ("1.0",):
             for binding in ("JSONRPC", "HTTP+JSON"):
                 card.supported_interfaces.add(
                     url=url, protocol_binding=binding, protocol_version=version
                 )
-        if address := self._grpc_address():
+        if address := addresses.grpc_address:
             card.supported_interfaces.add(
                 url=address, protocol_binding="GRPC", protocol_version="1.0", tenant=ours.name
             )

@@ -32,7 +32,6 @@ class A2aDoors(grpc.GenericRpcHandler):
         self.store = store
         self.keyring = keyring
         self.callers = callers
-        self.grpc_address = ""
         self._gateway: Gateway | None = None
 
     @asynccontextmanager

@@ -22,7 +22,7 @@ class Gateway:
     def __init__(self, doors: "A2aDoors") -> None:
         settings, callers = doors.settings, doors.callers
         self.push = Push(settings, doors.store, doors.keyring, callers)
-        cards = Cards(callers, lambda: doors.grpc_address)
+        cards = Cards(callers)
         operations = Operations(self.push, cards)
         self.grpc = GrpcBinding(operations, callers)
         self.http = HttpBindings(operations, callers, cards, settings.a2a_v0_3)

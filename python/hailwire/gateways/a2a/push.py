@@ -1,7 +1,6 @@
 """Push notifications: each setting watches its task's journal, and keeps its place in SQL."""
 
 import asyncio
-import hashlib
 import itertools
 import logging
 import re
@@ -22,6 +21,7 @@ from hailwire.rpc.chores import Chores
 from hailwire.rpc.content import FINAL_STATES
 from hailwire.rpc.errors import Error, InvalidArgument, Unauthenticated, Unavailable
 from hailwire.services.keys.keyring import Keyring
+from hailwire.services.keys.server_keys import derive
 from hailwire.services.tasks import webhooks
 from hailwire.services.tasks.webhooks import Webhook
 from hailwire.settings import Settings
@@ -44,11 +44,7 @@ class Push:
         self._callers = callers
         self._webhooks = Webhooks(settings.push_allowed_networks)
         # A setting holds its receiver's credentials, which a copy of the database must not show.
-        self._box = SecretBox(
-            hashlib.blake2b(
-                digest_size=32, key=bytes(keyring.server_key), person=b"webhook"
-            ).digest()
-        )
+        self._box = SecretBox(derive(keyring.data_key, b"webhook"))
         self._chores = Chores()
         self._senders: dict[tuple[str, str], asyncio.Task[None]] = {}
 

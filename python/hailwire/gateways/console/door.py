@@ -13,8 +13,8 @@ ROOT = "/console"
 
 
 class ConsoleDoor:
-    def __init__(self, dial: Dial, server_seed: bytes) -> None:
-        self.sessions = Sessions(server_seed)
+    def __init__(self, dial: Dial, sessions: Sessions) -> None:
+        self._sessions = sessions
         self._dial = dial
         self._app: Any = None
 
@@ -22,13 +22,10 @@ class ConsoleDoor:
         path = scope["path"]
         return bool(f"{path}/".startswith(f"{ROOT}/") or (path == "/" and scope["method"] == "GET"))
 
-    def link(self, http_url: str, secret: str) -> str:
-        return link_to(http_url, self.sessions.new_ticket(secret))
-
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if not self._app:
             module = await asyncio.to_thread(importlib.import_module, f"{__package__}.app")
-            self._app = module.console_app(self._dial, self.sessions)
+            self._app = module.console_app(self._dial, self._sessions)
         await self._app(scope, receive, send)
 
 

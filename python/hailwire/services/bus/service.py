@@ -105,7 +105,7 @@ class BusService:
             return self._router.dispatch(request, call)
 
         await opening.send(pb.ExchangeResponse())
-        session = Session(
+        session = opening.peer = Session(
             opening.wire, opening.caller, pb.ExchangeResponse, serve, self._router.find
         )
         await session.run(frames, opening.send)

@@ -2,7 +2,6 @@
 
 import asyncio
 import functools
-import hashlib
 import logging
 import math
 import time
@@ -16,6 +15,7 @@ from hailwire.bus.queues import QueueFull
 from hailwire.rpc.backoff import backoff_seconds
 from hailwire.rpc.errors import NotFound, ResourceExhausted, Unavailable
 from hailwire.services.bus.sql_queues import SqlQueues
+from hailwire.services.keys.server_keys import derive
 from hailwire.settings import Settings
 from hailwire.v1.bus_pb2 import Subscription
 
@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 
 
 class EventStorage:
-    def __init__(self, sql: SqlQueues, server_seed: bytes, settings: Settings) -> None:
+    def __init__(self, sql: SqlQueues, data_key: bytes, settings: Settings) -> None:
         self.sql = sql
         self.uses_broker = bool(settings.broker)
         self.site = ""
@@ -38,7 +38,7 @@ class EventStorage:
         """Set while the server is connected to it."""
         self.ack_seconds = settings.lease_seconds
         self._max_events = settings.max_queued_events
-        self._server_seed = server_seed
+        self._data_key = data_key
         self.box = functools.cache(self._box)
 
     async def put(self, queues: Iterable[tuple[Subscription, list[bytes]]]) -> None:
@@ -78,10 +78,7 @@ class EventStorage:
         return Source(broker, queue, self.box(queue).decrypt, self.ack_seconds, _log_dropped)
 
     def _box(self, queue: str) -> SecretBox:
-        key = hashlib.blake2b(
-            queue.encode(), digest_size=32, key=self._server_seed, person=b"queue"
-        )
-        return SecretBox(key.digest())
+        return SecretBox(derive(self._data_key, b"queue", queue))
 
     def _batches(self, subscription: Subscription, events: list[bytes]) -> list[bytes]:
         """A batch goes to one process, so a small burst, or one for a slow agent, stays apart."""

@@ -1,5 +1,6 @@
 """The middleware that settles who is calling, in which space, and whether they may."""
 
+import asyncio
 import itertools
 import secrets
 from collections.abc import Callable
@@ -10,7 +11,9 @@ from hailwire.rpc.authority import NOBODY, Identity
 from hailwire.rpc.call import Call, Handler
 from hailwire.rpc.errors import PermissionDenied, Unauthenticated
 from hailwire.rpc.middleware import OpenCalls
-from hailwire.services.keys.keyring import Keyring
+from hailwire.services.keys.keyring import REPLACED, Keyring
+
+LAST_REPLY_SECONDS = 1
 
 
 @dataclass(slots=True)
@@ -29,6 +32,7 @@ class Guard:
         self._keyring = keyring
         self._open_calls = open_calls
         self.on_revoke: Callable[[set[str]], None] = lambda _: None
+        keyring.on_end = self._end_secret
         self._loans: dict[str, Loan] = {}
         # A handle works only beside its agent's key, so it must be unique but need not be secret.
         self._handles = map(f"{secrets.token_hex(6)}{{}}".format, itertools.count())
@@ -62,6 +66,16 @@ class Guard:
         self.on_revoke(key_ids)
         error = Unauthenticated("this key has been revoked")
         self._open_calls.end_streams(lambda call: call.identity.key_id in key_ids, error)
+
+    def _end_secret(self, public_key: bytes) -> None:
+        def has_it(call: Call) -> bool:
+            is_own = call.secret and not call.acting_for
+            return bool(is_own and call.identity.public_key == public_key)
+
+        # Not at once, or a key that replaces its own secret would never hear the new one.
+        asyncio.get_running_loop().call_later(
+            LAST_REPLY_SECONDS, self._open_calls.end_streams, has_it, Unauthenticated(REPLACED)
+        )
 
     def _borrow(self, call: Call, agent: Identity) -> Identity:
         loan = self._loans.get(call.acting_for)

@@ -1,50 +1,77 @@
 """Makes secrets and turns them back into identities."""
 
-import hashlib
+import asyncio
 import secrets
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from nacl.signing import SigningKey
-from sqlalchemy import ColumnElement
 
 from hailwire.rpc.authority import Identity
+from hailwire.rpc.bell import Bell
 from hailwire.rpc.errors import AlreadyExists, Unauthenticated
 from hailwire.rpc.secrets import format_secret, parse_secret
-from hailwire.services.keys import records
+from hailwire.services.keys import records, server_keys
+from hailwire.services.keys.records import Half
 from hailwire.store.store import Store
 from hailwire.v1.key_pb2 import Key
 
+REPLACED = "this key's secret has been replaced; use the new one"
+
 
 class Keyring:
-    def __init__(self, store: Store, server_key: SigningKey) -> None:
+    data_key: bytes
+    owner_key: str
+
+    def __init__(self, store: Store, own_keys: Sequence[SigningKey]) -> None:
+        """New secrets come from the first of the server's keys."""
         self._store = store
-        self.server_key = server_key
-        self._server_public_key = bytes(server_key.verify_key)
+        self.server_keys = own_keys
+        self._server_public_keys = [bytes(each.verify_key) for each in own_keys]
+        self.own_key = self.new_secret()
+        """Stands for the owner in the servers' own calls. It is never stored, nor rotated."""
         self.known: dict[str | bytes, Identity] = {}
         """By secret, so that only a key's first call pays for cryptography and SQL."""
         self._by_id: dict[str, Identity] = {}
         self.revoked_ids: set[str] = set()
+        self.end_micros: dict[bytes, int] = {}
+        """By public half, for secrets that have been replaced."""
+        self._timers: dict[bytes, asyncio.TimerHandle] = {}
+        self.on_end: Callable[[bytes], None] = lambda _: None
+        self.owner_changed = Bell()
+
+    async def install(self) -> None:
+        self.data_key = await self._store.write(server_keys.install, self.server_keys)
+        owner = Key(id=records.OWNER_ID, name="owner", grants=["*"], spaces=["*"])
+        owner.create_time.GetCurrentTime()
+        owner = await self._store.write(records.find_or_add, owner, owner.name, self.derived_half)
+        self.owner_key = self.derived_secret(owner)
+        self.known[self.own_key] = replace(Identity.of(owner), public_key=b"")
+
+    def close(self) -> None:
+        for timer in self._timers.values():
+            timer.cancel()
 
     def new_secret(self) -> str:
-        return format_secret(secrets.token_bytes(32), self._server_public_key)
+        return format_secret(secrets.token_bytes(32), self._server_public_keys[0])
 
-    def derived_secret(self, key_id: str) -> str:
-        """The same secret each time, so that an agent's restarts leave no trail of keys."""
-        digest = hashlib.blake2b(
-            key_id.encode(), digest_size=32, key=bytes(self.server_key), person=b"agent key"
-        )
-        return format_secret(digest.digest(), self._server_public_key)
+    def derived_secret(self, key: Key) -> str:
+        """The same on each server and at each start, for the owner and for agents."""
+        name = f"{key.id} {key.rotate_time.ToMicroseconds()}"
+        seed = server_keys.derive(bytes(self.server_keys[0]), b"key", name)
+        return format_secret(seed, self._server_public_keys[0])
+
+    def derived_half(self, key: Key) -> Half:
+        return Half(self.public_key(self.derived_secret(key)), self._server_public_keys[0])
 
     def public_key(self, secret: str) -> bytes:
         seed, server_public_key = parse_secret(secret)
-        if server_public_key != self._server_public_key:
-            raise Unauthenticated("this key belongs to another Hailwire installation")
+        if server_public_key not in self._server_public_keys:
+            raise Unauthenticated(
+                "this key belongs to another Hailwire installation, or to a retired server key"
+            )
         return bytes(SigningKey(seed).verify_key)
-
-    async def install_owner(self, secret: str) -> None:
-        owner = Key(id=records.OWNER_ID, name="owner", grants=["*"], spaces=["*"])
-        owner.create_time.GetCurrentTime()
-        public_key = self.public_key(secret)
-        await self._store.write(records.find_or_add, owner, owner.name, lambda _: public_key)
 
     async def install_public(self, grants: list[str]) -> Identity:
         """The key that callers with no key act under. Nobody has its secret."""
@@ -57,25 +84,51 @@ class Keyring:
         )
         key.create_time.GetCurrentTime()
         try:
-            await self._store.write(
-                records.find_or_add, key, key.name, lambda _: secrets.token_bytes(32)
-            )
+            await self._store.write(records.find_or_add, key, key.name, lambda _: Half(b""))
         except AlreadyExists:
             raise Unauthenticated("public access has been revoked") from None
-        return await self._look_up(records.keys.c.id == key.id)
+        return self._admit(await self._store.read(records.lineage, key.id))
 
     async def identify(self, secret: str | bytes) -> Identity:
         public_key = secret if isinstance(secret, bytes) else self.public_key(secret)
-        identity = self.known[secret] = await self._look_up(records.keys.c.public_key == public_key)
+        lineage, end_micros = await self._store.read(records.holder, public_key)
+        identity = replace(self._admit(lineage), public_key=public_key)
+        if end_micros and public_key not in self.end_micros:
+            self._end_at(public_key, end_micros)
+        # Memory also covers a rotation that was committed while we read.
+        if self.end_micros.get(public_key, float("inf")) <= time.time() * 1e6:
+            raise Unauthenticated(REPLACED)
+        self.known[secret] = identity
         return identity
 
     async def identify_id(self, key_id: str) -> Identity:
-        if key_id not in self._by_id:
-            await self._look_up(records.keys.c.id == key_id)
-        return self._by_id[key_id]
+        return self._by_id.get(key_id) or self._admit(
+            await self._store.read(records.lineage, key_id)
+        )
 
-    async def _look_up(self, condition: ColumnElement[bool]) -> Identity:
-        lineage = await self._store.read(records.lineage, condition)
+    async def rotate(self, root_id: str, id_or_name: str, overlap_seconds: int) -> tuple[Key, str]:
+        secret, end_micros = self.new_secret(), round((time.time() + overlap_seconds) * 1e6)
+
+        def half_of(key: Key) -> Half:
+            is_owner = key.id == records.OWNER_ID
+            return self.derived_half(key) if is_owner else Half(self.public_key(secret))
+
+        key, ending = await self._store.write(
+            records.rotate, root_id, id_or_name, end_micros, half_of
+        )
+        for public_key in ending:
+            self._end_at(public_key, end_micros)
+        if key.id == records.OWNER_ID:
+            secret = self.owner_key = self.derived_secret(key)
+            self.owner_changed.ring()
+        return key, secret
+
+    def forget(self, revoked_ids: set[str]) -> None:
+        self.revoked_ids |= revoked_ids
+        self._by_id = {id: each for id, each in self._by_id.items() if id not in revoked_ids}
+        self.known = {s: each for s, each in self.known.items() if each.key_id not in revoked_ids}
+
+    def _admit(self, lineage: list[Key]) -> Identity:
         if not lineage:
             raise Unauthenticated("this key is unknown here")
         key, *ancestors = lineage
@@ -85,7 +138,15 @@ class Keyring:
         identity = self._by_id[key.id] = Identity.of(key, ancestors)
         return identity
 
-    def forget(self, revoked_ids: set[str]) -> None:
-        self.revoked_ids |= revoked_ids
-        self._by_id = {id: each for id, each in self._by_id.items() if id not in revoked_ids}
-        self.known = {s: each for s, each in self.known.items() if each.key_id not in revoked_ids}
+    def _end_at(self, public_key: bytes, end_micros: int) -> None:
+        self.end_micros[public_key] = end_micros
+        if earlier := self._timers.pop(public_key, None):
+            earlier.cancel()
+        if (seconds := end_micros / 1e6 - time.time()) > 0:
+            # The loop's clock stops while a laptop sleeps, so look again within a minute.
+            self._timers[public_key] = asyncio.get_running_loop().call_later(
+                min(seconds, 60), self._end_at, public_key, end_micros
+            )
+        else:
+            self.known = {s: i for s, i in self.known.items() if i.public_key != public_key}
+            self.on_end(public_key)

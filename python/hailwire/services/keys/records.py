@@ -1,6 +1,7 @@
 """Keys in SQL. Only public halves are stored."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import sqlalchemy as sa
 from sqlalchemy import Connection
@@ -18,45 +19,63 @@ keys = sa.Table(
     "keys",
     metadata,
     sa.Column("id", sa.Text, primary_key=True),
-    sa.Column("public_key", sa.LargeBinary, nullable=False, unique=True),
     sa.Column("live_name", sa.Text, unique=True),  # Null once revoked, which frees the name.
     sa.Column("parent_id", sa.Text, nullable=False, index=True),
     sa.Column("body", sa.LargeBinary, nullable=False),
 )
 
+# One for each secret that a key has had.
+public_keys = sa.Table(
+    "public_keys",
+    metadata,
+    sa.Column("public_key", sa.LargeBinary, primary_key=True),
+    sa.Column("key_id", sa.Text, nullable=False, index=True),
+    sa.Column("derived_from", sa.LargeBinary),  # A server key, with which it ends.
+    sa.Column("end_micros", sa.BigInteger),
+)
 
-def add(connection: Connection, key: Key, public_key: bytes, live_name: str) -> None:
-    if len(lineage(connection, keys.c.id == key.parent_id)) >= MAX_LINEAGE:
+
+class Half(NamedTuple):
+    public_key: bytes
+    derived_from: bytes | None = None
+
+
+def add(connection: Connection, key: Key, half: Half, live_name: str) -> None:
+    if len(lineage(connection, key.parent_id)) >= MAX_LINEAGE:
         raise FailedPrecondition(f"keys may descend from one another at most {MAX_LINEAGE} deep")
-    key.public_key = public_key
-    row = {"id": key.id, "parent_id": key.parent_id, "body": key.SerializeToString()}
-    insert = upsert(connection, keys).values(**row, public_key=public_key, live_name=live_name)
+    row = {"id": key.id, "parent_id": key.parent_id, "live_name": live_name, "body": b""}
+    insert = upsert(connection, keys).values(row)
     if not connection.scalar(insert.on_conflict_do_nothing().returning(keys.c.id)):
         raise AlreadyExists(f"a live key is already named {key.name!r}; revoke it or pick another")
+    _save(connection, key, half)
 
 
 def find_or_add(
-    connection: Connection, key: Key, live_name: str, public_key_of: Callable[[str], bytes]
+    connection: Connection, key: Key, live_name: str, half_of: Callable[[Key], Half]
 ) -> Key:
-    """The live key of this name, which gets the public key given for its id."""
+    """The live key of this name, which gets these grants and this secret."""
     found = connection.scalar(sa.select(keys.c.body).where(keys.c.live_name == live_name))
     if found is None:
-        add(connection, key, public_key_of(key.id), live_name)
+        add(connection, key, half_of(key), live_name)
         return key
     stored = Key.FromString(found)
     stored.grants[:] = key.grants
-    stored.public_key = public_key_of(stored.id)
-    changes = {"public_key": stored.public_key, "body": stored.SerializeToString()}
-    connection.execute(sa.update(keys).where(keys.c.id == stored.id).values(changes))
+    _save(connection, stored, half_of(stored))
     return stored
 
 
-def lineage(connection: Connection, first: sa.ColumnElement[bool]) -> list[Key]:
-    """The key that meets the condition, its parent, and so on up to the owner."""
+def holder(connection: Connection, public_key: bytes) -> tuple[list[Key], int | None]:
+    """The lineage of the key with this secret, and when the secret ends."""
+    row = connection.execute(public_keys.select().filter_by(public_key=public_key)).first()
+    return (lineage(connection, row.key_id), row.end_micros) if row else ([], None)
+
+
+def lineage(connection: Connection, key_id: str) -> list[Key]:
+    """The key, its parent, and so on up to the owner."""
     found: list[Key] = []
-    while body := connection.scalar(sa.select(keys.c.body).where(first)):
+    while body := connection.scalar(sa.select(keys.c.body).filter_by(id=key_id)):
         found.append(Key.FromString(body))
-        first = keys.c.id == found[-1].parent_id
+        key_id = found[-1].parent_id
     return found
 
 
@@ -68,16 +87,36 @@ def page(connection: Connection, root_id: str, revoked: bool, after: str, size: 
     return [Key.FromString(body) for body in bodies]
 
 
+def rotate(
+    connection: Connection,
+    root_id: str,
+    id_or_name: str,
+    end_micros: int,
+    half_of: Callable[[Key], Half],
+) -> tuple[Key, list[bytes]]:
+    """Gives the key, and the public halves that are now to end at that time."""
+    key = lineage(connection, _managed_id(connection, root_id, id_or_name))[0]
+    if key.HasField("revoke_time"):
+        raise FailedPrecondition(f"key {key.name!r} has been revoked")
+    if "/" in key.name:
+        raise FailedPrecondition(f"the server makes the secret of {key.name!r}; revoke it instead")
+    end = public_keys.c.end_micros
+    ending = (
+        sa.update(public_keys).filter_by(key_id=key.id).where(end.is_(None) | (end > end_micros))
+    )
+    ended = connection.scalars(
+        ending.values(end_micros=end_micros).returning(public_keys.c.public_key)
+    )
+    halves = list(ended)
+    key.rotate_time.GetCurrentTime()
+    _save(connection, key, half_of(key))
+    return key, halves
+
+
 def revoke(connection: Connection, root_id: str, id_or_name: str) -> list[Key]:
     """Revokes a key of this family, given first, and those that descend from it."""
-    named = sa.or_(keys.c.id == id_or_name, keys.c.live_name == id_or_name)
-    key_id = connection.scalar(
-        sa.select(keys.c.id).where(named, _family(root_id)).order_by(keys.c.id)
-    )
-    if key_id is None:
-        raise NotFound(f"you manage no key {id_or_name!r}; for an agent's key, give its id")
-    if key_id == OWNER_ID:
-        raise FailedPrecondition("to replace the owner's key, delete owner.key and restart")
+    if (key_id := _managed_id(connection, root_id, id_or_name)) == OWNER_ID:
+        raise FailedPrecondition("to replace the owner's key, run `hailwire keys rotate owner`")
     bodies = connection.scalars(sa.select(keys.c.body).where(_family(key_id))).all()
     family = sorted(map(Key.FromString, bodies), key=lambda key: key.id != key_id)
     for key in family:
@@ -86,6 +125,23 @@ def revoke(connection: Connection, root_id: str, id_or_name: str) -> list[Key]:
             changes = {"live_name": None, "body": key.SerializeToString()}
             connection.execute(sa.update(keys).where(keys.c.id == key.id).values(changes))
     return family
+
+
+def _save(connection: Connection, key: Key, half: Half) -> None:
+    key.public_key = half.public_key
+    connection.execute(sa.update(keys).filter_by(id=key.id).values(body=key.SerializeToString()))
+    insert = upsert(connection, public_keys).values(key_id=key.id, **half._asdict())
+    connection.execute(insert.on_conflict_do_nothing())
+
+
+def _managed_id(connection: Connection, root_id: str, id_or_name: str) -> str:
+    named = sa.or_(keys.c.id == id_or_name, keys.c.live_name == id_or_name)
+    key_id: str | None = connection.scalar(
+        sa.select(keys.c.id).where(named, _family(root_id)).order_by(keys.c.id)
+    )
+    if key_id is None:
+        raise NotFound(f"you manage no key {id_or_name!r}; for an agent's key, give its id")
+    return key_id
 
 
 def _family(root_id: str) -> sa.ColumnElement[bool]:

@@ -10,11 +10,12 @@ from hailwire.rpc.ids import new_id
 from hailwire.rpc.paging import DEFAULT_PAGE_SIZE, fill_page, page_position, page_token
 from hailwire.services.keys import records
 from hailwire.services.keys.guard import Guard
-from hailwire.services.keys.keyring import Keyring
+from hailwire.services.keys.keyring import REPLACED, Keyring
 from hailwire.store.store import Store
 from hailwire.v1 import key_pb2
 from hailwire.v1.key_pb2 import Key
 
+DEFAULT_OVERLAP_SECONDS = 3600
 KINDS = (
     "method",
     "tool",
@@ -69,7 +70,8 @@ class KeyService:
             call.identity.require(grant)
         _require_spaces(call, spaces)
         key, secret = _child(call, request.name, request.grants, spaces), self._keyring.new_secret()
-        await self._store.write(records.add, key, self._keyring.public_key(secret), key.name)
+        half = records.Half(self._keyring.public_key(secret))
+        await self._store.write(records.add, key, half, key.name)
         return key_pb2.CreateKeyResponse(key=key, secret=secret)
 
     async def create_agent_key(
@@ -82,15 +84,17 @@ class KeyService:
         wanted = _child(call, f"agent/{request.agent}", grants, spaces)
         # Each key that runs this agent gives it a different key, bounded by its own grants.
         live_name = " ".join([f"{wanted.name}/{wanted.parent_id}", *request.spaces])
-        key = await self._store.write(records.find_or_add, wanted, live_name, self._derive_public)
-        return key_pb2.CreateAgentKeyResponse(key=key, secret=self._keyring.derived_secret(key.id))
+        key = await self._store.write(
+            records.find_or_add, wanted, live_name, self._keyring.derived_half
+        )
+        return key_pb2.CreateAgentKeyResponse(key=key, secret=self._keyring.derived_secret(key))
 
     async def issue_pass(
         self, request: key_pb2.IssuePassRequest, call: Call
     ) -> key_pb2.IssuePassResponse:
         if call.acting_for:
             raise PermissionDenied("an agent cannot get its caller's pass")
-        signed_pass = sign_pass(call.identity, self._keyring.server_key, self._pass_seconds)
+        signed_pass = sign_pass(call.identity, self._keyring.server_keys, self._pass_seconds)
         return key_pb2.IssuePassResponse(signed_pass=signed_pass)
 
     async def list_keys(
@@ -106,6 +110,20 @@ class KeyService:
             keys=keys, next_page_token=page_token(keys[-1].id) if more else ""
         )
 
+    async def rotate_key(
+        self, request: key_pb2.RotateKeyRequest, call: Call
+    ) -> key_pb2.RotateKeyResponse:
+        if call.acting_for or call.identity.task:
+            raise PermissionDenied("an agent cannot get a secret for its caller")
+        if call.identity.public_key in self._keyring.end_micros:  # Or it need never end.
+            raise PermissionDenied(REPLACED)
+        is_given = request.HasField("overlap_seconds")
+        overlap_seconds = request.overlap_seconds if is_given else DEFAULT_OVERLAP_SECONDS
+        key, secret = await asyncio.shield(
+            self._keyring.rotate(call.identity.key_id, request.key, overlap_seconds)
+        )
+        return key_pb2.RotateKeyResponse(key=key, secret=secret)
+
     async def revoke_key(
         self, request: key_pb2.RevokeKeyRequest, call: Call
     ) -> key_pb2.RevokeKeyResponse:
@@ -116,9 +134,6 @@ class KeyService:
 
         # A caller that hangs up must not leave the key revoked on disk but live in memory.
         return key_pb2.RevokeKeyResponse(key=await asyncio.shield(revoke()))
-
-    def _derive_public(self, key_id: str) -> bytes:
-        return self._keyring.public_key(self._keyring.derived_secret(key_id))
 
     def _check_patterns(self, grants: Sequence[str], spaces: Sequence[str]) -> None:
         faults = []

@@ -98,11 +98,7 @@ class RegistryService:
         self, request: registry_pb2.ReleaseLeaseRequest, call: Call
     ) -> registry_pb2.ReleaseLeaseResponse:
         with suppress(NotFound):
-            instance = self.held(request.lease_id, call)
-            entry = self._directory.entries[instance.card.name]
-            if instance in entry.instances:
-                entry.leaving.append(instance)
-                self._leave(instance)
+            self._release(self.held(request.lease_id, call))
         return registry_pb2.ReleaseLeaseResponse()
 
     async def discover_agents(
@@ -191,6 +187,13 @@ class RegistryService:
             raise NotFound(f"lease {lease_id!r} has ended; register again")
         return instance
 
+    def retire(self, peer: Peer) -> list[Instance]:
+        """The processes on this connection get no new work."""
+        instances = [each for each in self._leases.values() if each.peer is peer]
+        for instance in instances:
+            self._release(instance)
+        return instances
+
     def dismiss(self, key_ids: set[str] | None = None) -> None:
         """Ends these keys' plain registrations, or all. The others end with their connections."""
         for peer, key_id in self._joining.items():
@@ -200,6 +203,12 @@ class RegistryService:
             if each.is_plain and (key_ids is None or each.identity.key_id in key_ids):
                 each.peer.close(Unavailable(f"agent {each.card.name!r} has left"))
                 self._end(each.info.id)
+
+    def _release(self, instance: Instance) -> None:
+        entry = self._directory.entries[instance.card.name]
+        if instance in entry.instances:
+            entry.leaving.append(instance)
+            self._leave(instance)
 
     def _extend(self, instance: Instance) -> None:
         if instance.expiry:

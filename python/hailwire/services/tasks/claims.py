@@ -46,6 +46,7 @@ class Claim:
     task: LiveTask
     worker: Worker
     acting_for: str
+    is_asked_back: bool = False
 
 
 class Claims:
@@ -125,6 +126,15 @@ class Claims:
                 JournalEntry(kind=kinds.ENTRY_KIND_LOST, payload=kinds.Payload(error=error.status)),
             )
             self.put_back(task)
+
+    def ask_back(self, instance: Instance) -> bool:
+        """Asks a process to give its tasks up, and says whether it still has any."""
+        workers = [each for each in self._workers[instance.card.name] if each.instance is instance]
+        for claim in (claim for worker in workers for claim in worker.claims.values()):
+            if not claim.is_asked_back:
+                claim.is_asked_back = True
+                self.tell(claim.task, Notice(please_yield=True))
+        return any(map(_load_of, workers))
 
     async def drain(self, grace_seconds: float) -> None:
         self._is_draining = True

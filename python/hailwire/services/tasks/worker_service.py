@@ -16,6 +16,7 @@ class WorkerService:
 
     async def claim_tasks(self, request: pb.ClaimTasksRequest, call: Call) -> None:
         engine, worker = self._holder.engine, Worker(self._registry.held(request.lease_id, call))
+        call.peer = worker.instance.peer  # A follower that drains must wait for plain workers too.
         endings = (engine.ledger.broken, worker.instance.peer.closed)
 
         def wake(_: object) -> None:

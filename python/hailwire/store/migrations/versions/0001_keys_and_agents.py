@@ -11,10 +11,21 @@ def upgrade() -> None:
     op.create_table(
         "keys",
         sa.Column("id", sa.Text, primary_key=True),
-        sa.Column("public_key", sa.LargeBinary, nullable=False, unique=True),
         sa.Column("live_name", sa.Text, unique=True),
         sa.Column("parent_id", sa.Text, nullable=False, index=True),
         sa.Column("body", sa.LargeBinary, nullable=False),
+    )
+    op.create_table(
+        "public_keys",
+        sa.Column("public_key", sa.LargeBinary, primary_key=True),
+        sa.Column("key_id", sa.Text, nullable=False, index=True),
+        sa.Column("derived_from", sa.LargeBinary),
+        sa.Column("end_micros", sa.BigInteger),
+    )
+    op.create_table(
+        "server_keys",
+        sa.Column("public_key", sa.LargeBinary, primary_key=True),
+        sa.Column("sealed_data_key", sa.LargeBinary, nullable=False),
     )
     op.create_table(
         "agents",

@@ -1,0 +1,57 @@
+"""The installation's own key, beside the one that it is replacing or that will replace it."""
+
+import hashlib
+import secrets
+from collections.abc import Sequence
+
+import sqlalchemy as sa
+from nacl.secret import SecretBox
+from nacl.signing import SigningKey
+from sqlalchemy import Connection
+
+from hailwire.services.keys.records import public_keys
+from hailwire.services.tasks.tables import webhooks
+from hailwire.settings import SetupError
+from hailwire.store.schema import metadata
+
+server_keys = sa.Table(
+    "server_keys",
+    metadata,
+    sa.Column("public_key", sa.LargeBinary, primary_key=True),
+    sa.Column("sealed_data_key", sa.LargeBinary, nullable=False),
+)
+
+
+def derive(key: bytes, purpose: bytes, name: str = "") -> bytes:
+    return hashlib.blake2b(name.encode(), digest_size=32, key=key, person=purpose).digest()
+
+
+def install(connection: Connection, keys: Sequence[SigningKey]) -> bytes:
+    """Ends what came from any other server key, and gives the key that seals stored data.
+
+    That one never changes, so that a rotation leaves waiting events and webhooks readable.
+    """
+    boxes = {bytes(key.verify_key): SecretBox(derive(bytes(key), b"data key")) for key in keys}
+    stored = {
+        row.public_key: row.sealed_data_key for row in connection.execute(server_keys.select())
+    }
+    opened = [box.decrypt(stored[public]) for public, box in boxes.items() if public in stored]
+    if stored and not opened:
+        raise SetupError(
+            "the database was set up with another server key; put that in server.key or "
+            "HAILWIRE_SERVER_KEY or, if it is lost, run `hailwire forget-server-key`"
+        )
+    data_key = opened[0] if opened else secrets.token_bytes(32)
+    if stored.keys() != boxes.keys():
+        connection.execute(sa.delete(server_keys))
+        for public, box in boxes.items():
+            sealed = bytes(box.encrypt(data_key))
+            connection.execute(sa.insert(server_keys).values((public, sealed)))
+        connection.execute(sa.delete(public_keys).where(public_keys.c.derived_from.not_in(boxes)))
+    return data_key
+
+
+def forget(connection: Connection) -> None:
+    """The next server key to come is then accepted. Webhooks go, since nobody can unseal them."""
+    connection.execute(sa.delete(server_keys))
+    connection.execute(sa.delete(webhooks))

@@ -1,0 +1,93 @@
+"""Which server leads a PostgreSQL database: the one whose writing connection holds a lock.
+
+The lock goes with that connection, so a server that has lost the lead can commit nothing more.
+The connection's name tells the others about its server.
+"""
+
+from dataclasses import dataclass
+
+from sqlalchemy import Connection, Engine, text
+
+from hailwire.store.migrate import explained, opened
+
+STARTING_SECONDS = 10
+
+_LOCK_CLASS = 1212238156
+_HOLDER = f"""
+    FROM pg_locks JOIN pg_stat_activity USING (pid)
+    WHERE locktype = 'advisory' AND granted AND datname = current_database()
+        AND classid = {_LOCK_CLASS} AND objid = hashtext(current_schema())::oid
+"""
+_SILENCE = """
+    CASE WHEN wait_event_type = 'Client'
+    THEN extract(epoch FROM clock_timestamp() - state_change) ELSE 0 END
+"""
+# For a server under another role, which can neither see this one's silence nor end it.
+_KEEPALIVES = (
+    "SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3"
+)
+
+
+@dataclass(frozen=True)
+class Label:
+    lease_seconds: float
+    marks: tuple[str, ...]
+    """One for each key under which it answers on a broker."""
+    is_serving: bool = False
+
+    def __str__(self) -> str:
+        phase = "leads" if self.is_serving else "starts"
+        return " ".join(["hailwire", phase, f"{self.lease_seconds:g}", *self.marks])
+
+
+@dataclass(frozen=True)
+class Leader:
+    pid: int
+    label: Label
+    silent_seconds: float
+    """By the database's clock."""
+
+    @property
+    def has_lapsed(self) -> bool:
+        least = 0 if self.label.is_serving else STARTING_SECONDS
+        return self.silent_seconds > max(self.label.lease_seconds, least)
+
+
+def find_leader(engine: Engine) -> Leader | None:
+    with opened(engine) as connection:
+        row = connection.execute(
+            text(f"SELECT pid, application_name, {_SILENCE} {_HOLDER}")
+        ).first()
+    if row is None:
+        return None
+    _, phase, lease_seconds, *marks = row.application_name.split()
+    return Leader(row.pid, Label(float(lease_seconds), (*marks,), phase == "leads"), float(row[2]))
+
+
+def take_lead(engine: Engine, label: Label) -> Connection | None:
+    """The connection that holds the lock, unless another server was quicker."""
+    with explained(engine):
+        connection, is_ours = engine.connect(), False
+        try:
+            set_label(connection, label)
+            connection.exec_driver_sql(_KEEPALIVES)
+            locking = f"SELECT pg_try_advisory_lock({_LOCK_CLASS}, hashtext(current_schema()))"
+            is_locked = connection.scalar(text(locking))
+            connection.commit()
+            is_ours = is_locked
+        finally:
+            if not is_ours:
+                connection.invalidate()
+                connection.close()
+    return connection if is_ours else None
+
+
+def set_label(connection: Connection, label: Label) -> None:
+    naming = text("SELECT set_config('application_name', :label, false)")
+    connection.execute(naming, {"label": str(label)})
+
+
+def depose(engine: Engine, leader: Leader) -> None:
+    with opened(engine) as connection:
+        ending = text(f"SELECT pg_terminate_backend(pid) {_HOLDER} AND pid = :pid")
+        connection.execute(ending, {"pid": leader.pid})
