@@ -89,7 +89,7 @@ async def test_status_lists_each_process(hailwire, mesh, backend):
         processes = (await status(mesh)).processes
         return not any(each.problem for each in processes) and [each.wire for each in processes]
 
-    wire = backend if hailwire.settings.broker else "grpc"
+    wire = hailwire.url.partition(":")[0]
     assert await until(healthy_wires) == [wire, "in-process"]
 
 

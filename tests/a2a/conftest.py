@@ -5,9 +5,9 @@ from tests.support.a2a_agents import agent
 from tests.support.a2a_clients import Official
 
 
-@pytest.fixture
-def backend():
-    return "sqlite"
+@pytest.fixture(params=["sqlite", pytest.param("follower", marks=pytest.mark.slow)])
+def backend(request):
+    return request.param
 
 
 @pytest.fixture
