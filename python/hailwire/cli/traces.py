@@ -17,17 +17,20 @@ def traced(service_name: str) -> Iterator[None]:
         yield
         return
     try:
-        from hailwire.cli.otel import OtelTracer
+        from hailwire.cli.otel import exporting_provider
+        from hailwire.rpc.otel import OtelTracer
+
+        provider = exporting_provider(service_name, _otlp("PROTOCOL"))
     except ImportError:
         log.warning("no traces will be sent: install hailwire[otel]")
         yield
         return
-    tracing.tracer = tracer = OtelTracer(service_name)
+    tracing.tracer = OtelTracer(provider)
     try:
         yield
     finally:
         tracing.tracer = None
-        tracer.close()
+        provider.shutdown()  # Sends the spans that are waiting.
 
 
 def _is_asked_for() -> bool:
@@ -36,8 +39,8 @@ def _is_asked_for() -> bool:
         return False
     if not (exporter or _otlp("ENDPOINT")):
         return False
-    if exporter not in ("", "otlp") or _otlp("PROTOCOL") not in ("", "http/protobuf"):
-        log.warning("no traces will be sent: only the exporter otlp with http/protobuf is built in")
+    if exporter not in ("", "otlp") or _otlp("PROTOCOL") not in ("", "http/protobuf", "grpc"):
+        log.warning("no traces will be sent: only otlp, over http/protobuf or grpc, is built in")
         return False
     return True
 

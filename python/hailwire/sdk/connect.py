@@ -1,9 +1,11 @@
+import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from urllib.parse import urlsplit
 
 from hailwire.bus.brokers.broker import BrokerSite
 from hailwire.bus.grpc_wire import grpc_dial
+from hailwire.rpc import tracing
 from hailwire.rpc.connection import Connection, Dial
 from hailwire.sdk.mesh import Mesh
 from hailwire.settings import BROKER_SCHEMES, Settings, load_settings
@@ -22,6 +24,7 @@ async def connect(
     With no URL or key, it uses HAILWIRE_URL and HAILWIRE_KEY, or else the data folder's own. If
     the connection is lost later, the next call opens it again.
     """
+    _adopt_tracing()
     settings = load_settings(settings, url=url, key=key)
     key = settings.client_key()
     connection = Connection(_dial_for(settings, key), key)
@@ -30,6 +33,17 @@ async def connect(
         yield Mesh(connection, space)
     finally:
         await connection.close()
+
+
+def _adopt_tracing() -> None:
+    """A program that has set up OpenTelemetry for itself gets our spans in its own traces."""
+    if tracing.tracer or not (api := sys.modules.get("opentelemetry.trace")):
+        return
+    provider = api.get_tracer_provider()
+    if not isinstance(provider, api.ProxyTracerProvider | api.NoOpTracerProvider):
+        from hailwire.rpc.otel import OtelTracer
+
+        tracing.tracer = OtelTracer(provider)
 
 
 def _dial_for(settings: Settings, key: str) -> Dial:
