@@ -13,6 +13,7 @@ UNTRACED = frozenset(
     for name in (
         "BusService/Exchange",
         "BusService/LendAuthority",
+        "EventHandlerService/HandleEvent",  # It has a span that is the same on every wire.
         "KeyService/IssuePass",
         "MetricsService/GetMetrics",
         "RegistryService/RenewLease",

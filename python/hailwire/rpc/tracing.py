@@ -33,6 +33,16 @@ def checked(traceparent: str) -> str:
     return traceparent if traceparent and _TRACEPARENT.fullmatch(traceparent) else ""
 
 
+def current() -> str:
+    """The traceparent of the span in progress. Empty if there is none."""
+    return tracer.traceparent() if tracer else ""
+
+
+def carrier() -> dict[str, str]:
+    """What a request to someone else's server needs, as headers or `_meta`, to join the trace."""
+    return {TRACEPARENT_HEADER: traceparent} if (traceparent := current()) else {}
+
+
 def task_span(traceparent: str, agent: str, task_id: str) -> AbstractContextManager[None]:
     """One run of a task's handler."""
     if tracer is None:
@@ -43,6 +53,26 @@ def task_span(traceparent: str, agent: str, task_id: str) -> AbstractContextMana
         "hailwire.task.id": task_id,
     }
     return tracer.span(f"invoke_agent {agent}", "INTERNAL", traceparent, attributes)
+
+
+def event_span(traceparent: str, topic: str) -> AbstractContextManager[None]:
+    """One try at an event."""
+    if tracer is None:
+        return nullcontext()
+    attributes = {
+        "messaging.system": "hailwire",
+        "messaging.operation.name": "process",
+        "messaging.operation.type": "process",
+        "messaging.destination.name": topic,
+    }
+    return tracer.span(f"process {topic}", "CONSUMER", checked(traceparent), attributes)
+
+
+def schedule_span(task_id: str) -> AbstractContextManager[None]:
+    """Begins a trace, or a schedule's runs would add to its creator's for ever."""
+    if tracer is None:
+        return nullcontext()
+    return tracer.span("run_schedule", "INTERNAL", "", {"hailwire.task.id": task_id})
 
 
 def model_span(provider: str, model_id: str) -> AbstractContextManager[None]:

@@ -3,13 +3,14 @@
 import asyncio
 import datetime
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 from google.protobuf import symbol_database
 from pydantic_core import from_json
 
 from hailwire.bus.topics import matches
+from hailwire.rpc import tracing
 from hailwire.rpc.call import Call
 from hailwire.rpc.errors import InvalidArgument, NotFound
 from hailwire.rpc.method import decode
@@ -80,7 +81,14 @@ class EventHandlers:
         await self.handle(request.event, request.attempt)
         return event_pb2.HandleEventResponse()
 
-    async def handle(self, event: event_pb2.Event, attempt: int) -> None:
+    def handle(self, event: event_pb2.Event, attempt: int) -> Awaitable[None]:
+        return (self._run_in_span if tracing.tracer else self._run)(event, attempt)
+
+    async def _run_in_span(self, event: event_pb2.Event, attempt: int) -> None:
+        with tracing.event_span(event.traceparent, event.topic):
+            await self._run(event, attempt)
+
+    async def _run(self, event: event_pb2.Event, attempt: int) -> None:
         functions = self._functions_for(event.topic)
         if not functions:
             raise NotFound(f"this version of the agent has no handler for {event.topic}")

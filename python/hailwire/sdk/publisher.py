@@ -7,6 +7,7 @@ from typing import Any
 
 from google.protobuf.message import Message
 
+from hailwire.rpc import tracing
 from hailwire.rpc.chores import Chores
 from hailwire.rpc.errors import InvalidArgument, PermissionDenied
 from hailwire.rpc.json_text import dump_json
@@ -45,6 +46,8 @@ class Publisher:
 
     def publish(self, event: NewEvent, likeness: Hashable, send: Send) -> asyncio.Future[str]:
         """Only events of one likeness can share a call."""
+        if tracing.tracer:  # A call belongs to one span.
+            likeness = likeness, tracing.current()
         burst, size = self._open.get(likeness), event.ByteSize()
         if not burst or len(burst.events) == BURST_EVENTS or burst.size_bytes + size > BURST_BYTES:
             burst = self._open[likeness] = _Burst()

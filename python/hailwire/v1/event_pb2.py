@@ -26,7 +26,7 @@ from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__
 from hailwire.v1 import options_pb2 as hailwire_dot_v1_dot_options__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17hailwire/v1/event.proto\x12\x0bhailwire.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x19hailwire/v1/options.proto\"\x83\x02\n\x05\x45vent\x12\x0e\n\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n\x05topic\x18\x02 \x01(\tR\x05topic\x12\x14\n\x05space\x18\x03 \x01(\tR\x05space\x12\x16\n\x06sender\x18\x04 \x01(\tR\x06sender\x12=\n\x0cpublish_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.TimestampR\x0bpublishTime\x12\x1d\n\tdata_json\x18\x06 \x01(\tH\x00R\x08\x64\x61taJson\x12\x1a\n\x07message\x18\x07 \x01(\x0cH\x00R\x07message\x12!\n\x0cmessage_type\x18\x08 \x01(\tR\x0bmessageTypeB\t\n\x07payload\"8\n\nEventBatch\x12*\n\x06\x65vents\x18\x01 \x03(\x0b\x32\x12.hailwire.v1.EventR\x06\x65vents\"`\n\x12HandleEventRequest\x12\x30\n\x05\x65vent\x18\x01 \x01(\x0b\x32\x12.hailwire.v1.EventB\x06\xd2\xb2\x19\x02\x08\x01R\x05\x65vent\x12\x18\n\x07\x61ttempt\x18\x02 \x01(\rR\x07\x61ttempt\"\x15\n\x13HandleEventResponse2g\n\x13\x45ventHandlerService\x12P\n\x0bHandleEvent\x12\x1f.hailwire.v1.HandleEventRequest\x1a .hailwire.v1.HandleEventResponseB]\n\x0eio.hailwire.v1B\nEventProtoP\x01Z/example.com/hailwire/gen/hailwire/v1;hailwirev1\xaa\x02\x0bHailwire.V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17hailwire/v1/event.proto\x12\x0bhailwire.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x19hailwire/v1/options.proto\"\xa5\x02\n\x05\x45vent\x12\x0e\n\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n\x05topic\x18\x02 \x01(\tR\x05topic\x12\x14\n\x05space\x18\x03 \x01(\tR\x05space\x12\x16\n\x06sender\x18\x04 \x01(\tR\x06sender\x12=\n\x0cpublish_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.TimestampR\x0bpublishTime\x12\x1d\n\tdata_json\x18\x06 \x01(\tH\x00R\x08\x64\x61taJson\x12\x1a\n\x07message\x18\x07 \x01(\x0cH\x00R\x07message\x12!\n\x0cmessage_type\x18\x08 \x01(\tR\x0bmessageType\x12 \n\x0btraceparent\x18\t \x01(\tR\x0btraceparentB\t\n\x07payload\"8\n\nEventBatch\x12*\n\x06\x65vents\x18\x01 \x03(\x0b\x32\x12.hailwire.v1.EventR\x06\x65vents\"`\n\x12HandleEventRequest\x12\x30\n\x05\x65vent\x18\x01 \x01(\x0b\x32\x12.hailwire.v1.EventB\x06\xd2\xb2\x19\x02\x08\x01R\x05\x65vent\x12\x18\n\x07\x61ttempt\x18\x02 \x01(\rR\x07\x61ttempt\"\x15\n\x13HandleEventResponse2g\n\x13\x45ventHandlerService\x12P\n\x0bHandleEvent\x12\x1f.hailwire.v1.HandleEventRequest\x1a .hailwire.v1.HandleEventResponseB]\n\x0eio.hailwire.v1B\nEventProtoP\x01Z/example.com/hailwire/gen/hailwire/v1;hailwirev1\xaa\x02\x0bHailwire.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -37,13 +37,13 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_HANDLEEVENTREQUEST'].fields_by_name['event']._loaded_options = None
   _globals['_HANDLEEVENTREQUEST'].fields_by_name['event']._serialized_options = b'\322\262\031\002\010\001'
   _globals['_EVENT']._serialized_start=101
-  _globals['_EVENT']._serialized_end=360
-  _globals['_EVENTBATCH']._serialized_start=362
-  _globals['_EVENTBATCH']._serialized_end=418
-  _globals['_HANDLEEVENTREQUEST']._serialized_start=420
-  _globals['_HANDLEEVENTREQUEST']._serialized_end=516
-  _globals['_HANDLEEVENTRESPONSE']._serialized_start=518
-  _globals['_HANDLEEVENTRESPONSE']._serialized_end=539
-  _globals['_EVENTHANDLERSERVICE']._serialized_start=541
-  _globals['_EVENTHANDLERSERVICE']._serialized_end=644
+  _globals['_EVENT']._serialized_end=394
+  _globals['_EVENTBATCH']._serialized_start=396
+  _globals['_EVENTBATCH']._serialized_end=452
+  _globals['_HANDLEEVENTREQUEST']._serialized_start=454
+  _globals['_HANDLEEVENTREQUEST']._serialized_end=550
+  _globals['_HANDLEEVENTRESPONSE']._serialized_start=552
+  _globals['_HANDLEEVENTRESPONSE']._serialized_end=573
+  _globals['_EVENTHANDLERSERVICE']._serialized_start=575
+  _globals['_EVENTHANDLERSERVICE']._serialized_end=678
 # @@protoc_insertion_point(module_scope)

@@ -33,6 +33,7 @@ class Event(_message.Message):
     DATA_JSON_FIELD_NUMBER: _builtins.int
     MESSAGE_FIELD_NUMBER: _builtins.int
     MESSAGE_TYPE_FIELD_NUMBER: _builtins.int
+    TRACEPARENT_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """The same on every delivery, so that a handler can recognise a repeat."""
     topic: _builtins.str
@@ -47,6 +48,8 @@ class Event(_message.Message):
     """A serialized protobuf message."""
     message_type: _builtins.str
     """The full name of that message's type."""
+    traceparent: _builtins.str
+    """The span that published it, as a W3C traceparent. Empty if there was none."""
     @_builtins.property
     def publish_time(self) -> _timestamp_pb2.Timestamp:
         """When the server took it."""
@@ -62,10 +65,11 @@ class Event(_message.Message):
         data_json: _builtins.str = ...,
         message: _builtins.bytes = ...,
         message_type: _builtins.str = ...,
+        traceparent: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["data_json", b"data_json", "message", b"message", "payload", b"payload", "publish_time", b"publish_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["data_json", b"data_json", "id", b"id", "message", b"message", "message_type", b"message_type", "payload", b"payload", "publish_time", b"publish_time", "sender", b"sender", "space", b"space", "topic", b"topic"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["data_json", b"data_json", "id", b"id", "message", b"message", "message_type", b"message_type", "payload", b"payload", "publish_time", b"publish_time", "sender", b"sender", "space", b"space", "topic", b"topic", "traceparent", b"traceparent"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_payload: _TypeAlias = _typing.Literal["data_json", "message"]  # noqa: Y015
     _WhichOneofArgType_payload: _TypeAlias = _typing.Literal["payload", b"payload"]  # noqa: Y015

@@ -7,6 +7,7 @@ from hailwire.bus.consumer import Consumer, Sink
 from hailwire.rpc.call import Call
 from hailwire.rpc.chores import Chores
 from hailwire.rpc.method import method_at
+from hailwire.rpc.tracing import checked
 from hailwire.services.bus import dead_letters
 from hailwire.services.bus.storage import EventStorage
 from hailwire.services.registry.directory import Directory, Instance
@@ -51,7 +52,8 @@ class Pusher:
 
         async def handle(event: Event, attempt: int) -> None:
             request = HandleEventRequest(event=event, attempt=attempt)
-            await peer.dispatch(request, Call(HANDLE_EVENT, event.space))
+            call = Call(HANDLE_EVENT, event.space, traceparent=checked(event.traceparent))
+            await peer.dispatch(request, call)
 
         async def bury(event: Event, reason: str) -> None:
             await self._store.write(dead_letters.add, card.name, queue, event, reason)

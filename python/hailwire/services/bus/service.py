@@ -122,6 +122,8 @@ class BusService:
         self, request: pb.PublishEventsRequest, call: Call
     ) -> pb.PublishEventsResponse:
         response, stamp = pb.PublishEventsResponse(), Event(space=call.space, sender=call.caller)
+        if call.traceparent:
+            stamp.traceparent = call.traceparent
         stamp.publish_time.FromNanoseconds(time.time_ns())
         queues: dict[str, tuple[pb.Subscription, list[bytes]]] = {}
         for new in request.events:

@@ -11,7 +11,9 @@ from hailwire.v1.message_pb2 import ROLE_USER
 from hailwire.v1.task_pb2 import StartTaskRequest
 
 
-async def start_run(engine: Engine, row: Row, task_id: str, due: float, now: float) -> None:
+async def start_run(
+    engine: Engine, row: Row, task_id: str, due: float, now: float, traceparent: str
+) -> None:
     """Does nothing if there is such a task already. The caller waits for the commit."""
     schedule, authority = row.record.schedule, row.record.authority
     plan, caller = schedule.definition, await engine.ledger.identity_of(authority)
@@ -33,5 +35,6 @@ async def start_run(engine: Engine, row: Row, task_id: str, due: float, now: flo
     }
     request.metadata_json = to_json(facts).decode()
     record = engine.lifecycle.create(task_id, request, caller, row.space).record
+    record.traceparent = traceparent
     record.inbox_title, record.is_quiet = plan.name, plan.is_patrol
     record.approvals.extend(plan.approvals)

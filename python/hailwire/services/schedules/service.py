@@ -2,6 +2,7 @@ import asyncio
 import itertools
 import logging
 
+from hailwire.rpc import tracing
 from hailwire.rpc.call import Call
 from hailwire.rpc.errors import Error, InvalidArgument, NotFound, PermissionDenied, Unavailable
 from hailwire.rpc.ids import digest, new_id
@@ -89,7 +90,7 @@ class ScheduleService:
                 self._holder.engine,
                 self._clock(),
             )
-            await start_run(engine, row, new_id(), now, now)
+            await start_run(engine, row, new_id(), now, now, call.traceparent)
             await engine.ledger.committed()
             await self._store.write(records.advance, [row])
         return pb.RunScheduleResponse(task_id=row.record.schedule.last_task_id)
@@ -136,7 +137,8 @@ class ScheduleService:
             # One run may queue behind another, but no more, however long its agent is down.
             if is_last or last is None or last.is_finished or last.record.worker_key_id:
                 task_id = digest(row.record.id, row.due_micros).hex()[:30]
-                await start_run(engine, row, task_id, due, self._clock())
+                with tracing.schedule_span(task_id):
+                    await start_run(engine, row, task_id, due, self._clock(), tracing.current())
             row.is_over = is_last
         except Unavailable:
             raise
