@@ -35,7 +35,7 @@ class Connection:
         return await asyncio.shield(self._dialling)
 
     async def dispatch(self, request: Any, call: Call) -> Any:
-        if tracing.tracer:
+        if tracing.tracer and not call.traceparent:
             call.traceparent = tracing.tracer.traceparent()
         peer = self._peer
         if peer is None or peer.closed.done():

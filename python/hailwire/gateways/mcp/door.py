@@ -9,6 +9,7 @@ from starlette.responses import JSONResponse, Response
 from starlette.types import Receive, Scope, Send
 
 from hailwire.gateways.identity import identity_of
+from hailwire.gateways.mcp.traces import in_trace
 from hailwire.gateways.statuses import http_status
 from hailwire.rpc.call import SPACE_HEADER, secret_in
 from hailwire.rpc.connection import Connection
@@ -26,6 +27,7 @@ class McpDoor:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers = Headers(scope=scope)
         mesh = Mesh(Connection(self._dial, secret_in(headers)), headers.get(SPACE_HEADER, ""))
+        mesh = in_trace(mesh, headers)
         try:
             await identity_of(mesh)
         except Error as error:

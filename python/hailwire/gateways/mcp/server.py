@@ -10,6 +10,7 @@ from mcp.shared.exceptions import MCPError
 from hailwire.gateways.identity import identity_of
 from hailwire.gateways.mcp import tasks
 from hailwire.gateways.mcp.shapes import listed, result_of
+from hailwire.gateways.mcp.traces import in_trace
 from hailwire.rpc.errors import Error, NotDelivered, NotFound, leaves_doubt, suggest
 from hailwire.sdk.mesh import Mesh
 from hailwire.sdk.model_names import model_name
@@ -23,15 +24,16 @@ INSTRUCTIONS = (
 
 
 def mcp_server(mesh: Mesh) -> Server[Any]:
-    async def list_tools(_: Any, __: Any) -> types.ListToolsResult:
+    async def list_tools(context: Any, _: Any) -> types.ListToolsResult:
         try:
-            return types.ListToolsResult(tools=[listed(each) for each in await _offered(mesh)])
+            offered = await _offered(in_trace(mesh, context.meta))
+            return types.ListToolsResult(tools=[listed(each) for each in offered])
         except Error as error:
             raise MCPError(types.INTERNAL_ERROR, _explained(error)) from None
 
-    async def call_tool(_: Any, asked: types.CallToolRequestParams) -> types.CallToolResult:
+    async def call_tool(context: Any, asked: types.CallToolRequestParams) -> types.CallToolResult:
         try:
-            return await _call(mesh, asked.name, asked.arguments or {})
+            return await _call(in_trace(mesh, context.meta), asked.name, asked.arguments or {})
         except Error as error:
             return result_of(_explained(error), is_error=True)
 

@@ -14,6 +14,7 @@ from a2a.types import a2a_pb2 as a2a
 from a2a.utils.errors import A2AError, InternalError
 
 from hailwire.bus.grpc_wire import CHANNEL_OPTIONS
+from hailwire.rpc import tracing
 from hailwire.rpc.chores import Chores
 from hailwire.rpc.errors import (
     DeadlineExceeded,
@@ -49,7 +50,8 @@ class Remote:
 
     @property
     def context(self) -> ClientCallContext:
-        return ClientCallContext(service_parameters=self.peer.headers, timeout=self.answer_seconds)
+        headers = tracing.carrier() | self.peer.headers
+        return ClientCallContext(service_parameters=headers, timeout=self.answer_seconds)
 
     @property
     def client(self) -> Client:

@@ -9,6 +9,7 @@ from google.protobuf import json_format
 from google.protobuf.message import DecodeError
 from google.protobuf.message_factory import GetMessageClass
 
+from hailwire.rpc import tracing
 from hailwire.rpc.errors import Internal, InvalidArgument, ResourceExhausted
 from hailwire.rpc.ids import digest
 from hailwire.rpc.json_text import dump_json
@@ -53,7 +54,7 @@ class MethodTool:
         except ValueError as error:
             faults = [("arguments", str(error))]
             raise InvalidArgument.for_fields(f"bad arguments for {call.tool}", faults) from None
-        key, metadata = _key_for(call), upstream.metadata
+        key, metadata = _key_for(call), (*upstream.metadata, *tracing.carrier().items())
         if self.key_field:
             setattr(request, self.key_field, key)
         if table.idempotency_header:

@@ -9,6 +9,7 @@ from mcp import Client, types
 from mcp.shared.exceptions import MCPError
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
+from hailwire.rpc import tracing
 from hailwire.rpc.json_text import dump_json
 
 
@@ -23,14 +24,17 @@ class Shortcut:
     async def call_tool(
         self, client: Client, name: str, arguments: dict[str, Any]
     ) -> types.CallToolResult:
+        trace: Any = tracing.carrier() or None
         if not self.write:
-            return await client.call_tool(name, arguments)
+            return await client.call_tool(name, arguments, meta=trace)
         params: dict[str, Any] = {"name": name, "arguments": arguments}
         if client.protocol_version in MODERN_PROTOCOL_VERSIONS:
             params["_meta"] = {
                 types.PROTOCOL_VERSION_META_KEY: client.protocol_version,
                 types.CLIENT_CAPABILITIES_META_KEY: {},
             }
+        if trace:
+            params["_meta"] = params.get("_meta", {}) | trace
         reply = await self._request(params)
         if reply.get("error"):
             error = types.ErrorData.model_validate(reply["error"])
@@ -40,7 +44,7 @@ class Shortcut:
             return types.CallToolResult.model_validate(result, by_name=False)
         if result.get("inputRequests") or not (state := result.get("requestState")):
             raise MCPError(types.INVALID_REQUEST, "it asks for input, which we cannot give")
-        return await client.call_tool(name, arguments, request_state=state)
+        return await client.call_tool(name, arguments, request_state=state, meta=trace)
 
     def settle(self, message: Any) -> bool:
         """Gives whether this was the answer to a call that is waiting."""
