@@ -12,6 +12,7 @@ from hailwire.rpc.call import SPACE_HEADER, Call, Send, secret_in
 from hailwire.rpc.errors import NotFound, ResourceExhausted
 from hailwire.rpc.method import method_at
 from hailwire.rpc.router import Router
+from hailwire.rpc.tracing import TRACEPARENT_HEADER, checked
 from hailwire.services.keys.keyring import Keyring
 from hailwire.services.keys.records import OWNER_ID, PUBLIC_ID
 from hailwire.services.registry.directory import Directory
@@ -30,6 +31,8 @@ class Caller:
     agent: str
     http_url: str
     router: Router
+    traceparent: str = ""
+    """Empty without a key, or anyone could add to a trace and decide what is sampled."""
 
     @property
     def is_anonymous(self) -> bool:
@@ -44,7 +47,7 @@ class Caller:
 
     def call(self, method: str, receive: Send | None = None) -> Call:
         call = Call(method_at(f"/hailwire.v1.{method}"), self.space, identity=self.identity)
-        call.send = receive or call.send
+        call.send, call.traceparent = receive or call.send, self.traceparent
         return call
 
     def files_url(self, task_id: str) -> str:
@@ -103,13 +106,12 @@ class Callers:
         identity = self._keyring.known.get(secret) or await self._keyring.identify(secret)
         self._spend(identity.key_id, self._settings.a2a_rate_limit)
         identity.require(f"task:{card.name}")
-        return self.caller(
-            identity, identity.choose_space(headers.get(SPACE_HEADER, "")), card.name
-        )
+        space = identity.choose_space(headers.get(SPACE_HEADER, ""))
+        return self.caller(identity, space, card.name, checked(headers.get(TRACEPARENT_HEADER, "")))
 
-    def caller(self, identity: Identity, space: str, agent: str) -> Caller:
+    def caller(self, identity: Identity, space: str, agent: str, traceparent: str = "") -> Caller:
         http_url = self.addresses.for_this_call().http_url
-        return Caller(identity, space, agent, http_url, self._router)
+        return Caller(identity, space, agent, http_url, self._router, traceparent)
 
     async def _public_identity(self) -> Identity:
         self._public = self._public or await self._keyring.install_public(
