@@ -84,12 +84,13 @@ async def build_services(
         hide_faults,
         *gates,
         guard.admit,
+        *call_spans(runs_tools=False),  # Only a caller with a key may add to a trace.
         open_calls.track,
         check_messages,
         TimeLimits().enforce,
     ]
     audit, meter = Audit(), CallMeter()
-    observers: list[Middleware] = [*call_spans(runs_tools=False), meter.count, audit.record]
+    observers: list[Middleware] = [meter.count, audit.record]
     router = Router([*observers, *checks, *middleware])
     directory, forwarder = Directory(await store.read(load_agents)), Forwarder(guard)
 
