@@ -1,24 +1,21 @@
+import json
 import signal
 from uuid import uuid4
 
 import grpc
 import httpx
 import pytest
-from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
-from starlette.applications import Starlette
-from starlette.responses import Response
-from starlette.routing import Route
+from mcp import Client, StdioServerParameters
 
 import hailwire as hw
 from hailwire.settings import Settings
 from hailwire.v1.task_pb2 import StartTaskRequest
 from hailwire.v1.task_pb2_grpc import TaskServiceStub
+from tests.observability.collector import CALL_TOOL, TRACEPARENT, Receiver, attributes
+from tests.support.commands import HAILWIRE
 from tests.support.programs import until
 from tests.support.web import web_server
 
-TRACE_ID, CALLER_ID = "ab" * 16, "cd" * 8
-TRACEPARENT = f"00-{TRACE_ID}-{CALLER_ID}-01"
-CALL_TOOL = "hailwire.v1.ToolService/CallTool"
 AGENT = """
 import sys
 from hailwire import Agent, ToolCall
@@ -49,36 +46,30 @@ async def order(task):
 async def relay(task):
     return await task.mesh.call("shop.think")
 """
+PROGRAM = f"""
+import asyncio
+import hailwire
+from opentelemetry import propagate, trace
+from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
+trace.set_tracer_provider(provider := TracerProvider())
+provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
+agent = hailwire.Agent("own")
 
-class Receiver:
-    def __init__(self):
-        self.spans, self.raw = {}, b""
+@agent.tool
+async def look() -> None:
+    trace.get_tracer("own").start_span("inside").end()
 
-    async def receive(self, request):
-        self.raw += (body := await request.body())
-        for resource in ExportTraceServiceRequest.FromString(body).resource_spans:
-            for scope in resource.scope_spans:
-                self.spans |= {span.span_id.hex(): span for span in scope.spans}
-        return Response()
+async def main():
+    caller = propagate.extract({json.dumps({"traceparent": TRACEPARENT})})
+    async with hailwire.connect() as mesh, agent.serve(mesh):
+        with trace.get_tracer("own").start_as_current_span("outside", caller):
+            await mesh.call("own.look")
 
-    def named(self, name):
-        ours = [each for each in self.spans.values() if each.trace_id.hex() == TRACE_ID]
-        return [each for each in ours if each.name == name]
-
-    def path_to(self, name):
-        """From the caller down. Empty until every span on the way has come."""
-        names, span = [], next(iter(self.named(name)), None)
-        while span:
-            names.insert(0, span.name)
-            if span.parent_span_id.hex() == CALLER_ID:
-                return names
-            span = self.spans.get(span.parent_span_id.hex())
-        return []
-
-
-def attributes(span):
-    return {each.key: each.value.string_value or each.value.int_value for each in span.attributes}
+asyncio.run(main())
+"""
 
 
 @pytest.fixture
@@ -92,8 +83,7 @@ def shop(shell):
 @pytest.fixture
 async def receiver(shop, model_url):
     receiver = Receiver()
-    app = Starlette(routes=[Route("/v1/traces", receiver.receive, methods=["POST"])])
-    async with web_server(lambda _: app) as url:
+    async with web_server(receiver.app_at) as url:
         shop.env |= {"OTEL_EXPORTER_OTLP_ENDPOINT": url, "OTEL_BSP_SCHEDULE_DELAY": "50"}
         shop.env |= {"LLM_ENDPOINT": model_url, "LLM_MODEL_ID": "usual"}
         yield receiver
@@ -156,6 +146,43 @@ async def test_a_failure_over_http_is_sent_at_exit_with_only_its_code(shop, rece
     assert receiver.path_to("execute_tool shop.fail") == [CALL_TOOL, "execute_tool shop.fail"]
     assert "error.type" in attributes(receiver.named(CALL_TOOL)[0])
     assert b"Zugzwang" not in receiver.raw
+
+
+async def test_a_program_with_its_own_set_up_is_part_of_the_trace(shop, receiver):
+    await shop.serve()
+    await shop.output("python", "-c", PROGRAM)
+
+    path = await until(lambda: receiver.path_to("inside"))
+    assert path == ["outside", CALL_TOOL, "execute_tool own.look", "inside"]
+
+
+async def test_mcp_on_standard_input_passes_a_trace_on(shop, receiver):
+    await shop.serve("shop.py")
+    command = StdioServerParameters(
+        command=HAILWIRE[0], args=[*HAILWIRE[1:], "mcp", "serve"], cwd=shop.folder
+    )
+    async with Client(command) as client:
+        await client.call_tool("shop__think", meta={"traceparent": TRACEPARENT})
+
+    await until(lambda: receiver.path_to("chat usual"))
+
+
+async def test_spans_can_be_sent_over_grpc(shop, receiver):
+    async def export(body, _):
+        receiver.add(body)
+        return b""
+
+    methods = {"Export": grpc.unary_unary_rpc_method_handler(export)}
+    service = "opentelemetry.proto.collector.trace.v1.TraceService"
+    collector = grpc.aio.server(handlers=[grpc.method_handlers_generic_handler(service, methods)])
+    url = f"http://127.0.0.1:{collector.add_insecure_port('127.0.0.1:0')}"
+    shop.env |= {"OTEL_EXPORTER_OTLP_ENDPOINT": url, "OTEL_EXPORTER_OTLP_PROTOCOL": "grpc"}
+    await collector.start()
+    try:
+        await post(shop, await shop.serve(), "get_local_time")
+        await until(lambda: receiver.path_to(CALL_TOOL))
+    finally:
+        await collector.stop(None)
 
 
 async def test_nothing_is_imported_unless_asked_for(shop):

@@ -45,6 +45,8 @@ for request in map(json.loads, sys.stdin):
         at = int(given.get("cursor", 0))
         more = {"nextCursor": str(at + 3)} if TOOLS[at + 3 :] else {}
         say(id=request["id"], result={"tools": TOOLS[at : at + 3]} | more)
+    elif request["method"] == "tools/call" and given["name"] == "meta":
+        say(id=request["id"], result={"content": [], "structuredContent": given.get("_meta", {})})
     elif request["method"] == "tools/call":
         say(id=request["id"], result=call(given["name"], given.get("arguments", {})))
     elif "id" in request:
