@@ -4,7 +4,7 @@ WORKDIR /src
 COPY README.md constraints.txt pyproject.toml ./
 COPY python python
 RUN python -m venv /opt/hailwire \
-    && /opt/hailwire/bin/pip install --no-cache-dir -c constraints.txt ".[kubernetes,postgres]"
+    && /opt/hailwire/bin/pip install --no-cache-dir -c constraints.txt ".[kubernetes,otel,postgres]"
 
 FROM python:3.13-slim
 RUN useradd --uid 10001 --user-group --home-dir /data --create-home hailwire

@@ -27,6 +27,7 @@ DEPLOY = ROOT / "deploy"
 CHART = DEPLOY / "helm/hailwire"
 WORKFLOW = ROOT / ".github/workflows/release.yml"
 LEAST_VALUES = {"image": "hailwire:1", "database": {"secret": "db"}, "allowPlaintext": True}
+SEVERAL = {"replicas": 2, "broker": {"secret": "bus"}, "serverKey": {"secret": "server"}}
 ODD_TEXT = 'a "b": {{ .Release.Name }} $(HOME) \\ # é\n---\nkind: Pod'
 
 
@@ -72,6 +73,38 @@ async def rendered(shell, **values):
     return {(o["kind"], o["metadata"]["name"]): o for o in yaml.safe_load_all(result.stdout) if o}
 
 
+def lay_out_pod(shell, objects, secrets):
+    """Fills the pod's volumes, and gives its container and that one's variables."""
+    stored = secrets | {
+        name: o["data"] for (kind, name), o in objects.items() if kind == "ConfigMap"
+    }
+    pod = objects["Deployment", "hailwire"]["spec"]["template"]["spec"]
+    [container], variables = pod["containers"], {}
+    for source in container["envFrom"]:
+        variables |= stored[(source.get("configMapRef") or source["secretRef"])["name"]]
+    for each in container["env"]:
+        reference = each["valueFrom"]["secretKeyRef"]
+        variables[each["name"]] = stored[reference["name"]][reference["key"]]
+    if pod.get("enableServiceLinks", True):
+        variables["HAILWIRE_SERVICE_PORT"] = "5200"
+    mounts = {each["name"]: each["mountPath"] for each in container["volumeMounts"]}
+    for volume in pod["volumes"]:
+        (folder := shell.folder / mounts[volume["name"]][1:]).mkdir()
+        source = volume.get("configMap", {}).get("name") or volume.get("secret", {}).get(
+            "secretName"
+        )
+        for name, text in stored.get(source, {}).items():
+            (folder / name).write_text(text)
+    return container, variables
+
+
+def data_mount(objects, kind):
+    pod = objects["Deployment", "hailwire"]["spec"]["template"]["spec"]
+    assert kind in next(each for each in pod["volumes"] if each["name"] == "data")
+    mounts = pod["containers"][0]["volumeMounts"]
+    return next(each["mountPath"] for each in mounts if each["name"] == "data")
+
+
 @pytest.mark.parametrize(
     ("given", "missing"),
     [("NATS_PASSWORD", "POSTGRES_PASSWORD"), ("POSTGRES_PASSWORD", "NATS_PASSWORD")],
@@ -83,8 +116,11 @@ async def test_compose_has_no_default_password(shell, given, missing):
     assert missing in result.stderr
 
 
-async def test_what_compose_gives_starts_a_server_on_loopback(shell, postgres):
-    result = await compose(shell, POSTGRES_PASSWORD="1a2b", NATS_PASSWORD="3c4d")
+@pytest.mark.parametrize("key", ["", "5e" * 32], ids=["own key", "given key"])
+async def test_what_compose_gives_starts_a_server_on_loopback(shell, postgres, key):
+    result = await compose(
+        shell, POSTGRES_PASSWORD="1a2b", NATS_PASSWORD="3c4d", HAILWIRE_SERVER_KEY=key
+    )
     assert result.returncode == 0, result.stderr
     services = json.loads(result.stdout)["services"]
     published = [port for each in services.values() for port in each.get("ports", [])]
@@ -109,6 +145,7 @@ async def test_what_compose_gives_starts_a_server_on_loopback(shell, postgres):
 
     await shell.output(*check)
     assert "web_browse" in await shell.hailwire("tools", "list", "--url", broker)
+    assert (shell.folder / "data/hailwire/server.key").exists() == (not key)
 
 
 @pytest.mark.parametrize("tls", [False, True], ids=["plaintext", "tls"])
@@ -142,25 +179,8 @@ async def test_what_the_chart_gives_serves_mcp_tools_and_keeps_its_keys(shell, p
     lint = await helm(shell, "lint", "--strict", **values)
     assert lint.returncode == 0, lint.stdout
     objects = await rendered(shell, **values)
-    stored |= {name: o["data"] for (kind, name), o in objects.items() if kind == "ConfigMap"}
-    pod = objects["Deployment", "hailwire"]["spec"]["template"]["spec"]
-    [container], variables, port = pod["containers"], {}, free_port()
-    for source in container["envFrom"]:
-        variables |= stored[(source.get("configMapRef") or source["secretRef"])["name"]]
-    for each in container["env"]:
-        reference = each["valueFrom"]["secretKeyRef"]
-        variables[each["name"]] = stored[reference["name"]][reference["key"]]
-    if pod.get("enableServiceLinks", True):
-        variables["HAILWIRE_SERVICE_PORT"] = "5200"
-    mounts = {each["name"]: each["mountPath"] for each in container["volumeMounts"]}
-    for volume in pod["volumes"]:
-        (folder := shell.folder / mounts[volume["name"]][1:]).mkdir()
-        source = volume.get("configMap", {}).get("name") or volume.get("secret", {}).get(
-            "secretName"
-        )
-        for name, text in stored.get(source, {}).items():
-            (folder / name).write_text(text)
-    [kept] = (mounts[each["name"]] for each in pod["volumes"] if "persistentVolumeClaim" in each)
+    container, variables = lay_out_pod(shell, objects, stored)
+    kept, port = data_mount(objects, "persistentVolumeClaim"), free_port()
 
     first = await start_as_container(shell, variables, container["args"], kept, port)
     key = (await shell.hailwire("key")).strip()
@@ -179,6 +199,81 @@ async def test_what_the_chart_gives_serves_mcp_tools_and_keeps_its_keys(shell, p
         return (await shell.run("hailwire", "call", "wiki.echo", "--json", *client)).stdout
 
     assert re.search(r'"TOKEN": ?"abc"', await until(called, 60))
+
+
+async def test_what_the_chart_gives_lets_replicas_replace_one_another(shell, postgres, nats):
+    values = SEVERAL | {"settings": {"broker_prefix": uuid4().hex, "toolkits": []}}
+    stored = {
+        "db": {"url": postgres.new_database()},
+        "bus": {"url": nats.url},
+        "server": {"key": "5e" * 32 + "\n"},  # As openssl prints it.
+    }
+    lint = await helm(shell, "lint", "--strict", **values)
+    assert lint.returncode == 0, lint.stdout
+    objects = await rendered(shell, **values)
+
+    async def start_pod(name):
+        (shell.folder / name).mkdir()
+        own, port = shell.enter_context(Shell(shell.folder / name)), free_port()
+        container, variables = lay_out_pod(own, objects, stored)
+        volume = data_mount(objects, "emptyDir")
+        pod = await start_as_container(own, variables, container["args"], volume, port)
+        pod.url, pod.key = f"http://127.0.0.1:{port}", (await own.hailwire("key")).strip()
+        return pod
+
+    def leads(pod):
+        answer = httpx.get(f"{pod.url}/metrics", headers={"x-api-key": first.key}, trust_env=False)
+        return "\nhailwire_leading 1" in answer.text
+
+    def is_ready(pod):
+        return httpx.get(f"{pod.url}/healthz", trust_env=False).is_success
+
+    first, second = await start_pod("first"), await start_pod("second")
+    assert first.key == second.key
+    assert [(is_ready(each), leads(each)) for each in (first, second)] == [
+        (True, True),
+        (True, False),
+    ]
+
+    first.signal(signal.SIGTERM)
+    assert await first.status() == 0
+    await until(lambda: is_ready(second) and leads(second))
+    third = await start_pod("third")
+    assert (third.key, is_ready(third), leads(third)) == (first.key, True, False)
+
+
+async def test_several_replicas_roll_and_have_time_to_drain(shell):
+    objects = await rendered(shell, **SEVERAL, settings={"drain_seconds": 100})
+
+    spec = objects["Deployment", "hailwire"]["spec"]
+    pod = spec["template"]["spec"]
+    assert (spec["replicas"], spec["strategy"]["rollingUpdate"]["maxUnavailable"]) == (2, 0)
+    _, pause = pod["containers"][0]["lifecycle"]["preStop"]["exec"]["command"]
+    assert pod["terminationGracePeriodSeconds"] > int(pause) + 100 > 100
+    assert objects["PodDisruptionBudget", "hailwire"]["spec"]["selector"] == spec["selector"]
+    assert pod["topologySpreadConstraints"][0]["labelSelector"] == spec["selector"]
+    assert ("PersistentVolumeClaim", "hailwire") not in objects
+
+
+@pytest.mark.parametrize("values", [{}, SEVERAL | {"replicas": 1}], ids=["least", "with a broker"])
+async def test_one_replica_ends_before_the_next_takes_its_volume(shell, values):
+    objects = await rendered(shell, **values)
+
+    assert objects["Deployment", "hailwire"]["spec"]["strategy"] == {"type": "Recreate"}
+    assert ("PersistentVolumeClaim", "hailwire") in objects
+    assert ("PodDisruptionBudget", "hailwire") not in objects
+
+
+async def test_a_release_goes_from_one_replica_to_several_and_back(cluster):
+    for count in (1, 3, 1):
+        command = ["upgrade", "--install", "other", "--namespace=team"]
+        result = await helm(cluster.shell, *command, **SEVERAL | {"replicas": count})
+        assert result.returncode == 0, result.stderr
+        assert "PodSecurity" not in result.stderr
+
+        found = await cluster.kubectl("get", "pdb,pvc", "-oname")
+        assert "persistentvolumeclaim/other-hailwire" in found
+        assert ("poddisruptionbudget" in found) == (count > 1)
 
 
 async def test_values_stay_text_in_the_chart(shell):
@@ -208,6 +303,11 @@ async def test_values_stay_text_in_the_chart(shell):
         ({"allowPlaintext": "false"}, "set tlsSecret"),
         ({"scripts": {"namespace": "team"}}, "must be another namespace"),
         ({"settings": {"data": "/tmp"}}, "settings.data is set by the chart"),
+        ({"settings": {"server_key": "5e"}}, "settings.server_key is set by the chart"),
+        ({"replicas": "two"}, "replicas must be a number"),
+        (SEVERAL | {"broker": {}}, "set broker.secret"),
+        (SEVERAL | {"serverKey": {}}, "set serverKey.secret"),
+        (SEVERAL | {"persistence": {"existingClaim": "mine"}}, "unset persistence.existingClaim"),
         ({"settings": {"web": {"a": 1}}}, "settings.web is a table"),
     ],
 )

@@ -1,4 +1,4 @@
 apiVersion: v2
 name: hailwire
-description: A Hailwire server, on a PostgreSQL and a broker that you already run.
+description: Hailwire servers, on a PostgreSQL and a broker that you already run.
 version: 0.1.0

@@ -2,9 +2,16 @@
 image: ""
 imagePullSecrets: []
 
-# Existing secrets that hold URLs. The database is required; the broker is not.
+# More than one needs a broker and a server key, and has no volume; see docs/deploy.md.
+replicas: 1
+
+# Existing secrets that hold URLs. The database is required; one replica needs no broker.
 database: {secret: "", key: url}
 broker: {secret: "", key: url}
+
+# An existing secret with the output of `openssl rand -hex 32`, or two such keys with a comma between
+# them during a rotation. Without it, one replica makes a key and keeps it on its volume.
+serverKey: {secret: "", key: key}
 
 # Required: an existing kubernetes.io/tls secret for both ports, or else allowPlaintext.
 tlsSecret: ""
@@ -15,7 +22,7 @@ allowedHosts: []
 
 # Other settings, by their names in docs/server.md, such as `llm_model_id: NAME`.
 settings:
-  # On the volume, since the server starts in a read-only folder.
+  # In the data folder, since the server starts in a read-only folder.
   profile: /data/profile
   agents_file: /data/well-known-agents.json
 
@@ -32,7 +39,7 @@ mcpServers: {}
 # and remove any pod there. Other keys are those of [scripts] in docs/scripts.md.
 scripts: {namespace: ""}
 
-# The data folder, with the server's and the owner's keys and MCP tokens. It outlives the release.
+# The data folder of a single replica, with its keys and MCP logins. It outlives the release.
 persistence: {existingClaim: "", storageClass: "", size: 1Gi}
 
 resources:

@@ -7,6 +7,22 @@ app.kubernetes.io/name: hailwire
 app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- end -}}
 
+{{/* Not empty if there are several replicas. */}}
+{{- define "hailwire.several" -}}
+{{- if lt (int .Values.replicas) 1 -}}
+  {{- fail "replicas must be a number, 1 or more" -}}
+{{- else if gt (int .Values.replicas) 1 -}}
+  {{- if not .Values.broker.secret -}}
+    {{- fail "several replicas reach one another through a broker; set broker.secret" -}}
+  {{- else if not .Values.serverKey.secret -}}
+    {{- fail "several replicas need the same server key; set serverKey.secret" -}}
+  {{- else if .Values.persistence.existingClaim -}}
+    {{- fail "several replicas cannot share a data folder; unset persistence.existingClaim" -}}
+  {{- end -}}
+  true
+{{- end -}}
+{{- end -}}
+
 {{/* Variables, as YAML. They go in a ConfigMap because Kubernetes expands $(NAME) in a pod's env. */}}
 {{- define "hailwire.variables" -}}
 {{- if not (or .Values.tlsSecret (eq (toString .Values.allowPlaintext) "true")) -}}
@@ -21,7 +37,7 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- $_ = set $all "tls_cert" (empty .Values.tlsSecret | ternary "" "/tls/tls.crt") -}}
 {{- $_ = set $all "tls_key" (empty .Values.tlsSecret | ternary "" "/tls/tls.key") -}}
 {{- range $key, $value := .Values.settings -}}
-  {{- if or (hasKey $all (lower $key)) (has (lower $key) (list "database" "broker")) -}}
+  {{- if or (hasKey $all (lower $key)) (has (lower $key) (list "database" "broker" "server_key")) -}}
     {{- fail (printf "settings.%s is set by the chart; see values.yaml" $key) -}}
   {{- else if kindIs "map" $value -}}
     {{- fail (printf "settings.%s is a table, which a variable cannot hold" $key) -}}

@@ -1,15 +1,23 @@
 {{- $name := include "hailwire.name" . }}
 {{- $scheme := empty .Values.tlsSecret | ternary "HTTP" "HTTPS" }}
 {{- $drain := ternary .Values.settings.drain_seconds 30 (hasKey .Values.settings "drain_seconds") }}
+{{- $several := include "hailwire.several" . }}
+{{- $pause := empty $several | ternary 0 5 }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
   name: {{ quote $name }}
   labels: {{- include "hailwire.labels" . | nindent 4 }}
 spec:
-  # One server runs a database at a time, so the old one must end before the new one starts.
-  replicas: 1
+  replicas: {{ int .Values.replicas }}
+  {{- if $several }}
+  strategy:
+    type: RollingUpdate
+    rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
+  {{- else }}
+  # A data folder has one server at a time, and so has a database without a broker.
   strategy: {type: Recreate}
+  {{- end }}
   selector:
     matchLabels: {{- include "hailwire.labels" . | nindent 6 }}
   template:
@@ -28,7 +36,16 @@ spec:
       {{- end }}
       # The pause process then reaps what MCP servers leave behind.
       shareProcessNamespace: true
-      terminationGracePeriodSeconds: {{ add $drain 15 }}
+      terminationGracePeriodSeconds: {{ add $pause $drain 15 }}
+      {{- if $several }}
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {{- include "hailwire.labels" . | nindent 14 }}
+          matchLabelKeys: [pod-template-hash] # Or the pods that an update is ending would count.
+      {{- end }}
       imagePullSecrets:
         {{- range .Values.imagePullSecrets }}
         - name: {{ quote . }}
@@ -64,6 +81,19 @@ spec:
                   name: {{ quote .Values.broker.secret }}
                   key: {{ quote .Values.broker.key }}
             {{- end }}
+            {{- if .Values.serverKey.secret }}
+            - name: HAILWIRE_SERVER_KEY
+              valueFrom:
+                secretKeyRef:
+                  name: {{ quote .Values.serverKey.secret }}
+                  key: {{ quote .Values.serverKey.key }}
+            {{- end }}
+          {{- if $several }}
+          # A draining server refuses new calls, so the service must stop sending them first.
+          lifecycle:
+            preStop:
+              exec: {command: [sleep, {{ quote $pause }}]}
+          {{- end }}
           ports:
             - {name: http, containerPort: 5200}
             - {name: grpc, containerPort: 5201}
@@ -75,6 +105,7 @@ spec:
           readinessProbe:
             httpGet: {path: /healthz, port: http, scheme: {{ $scheme }}}
             timeoutSeconds: 5
+            failureThreshold: 3 # A change of lead can fail one probe, on all followers at once.
           # Not /healthz, which fails while the broker is away: a restart would not mend that.
           livenessProbe:
             tcpSocket: {port: http}
@@ -92,8 +123,12 @@ spec:
             {{- end }}
       volumes:
         - name: data
+          {{- if $several }}
+          emptyDir: {}
+          {{- else }}
           persistentVolumeClaim:
             claimName: {{ .Values.persistence.existingClaim | default $name | quote }}
+          {{- end }}
         - name: tmp
           emptyDir: {sizeLimit: 1Gi}
         - name: config
