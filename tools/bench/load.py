@@ -84,6 +84,11 @@ async def closed_loop(
     )
 
 
+def fastest(samples: list[Sample]) -> Sample:
+    """The best of several set-ups, unless one had errors: those must not be hidden."""
+    return max(samples, key=lambda sample: (sample.errors, sample.value))
+
+
 def _percentile_ms(ordered_seconds: list[float], share: float) -> float | None:
     if not ordered_seconds:
         return None

@@ -55,6 +55,7 @@ def serving(
     folder: Path,
     *agent_files: Path,
     broker: str = "",
+    database: str = "",
     program: Sequence[str | Path] = (*HAILWIRE, "serve"),
     **settings: object,
 ) -> Iterator[Server]:
@@ -62,7 +63,7 @@ def serving(
     grpc_address, http_address = free_addresses(2)
     data = folder / "data"
     options = ["--data", str(data), "--grpc", grpc_address, "--http", http_address]
-    settings["broker"] = broker
+    settings |= {"broker": broker, "database": database}
     env = {f"HAILWIRE_{name.upper()}": str(value) for name, value in settings.items()}
     with Process([*program, *agent_files, *options], folder, env) as process:
         process.wait_until(lambda: _is_healthy(http_address))

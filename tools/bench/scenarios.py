@@ -24,6 +24,7 @@ from tools.bench import (
     turns,
     wisps,
 )
+from tools.bench.database import durable_postgres
 from tools.bench.load import Sample
 from tools.bench.peer import Peer
 from tools.bench.processes import cache_folder
@@ -74,6 +75,15 @@ def broker_comparison(
     return Scenario(name, measure_round, (peer,))
 
 
+def task_postgres(seconds: float) -> Iterator[Reading]:
+    """Both sides of a round use one fresh PostgreSQL, with a database each."""
+    for in_flight in (64, 1):
+        with durable_postgres() as postgres:
+            ours = tasks.three_steps(in_flight, seconds, postgres.new_database())
+            theirs = DBOS.measure(in_flight, seconds, postgres.new_database())
+        yield Reading(Row("task-postgres", in_flight, times_peer=2), ours, theirs)
+
+
 def memory_search(seconds: float) -> Iterator[Reading]:
     ours = memories.search(1, seconds)
     for label, peer in (("mem0", MEM0), ("LangGraph's store", LANGGRAPH_STORE)):
@@ -109,6 +119,13 @@ LANGGRAPH = Peer(
     packages=("langgraph", "langgraph-checkpoint-sqlite"),
     pins="langgraph.txt",
 )
+DBOS = Peer(
+    "DBOS on the same PostgreSQL",
+    module="dbos_steps",
+    servers=(),
+    packages=("dbos", "sqlalchemy", "psycopg"),
+    pins="dbos.txt",
+)
 MEM0 = Peer(
     "mem0 on local Qdrant",
     module="mem0_search",
@@ -139,6 +156,7 @@ SCENARIOS = [
     broker_comparison("rabbitmq-call", "amqp", calls.routed, FASTSTREAM_CALLS, {64: 8, 1: 1}),
     broker_comparison("nats-event", "nats", events.measure, FASTSTREAM_EVENTS, {64: 2, 1: 1}),
     comparison("task", tasks.three_steps, LANGGRAPH, {64: 5, 1: 2}),
+    Scenario("task-postgres", task_postgres, (DBOS,)),
     Scenario("task-scale", task_scale.measure),
     comparison("a2a-task", a2a_tasks.echo, A2A_DURABLE, {64: 8, 1: 2.5}),
     comparison("a2a-task-vs-memory", a2a_tasks.echo, A2A_IN_MEMORY, {64: 1.25}),

@@ -1,8 +1,9 @@
 """Hailwire's side of the durable task comparison."""
 
+from functools import partial
 from pathlib import Path
 
-from hailwire import connect
+from hailwire import Mesh, connect
 from tools.bench.load import Sample, closed_loop, echoes
 from tools.bench.processes import scratch_folder
 from tools.bench.product import serving
@@ -11,16 +12,17 @@ from tools.bench.roles import Job
 TASK_AGENT = Path(__file__).with_name("task_agent.py")
 
 
-def three_steps(in_flight: int, seconds: float) -> Sample:
+def three_steps(in_flight: int, seconds: float, database: str = "") -> Sample:
     """From the SDK in another process to an agent inside the server, until the result is back."""
-    with scratch_folder() as folder, serving(folder, TASK_AGENT) as server:
+    with scratch_folder() as folder, serving(folder, TASK_AGENT, database=database) as server:
         sample: Sample = server.drive("tasks:load", in_flight, seconds)
     return sample
 
 
 async def load(job: Job) -> Sample:
-    async def run(text: str) -> object:
-        return (await (await mesh.start("worker", text)).result()).value
-
     async with connect(job.url, key=job.key) as mesh:
-        return await closed_loop(run, echoes(), job.in_flight, job.seconds)
+        return await closed_loop(partial(run_task, mesh), echoes(), job.in_flight, job.seconds)
+
+
+async def run_task(mesh: Mesh, text: str) -> object:
+    return (await (await mesh.start("worker", text)).result()).value
