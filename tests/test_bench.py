@@ -2,13 +2,18 @@
 
 import asyncio
 import json
+import os
 from collections import Counter
 from pathlib import Path
 
+import nats
+import psycopg
 import pytest
 
-from tools.bench import corpus, locomo, recall, schedules
-from tools.bench.load import Operation, Sample, closed_loop, echoes
+from tests.support.programs import program
+from tools.bench import corpus, locomo, recall, schedules, task_costs
+from tools.bench.load import Operation, Sample, closed_loop, echoes, fastest
+from tools.bench.meters import Usage, metered
 from tools.bench.report import table
 from tools.bench.results import Reading, Row, gather_rounds
 
@@ -128,6 +133,45 @@ def test_due_runs_count_only_if_all_start_and_none_early(
     sample = schedules.last_start(starts, due=10, count=3)
 
     assert (sample.value, sample.errors) == (seconds, errors)
+
+
+def test_a_peer_gets_its_fastest_set_up_but_no_error_is_hidden() -> None:
+    assert fastest([Sample(1), Sample(3), Sample(2)]) == Sample(3)
+    assert fastest([Sample(3), Sample(1, errors=2)]).errors == 2
+
+
+def test_costs_are_net_of_idling_for_as_long() -> None:
+    idle, busy = Usage(10, 40, 10, 20, 1, 2), Usage(5, 120, 55, 10, 3, 4)
+
+    assert busy.net_of(idle) == Usage(0, 100, 50, 0, 2.5, 3)
+
+
+def test_a_failed_task_fails_every_cost() -> None:
+    readings = task_costs.task_readings(2, 1, Sample(9, errors=1), Usage(0, 1, 1, 1, 1, 1))
+
+    assert {result.verdict for result in gather_rounds(readings)} == {"failed"}
+
+
+@pytest.mark.slow
+async def test_the_meters_count_what_was_sent_and_not_their_own_reading(
+    tmp_path: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    program("initdb")
+    program("nats-server")
+    monkeypatch.setenv("BENCH_CACHE", str(tmp_path))
+    with metered() as meters, psycopg.connect(meters.database) as connection:
+        before = meters.read([os.getpid()])
+        for _ in range(10):  # Enough for the driver to prepare them.
+            connection.execute("SELECT 1")
+            connection.commit()
+        async with await nats.connect(meters.broker) as client:
+            for _ in range(7):
+                await client.publish("counted", b"")
+            await client.flush()
+        used = meters.read([os.getpid()]) - before
+
+        assert (used.statements, used.commits, used.messages) == (30, 10, 7)
+        assert connection.execute("SHOW fsync").fetchone() == ("on",)
 
 
 def test_the_corpus_is_repeatable_and_led_by_stop_words() -> None:

@@ -40,6 +40,13 @@ def free_addresses(count: int) -> list[str]:
         return [f"{HOST}:{each.getsockname()[1]}" for each in sockets]
 
 
+def cpu_seconds(pid: int) -> float:
+    if (stat := Path(f"/proc/{pid}/stat")).exists():
+        user, system = stat.read_text().rpartition(")")[2].split()[11:13]
+        return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+    raise ProcessFailed(f"cannot read the server's CPU time from {stat}; this needs Linux")
+
+
 class Process:
     """A child that runs in `folder`, away from the user's own settings, and logs to a file."""
 

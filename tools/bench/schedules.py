@@ -1,19 +1,17 @@
 """What many schedules cost while they wait, and how soon they start when due together."""
 
 import asyncio
-import os
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
-from pathlib import Path
 
 from hailwire import Mesh, connect
 from hailwire.v1.inbox_pb2 import WatchInboxRequest
 from hailwire.v1.inbox_pb2_grpc import InboxServiceStub
 from hailwire.v1.schedule_pb2 import SaveScheduleRequest
 from tools.bench.load import Sample
-from tools.bench.processes import ProcessFailed, scratch_folder
+from tools.bench.processes import cpu_seconds, scratch_folder
 from tools.bench.product import serving
 from tools.bench.results import Reading, Row
 from tools.bench.roles import Job
@@ -95,14 +93,7 @@ async def _save(mesh: Mesh, plans: list[SaveScheduleRequest], in_flight: int) ->
 
 def _cpu_percents(pids: list[int]) -> list[float]:
     """Over the same seconds, to share any noise."""
-    before = [_cpu_seconds(pid) for pid in pids]
+    before = [cpu_seconds(pid) for pid in pids]
     time.sleep(IDLE_SECONDS)
-    used = (_cpu_seconds(pid) - earlier for pid, earlier in zip(pids, before, strict=True))
+    used = (cpu_seconds(pid) - earlier for pid, earlier in zip(pids, before, strict=True))
     return [100 * seconds / IDLE_SECONDS for seconds in used]
-
-
-def _cpu_seconds(pid: int) -> float:
-    if (stat := Path(f"/proc/{pid}/stat")).exists():
-        user, system = stat.read_text().rpartition(")")[2].split()[11:13]
-        return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
-    raise ProcessFailed(f"cannot read the server's CPU time from {stat}; this needs Linux")
