@@ -10,6 +10,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import DBAPIError
 
 ROWS_PER_STATEMENT = 500
+ROWS_PER_JOINT_STATEMENT = 16
 
 
 def upsert(connection: Connection, table: Table) -> sqlite.Insert | postgresql.Insert:
@@ -35,6 +36,29 @@ def insert_rows(
         statement = _insert_statement(table, len(some), mark, tuple(or_update))
         statement += " ON CONFLICT DO NOTHING" if or_skip else ""
         execute_directly(connection, statement, tuple(itertools.chain.from_iterable(some)))
+
+
+def insert_into_both(
+    connection: Connection,
+    first: Table,
+    first_rows: Sequence[tuple[Any, ...]],
+    second: Table,
+    second_rows: Sequence[tuple[Any, ...]],
+    or_update_first: Sequence[str] = (),
+) -> None:
+    """As `insert_rows` for each table, but a few rows make one round trip to PostgreSQL, not two.
+
+    Many rows gain little, and each pair of counts would be another statement to prepare.
+    """
+    is_few = len(first_rows) + len(second_rows) <= ROWS_PER_JOINT_STATEMENT
+    if connection.dialect.name == "postgresql" and first_rows and second_rows and is_few:
+        one = _insert_statement(first, len(first_rows), "%s", tuple(or_update_first))
+        other = _insert_statement(second, len(second_rows), "%s", ())
+        values = tuple(itertools.chain(*first_rows, *second_rows))
+        execute_directly(connection, f"WITH saved AS ({one}) {other}", values)
+    else:
+        insert_rows(connection, first, first_rows, or_update_first)
+        insert_rows(connection, second, second_rows)
 
 
 def execute_directly(connection: Connection, statement: str, values: Any = ()) -> Any:

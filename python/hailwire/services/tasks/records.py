@@ -15,7 +15,7 @@ from hailwire.services.tasks.tables import (
     tasks,
     webhooks,
 )
-from hailwire.store.sql import insert_rows
+from hailwire.store.sql import insert_into_both, insert_rows
 from hailwire.store.statements import Statement
 from hailwire.v1 import journal_pb2 as kinds
 from hailwire.v1.journal_pb2 import PROMPT_KIND_CHANGED_CODE, JournalEntry
@@ -82,8 +82,7 @@ def save(
     cited: Sequence[Any],
     told: Sequence[Any],
 ) -> None:
-    insert_rows(connection, tasks, rows, or_update=_CHANGING)
-    insert_rows(connection, journal, entries)
+    insert_into_both(connection, tasks, rows, journal, entries, or_update_first=_CHANGING)
     insert_rows(connection, citations, cited, or_skip=True)
     insert_rows(connection, inbox, told)
 
