@@ -93,3 +93,15 @@ async def test_a_database_in_use_is_not_moved(hailwire, tmp_path):
     elsewhere = hailwire.settings.model_copy(update={"data": tmp_path, "server_key": "ab" * 32})
     with pytest.raises(SetupError, match="stop them all first"):
         backups.move_database(elsewhere, "sqlite:///elsewhere")
+
+
+async def test_a_backup_is_restored_only_under_its_own_server_key(unstarted, tmp_path):
+    hailwire = await unstarted.set(server_key="ab" * 32).start()
+    await asyncio.to_thread(backups.back_up, hailwire.settings, backup := tmp_path / "backup")
+    assert not (backup / "server.key").exists()
+
+    async with Installation(tmp_path / "new", server_key="cd" * 32) as new:
+        with pytest.raises(SetupError, match="was not made with the key in HAILWIRE_SERVER_KEY"):
+            backups.restore(backup, new.settings)
+        backups.restore(backup, new.set(server_key="ab" * 32).settings)
+        assert (await new.start()).key == hailwire.key

@@ -115,7 +115,7 @@ async def test_the_server_key_is_replaced_with_an_overlap(unstarted):
     await hailwire.run(agent)
     assert await (await hailwire.connect(new_web)).call("clerk.ping") == "pong"
     await until(lambda: heard == ["orders.waiting"])
-    for secret in (old_owner, old_agent):
+    for secret in (old_owner, old_agent, web):
         restamped = format_secret(
             parse_secret(secret).seed, parse_secret(new_web).server_public_key
         )

@@ -13,7 +13,7 @@ from contextlib import AbstractContextManager, asynccontextmanager, contextmanag
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
-from hailwire.settings import SetupError
+from hailwire.settings import OUR_VARIABLE, SetupError
 
 if sys.platform == "win32":
     from asyncio import new_event_loop
@@ -122,6 +122,11 @@ def lock_file(path: Path, guarded: str, advice: str) -> Iterator[None]:
         yield
     finally:
         lock.release()
+
+
+def others_variables() -> dict[str, str]:
+    """The environment for another maker's program, which has no need of our secrets."""
+    return {name: value for name, value in os.environ.items() if not OUR_VARIABLE.match(name)}
 
 
 def write_private(path: Path, text: str) -> None:

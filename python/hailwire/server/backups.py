@@ -8,16 +8,15 @@ from pathlib import Path
 
 from sqlalchemy import Connection, Engine, exists, select, update
 
-from hailwire.process import lock_folder
 from hailwire.rpc.content import FINAL_STATES
-from hailwire.server.installation import SERVER_KEY_FILE
+from hailwire.server.installation import SERVER_KEY_FILE, hold_files, load_server_keys
 from hailwire.services.keys import server_keys
 from hailwire.services.registry.records import agents
 from hailwire.services.schedules.records import schedules
 from hailwire.services.tasks.tables import tasks
 from hailwire.settings import OWNER_KEY_FILE, Settings, SetupError
 from hailwire.store.copying import copy_database
-from hailwire.store.engine import open_engine
+from hailwire.store.engine import open_engine, sqlite_file
 from hailwire.store.lead import find_leader
 from hailwire.store.migrate import opened, revision_of
 
@@ -45,7 +44,11 @@ def restore(folder: Path, settings: Settings) -> list[str]:
             connection.execute(update(agents).values(paused=True))
 
     _require_key(settings, folder)
-    with _explained(), lock_folder(settings.data):
+    with _explained(), hold_files(settings):
+        if settings.server_key:
+            with _engine(None, folder, must_exist=True) as backup, opened(backup) as connection:
+                if not server_keys.knows_any(connection, load_server_keys(settings)):
+                    raise SetupError(f"{folder} was not made with the key in HAILWIRE_SERVER_KEY")
         own_key, its_key = (each / SERVER_KEY_FILE for each in (settings.data, folder))
         if own_key.exists() and its_key.exists() and own_key.read_bytes() != its_key.read_bytes():
             raise SetupError(f"{settings.data} belongs to another installation; give a new --data")
@@ -68,7 +71,7 @@ def forget_server_key(settings: Settings) -> None:
 
 @contextmanager
 def _stopped(settings: Settings) -> Iterator[Engine]:
-    with lock_folder(settings.data), _engine(settings.database, settings.data) as engine:
+    with hold_files(settings), _engine(settings.database, settings.data, must_exist=True) as engine:
         if engine.dialect.name == "postgresql" and find_leader(engine):
             raise SetupError("a server is using this database; stop them all first")
         yield engine
@@ -79,10 +82,7 @@ def _copy(
     target: tuple[str | None, Path],
     amend: Callable[[Connection], None] = lambda _: None,
 ) -> None:
-    with _engine(*source) as reading, _engine(*target) as writing:
-        file = reading.url.database if reading.dialect.name == "sqlite" else None
-        if file and not Path(file).exists():  # Opening it would make it.
-            raise SetupError(f"there is no database at {file}; is the setting `database` missing?")
+    with _engine(*source, must_exist=True) as reading, _engine(*target) as writing:
         copy_database(reading, writing, amend)
 
 
@@ -103,8 +103,10 @@ def _require_key(settings: Settings, folder: Path) -> None:
 
 
 @contextmanager
-def _engine(database: str | None, data: Path) -> Iterator[Engine]:
+def _engine(database: str | None, data: Path, must_exist: bool = False) -> Iterator[Engine]:
     engine = open_engine(database, data)
+    if must_exist and (file := sqlite_file(engine)) and not file.exists():  # Opening would make it.
+        raise SetupError(f"there is no database at {file}; is the setting `database` missing?")
     try:
         yield engine
     finally:

@@ -11,11 +11,11 @@ from hailwire.bus.brokers.broker import BrokerSite
 from hailwire.bus.brokers.connect import connect_broker
 from hailwire.rpc.errors import Error
 from hailwire.search.embedders import open_embedder
-from hailwire.server.installation import SERVER_KEY_FILE, server_keys
+from hailwire.server.installation import SERVER_KEY_FILE, load_server_keys
 from hailwire.server.listeners import check_exposure
 from hailwire.services.models.providers import Model, Providers
 from hailwire.settings import NO_MODEL, Settings, SetupError
-from hailwire.store.engine import open_engine
+from hailwire.store.engine import open_engine, sqlite_file
 from hailwire.store.migrate import check_database
 from hailwire.toolkits.a2a.peers import load_peers
 from hailwire.v1.model_pb2 import ChatMessage, ChatRequest
@@ -63,15 +63,15 @@ def _folder(settings: Settings) -> str:
     if not (os.access(nearest, os.W_OK | os.X_OK) and nearest.is_dir()):
         raise SetupError(f"{nearest} is not a folder that this user can write to")
     if settings.server_key or os.access(data / SERVER_KEY_FILE, os.R_OK):
-        server_keys(settings)
+        load_server_keys(settings)
     return str(data) if nearest == data else f"the first start will make {data}"
 
 
 def _database(settings: Settings) -> str:
     engine = open_engine(settings.database, settings.data)
     try:
-        if engine.dialect.name == "sqlite" and not os.path.lexists(engine.url.database or ""):
-            return f"the first start will make {engine.url.database}"
+        if (file := sqlite_file(engine)) and not os.path.lexists(file):
+            return f"the first start will make {file}"
         return check_database(engine)
     finally:
         engine.dispose()

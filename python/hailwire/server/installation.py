@@ -1,16 +1,31 @@
-"""The server's secrets, from its settings or its data folder."""
+"""The server's own files, and its secrets."""
 
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from nacl.signing import SigningKey
 
-from hailwire.process import write_private
+from hailwire.process import lock_file, lock_folder, write_private
 from hailwire.settings import OWNER_KEY_FILE, Settings, SetupError, read_text
+from hailwire.store.engine import open_engine, sqlite_file
 
 SERVER_KEY_FILE = "server.key"
 
 
-def server_keys(settings: Settings) -> list[SigningKey]:
+@contextmanager
+def hold_files(settings: Settings) -> Iterator[None]:
+    """The data folder, and an SQLite database that lies outside it, are for one process."""
+    with lock_folder(settings.data), ExitStack() as stack:
+        if settings.database and (
+            file := sqlite_file(open_engine(settings.database, settings.data))
+        ):
+            advice = "several need PostgreSQL and a broker"
+            stack.enter_context(lock_file(Path(f"{file}.lock"), f"the database {file}", advice))
+        yield
+
+
+def load_server_keys(settings: Settings) -> list[SigningKey]:
     """The key in use and, during a rotation, another that is accepted too."""
     path = settings.data / SERVER_KEY_FILE
     if not (settings.server_key or path.exists()):

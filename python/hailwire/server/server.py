@@ -4,7 +4,6 @@ import asyncio
 import time
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
-from pathlib import Path
 from typing import Self
 
 from hailwire.bus.brokers.broker import BrokerSite
@@ -12,7 +11,7 @@ from hailwire.gateways.addresses import Addresses
 from hailwire.gateways.console.door import link_to
 from hailwire.gateways.console.sessions import Sessions
 from hailwire.gateways.relay.grpc_relay import OWN_KEY
-from hailwire.process import lock_file, lock_folder, write_private
+from hailwire.process import write_private
 from hailwire.rpc.call import IN_PROCESS, Middleware
 from hailwire.rpc.connection import Connection
 from hailwire.rpc.polling import until
@@ -20,7 +19,7 @@ from hailwire.sdk.agent import Agent
 from hailwire.sdk.mesh import Mesh
 from hailwire.sdk.running import RunningAgent
 from hailwire.search.embedders import open_embedder
-from hailwire.server.installation import server_keys
+from hailwire.server.installation import hold_files, load_server_keys
 from hailwire.server.listeners import check_exposure, listen_grpc, listen_http
 from hailwire.server.roles import Roles
 from hailwire.server.services import Services
@@ -127,15 +126,9 @@ class Server:
 
     async def _open_lasting(self, stack: AsyncExitStack) -> Lasting:
         settings, enter = self.settings, stack.enter_async_context
-        stack.enter_context(lock_folder(settings.data))
-        engine, keys = open_engine(settings.database, settings.data), server_keys(settings)
+        stack.enter_context(hold_files(settings))
+        engine, keys = open_engine(settings.database, settings.data), load_server_keys(settings)
         stack.callback(engine.dispose)
-        if settings.database and engine.dialect.name == "sqlite":
-            lock, advice = (
-                Path(f"{engine.url.database}.lock"),
-                "several need PostgreSQL and a broker",
-            )
-            stack.enter_context(lock_file(lock, f"the database {engine.url.database}", advice))
         site = None
         if settings.broker:
             authorities = settings.trusted_certificates()

@@ -37,6 +37,10 @@ def open_engine(database: str | None, data: Path) -> Engine:
         raise SetupError("PostgreSQL needs Hailwire's `postgres` extra to be installed") from error
 
 
+def sqlite_file(engine: Engine) -> Path | None:
+    return Path(engine.url.database or "") if engine.dialect.name == "sqlite" else None
+
+
 def begin_writing(connection: Connection) -> None:
     """Takes SQLite's write lock at once; its driver would leave savepoints and DDL outside."""
     if not connection.in_transaction():

@@ -146,8 +146,11 @@ class RelayGrpcResponse(_message.Message):
 
     PAYLOAD_FIELD_NUMBER: _builtins.int
     ERROR_FIELD_NUMBER: _builtins.int
+    MORE_FIELD_NUMBER: _builtins.int
     payload: _builtins.bytes
-    """Serialized."""
+    """Serialized, or a part of that."""
+    more: _builtins.bool
+    """The payload goes on in the next item."""
     @_builtins.property
     def error(self) -> _envelope_pb2.Status:
         """Set, on the last item, if the call failed."""
@@ -157,10 +160,11 @@ class RelayGrpcResponse(_message.Message):
         *,
         payload: _builtins.bytes = ...,
         error: _envelope_pb2.Status | None = ...,
+        more: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["error", b"error"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "payload", b"payload"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "more", b"more", "payload", b"payload"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

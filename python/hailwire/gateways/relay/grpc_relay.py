@@ -21,7 +21,7 @@ from hailwire.v1.relay_pb2 import Arrival, RelayGrpcRequest, RelayGrpcResponse
 
 OWN_KEY = "the server's own"
 """Stands for the key that each leader gives the servers for their own calls."""
-TWO_WAY = (EXCHANGE, *(f"/{name}/ServerReflectionInfo" for name in REFLECTION))
+REFLECTION_PATHS = [f"/{name}/ServerReflectionInfo" for name in REFLECTION]
 WRAPPING_BYTES = 32 * 1024
 
 
@@ -35,12 +35,18 @@ class GrpcRelay(grpc.GenericRpcHandler):
 
         async def handle(raw: Any, context: grpc.aio.ServicerContext[Any, Any]) -> None:
             try:
-                await self._relay(path, raw, context)
+                if (
+                    path in REFLECTION_PATHS
+                ):  # It needs no key, so an idle stream must hold no room.
+                    async for request in raw:
+                        await self._relay(path, request, context)
+                else:
+                    await self._relay(path, raw, context)
             except Error as error:
                 await context.abort(error.code(), str(error), tuple(error.trailing_metadata()))
 
         # On the wire, a single response is a stream of one.
-        if path in TWO_WAY:
+        if path == EXCHANGE or path in REFLECTION_PATHS:
             return grpc.stream_stream_rpc_method_handler(handle)
         return grpc.unary_stream_rpc_method_handler(handle)
 
@@ -63,7 +69,7 @@ class GrpcRelay(grpc.GenericRpcHandler):
         request = RelayGrpcRequest(
             arrival=Arrival(path=path, headers=headers, client=context.peer())
         )
-        if path in TWO_WAY:
+        if path == EXCHANGE:
             passage = Passage((_fitting(each) async for each in raw), is_stream=True)
         else:
             request.arrival.input, passage = _fitting(raw), Passage(None, is_stream(path))
@@ -124,14 +130,18 @@ async def _call(
     deadline: float | None,
 ) -> Error | None:
     """Gives the call's own error, and raises the relay's."""
-    failure = None
+    failure, parts = None, []
 
     async def receive(item: RelayGrpcResponse) -> None:
         nonlocal failure
         if item.HasField("error"):
             failure = Error.from_status(item.error)
-        else:
-            await write(item.payload)
+            return
+        parts.append(item.payload)
+        if not item.more:
+            payload = b"".join(parts)
+            parts.clear()
+            await write(payload)
 
     await route.peer.dispatch(request, Call(RELAY_GRPC, deadline=deadline, send=receive))
     return failure

@@ -7,7 +7,7 @@ from typing import Any, NoReturn, cast
 import grpc
 
 from hailwire.gateways.doors import Doors
-from hailwire.gateways.relay.arrivals import paired
+from hailwire.gateways.relay.arrivals import paired, parts_of
 from hailwire.rpc.call import Call, Send
 from hailwire.rpc.errors import Error, Unimplemented
 from hailwire.rpc.method import Method, decode
@@ -21,7 +21,7 @@ def headers_of(arrival: Arrival) -> dict[str, str]:
 def call_for(method: Method, arrival: Arrival, outer: Call) -> Call:
     call = Call.from_headers(method, headers_of(arrival))
     call.deadline = outer.deadline
-    call.send = lambda item: outer.send(RelayGrpcResponse(payload=item.SerializeToString()))
+    call.send = lambda item: _respond(outer.send, item.SerializeToString())
     return call
 
 
@@ -49,6 +49,11 @@ async def call_handler(
         await context.write(response)
 
 
+async def _respond(send: Send, payload: bytes) -> None:
+    for part, more in parts_of(payload):
+        await send(RelayGrpcResponse(payload=part, more=more))
+
+
 class _Context:
     """The part of `grpc.aio.ServicerContext` that those handlers use."""
 
@@ -71,7 +76,7 @@ class _Context:
         self._trailers = trailers
 
     async def write(self, response: Any) -> None:
-        await self._send(RelayGrpcResponse(payload=self._serialize(response)))
+        await _respond(self._send, self._serialize(response))
 
     async def abort(self, code: grpc.StatusCode, message: str, trailers: Any = ()) -> NoReturn:
         metadata = grpc.aio.Metadata(*(trailers or self._trailers))

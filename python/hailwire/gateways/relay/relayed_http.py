@@ -5,12 +5,10 @@ from collections.abc import AsyncIterator
 
 from starlette.types import ASGIApp, Message
 
-from hailwire.gateways.relay.arrivals import flattened, paired
+from hailwire.gateways.relay.arrivals import flattened, paired, parts_of
 from hailwire.rpc.call import Send
 from hailwire.rpc.errors import Error
 from hailwire.v1.relay_pb2 import RelayHttpRequest, RelayHttpResponse
-
-PART_BYTES = 256 * 1024
 
 
 async def call_app(
@@ -34,10 +32,8 @@ async def call_app(
             headers = flattened(message.get("headers", ()))
             await send(RelayHttpResponse(status=message["status"], headers=headers))
             return
-        body = memoryview(message.get("body", b""))
-        for start in range(0, len(body) or 1, PART_BYTES):
-            is_last = start + PART_BYTES >= len(body) and not message.get("more_body")
-            await send(RelayHttpResponse(body=bytes(body[start:][:PART_BYTES]), is_last=is_last))
+        for part, more in parts_of(bytes(message.get("body", b""))):
+            await send(RelayHttpResponse(body=part, is_last=not (more or message.get("more_body"))))
 
     scope = {
         "type": "http",

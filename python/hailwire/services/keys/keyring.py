@@ -63,7 +63,10 @@ class Keyring:
         return format_secret(seed, self._server_public_keys[0])
 
     def derived_half(self, key: Key) -> Half:
-        return Half(self.public_key(self.derived_secret(key)), self._server_public_keys[0])
+        return self.half(self.derived_secret(key))
+
+    def half(self, secret: str) -> Half:
+        return Half(self.public_key(secret), self._server_public_keys[0])
 
     def public_key(self, secret: str) -> bytes:
         seed, server_public_key = parse_secret(secret)
@@ -84,7 +87,8 @@ class Keyring:
         )
         key.create_time.GetCurrentTime()
         try:
-            await self._store.write(records.find_or_add, key, key.name, lambda _: Half(b""))
+            half = Half(b"", self._server_public_keys[0])
+            await self._store.write(records.find_or_add, key, key.name, lambda _: half)
         except AlreadyExists:
             raise Unauthenticated("public access has been revoked") from None
         return self._admit(await self._store.read(records.lineage, key.id))
@@ -111,7 +115,7 @@ class Keyring:
 
         def half_of(key: Key) -> Half:
             is_owner = key.id == records.OWNER_ID
-            return self.derived_half(key) if is_owner else Half(self.public_key(secret))
+            return self.half(self.derived_secret(key) if is_owner else secret)
 
         key, ending = await self._store.write(
             records.rotate, root_id, id_or_name, end_micros, half_of

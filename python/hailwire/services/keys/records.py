@@ -30,14 +30,14 @@ public_keys = sa.Table(
     metadata,
     sa.Column("public_key", sa.LargeBinary, primary_key=True),
     sa.Column("key_id", sa.Text, nullable=False, index=True),
-    sa.Column("derived_from", sa.LargeBinary),  # A server key, with which it ends.
+    sa.Column("server_public_key", sa.LargeBinary, nullable=False),  # It ends with that key.
     sa.Column("end_micros", sa.BigInteger),
 )
 
 
 class Half(NamedTuple):
     public_key: bytes
-    derived_from: bytes | None = None
+    server_public_key: bytes
 
 
 def add(connection: Connection, key: Key, half: Half, live_name: str) -> None:

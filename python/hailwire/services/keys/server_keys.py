@@ -47,8 +47,15 @@ def install(connection: Connection, keys: Sequence[SigningKey]) -> bytes:
         for public, box in boxes.items():
             sealed = bytes(box.encrypt(data_key))
             connection.execute(sa.insert(server_keys).values((public, sealed)))
-        connection.execute(sa.delete(public_keys).where(public_keys.c.derived_from.not_in(boxes)))
+        connection.execute(
+            sa.delete(public_keys).where(public_keys.c.server_public_key.not_in(boxes))
+        )
     return data_key
+
+
+def knows_any(connection: Connection, keys: Sequence[SigningKey]) -> bool:
+    known = set(connection.scalars(sa.select(server_keys.c.public_key)))
+    return any(bytes(key.verify_key) in known for key in keys)
 
 
 def forget(connection: Connection) -> None:

@@ -70,8 +70,7 @@ class KeyService:
             call.identity.require(grant)
         _require_spaces(call, spaces)
         key, secret = _child(call, request.name, request.grants, spaces), self._keyring.new_secret()
-        half = records.Half(self._keyring.public_key(secret))
-        await self._store.write(records.add, key, half, key.name)
+        await self._store.write(records.add, key, self._keyring.half(secret), key.name)
         return key_pb2.CreateKeyResponse(key=key, secret=secret)
 
     async def create_agent_key(
@@ -115,7 +114,9 @@ class KeyService:
     ) -> key_pb2.RotateKeyResponse:
         if call.acting_for or call.identity.task:
             raise PermissionDenied("an agent cannot get a secret for its caller")
-        if call.identity.public_key in self._keyring.end_micros:  # Or it need never end.
+        if (
+            call.identity.public_key in self._keyring.end_micros
+        ):  # Or it could lock the new one out.
             raise PermissionDenied(REPLACED)
         is_given = request.HasField("overlap_seconds")
         overlap_seconds = request.overlap_seconds if is_given else DEFAULT_OVERLAP_SECONDS

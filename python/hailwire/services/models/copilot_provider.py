@@ -8,6 +8,7 @@ from collections import defaultdict
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from hailwire.process import others_variables
 from hailwire.rpc.errors import (
     DeadlineExceeded,
     Error,
@@ -20,7 +21,6 @@ from hailwire.rpc.errors import (
 )
 from hailwire.services.models.copilot_history import write_session
 from hailwire.services.models.providers import Busy, Model, OnText
-from hailwire.settings import OUR_VARIABLE
 from hailwire.v1.model_pb2 import ChatMessage, ChatReply, ChatRequest, ModelTool
 
 try:
@@ -74,7 +74,7 @@ def new_provider() -> CopilotProvider:
 
 
 def _client(model: Model, home: str) -> copilot.CopilotClient:
-    variables = {name: value for name, value in os.environ.items() if not OUR_VARIABLE.match(name)}
+    variables = others_variables()
     return copilot.CopilotClient(
         connection=copilot.RuntimeConnection.for_stdio(),
         mode="empty",  # No skills, hooks, plugins, memory, git or instruction files.

@@ -4,6 +4,7 @@ import shutil
 import subprocess
 from contextlib import suppress
 
+from hailwire.process import others_variables
 from hailwire.settings import SetupError
 from hailwire.toolkits.scripts.options import ScriptOptions
 from hailwire.toolkits.scripts.sandbox import ONE_ARENA, PIPES, PYTHON_OPTIONS, Process, Sandbox
@@ -37,10 +38,12 @@ class Container(Sandbox):
 
     def start(self, run_id: str) -> Process:
         command = [self._program, "run", f"--name=hailwire-script-{run_id}", *self._words]
-        return subprocess.Popen(command, **PIPES)
+        return subprocess.Popen(command, env=others_variables(), **PIPES)
 
     def kill(self, process: Process, run_id: str) -> None:
         process.kill()  # That ends only the engine's client.
         with suppress(subprocess.TimeoutExpired):
             command = [self._program, "kill", f"hailwire-script-{run_id}"]
-            subprocess.run(command, capture_output=True, timeout=self.grace_seconds)
+            subprocess.run(
+                command, env=others_variables(), capture_output=True, timeout=self.grace_seconds
+            )

@@ -19,7 +19,7 @@ def upgrade() -> None:
         "public_keys",
         sa.Column("public_key", sa.LargeBinary, primary_key=True),
         sa.Column("key_id", sa.Text, nullable=False, index=True),
-        sa.Column("derived_from", sa.LargeBinary),
+        sa.Column("server_public_key", sa.LargeBinary, nullable=False),
         sa.Column("end_micros", sa.BigInteger),
     )
     op.create_table(
