@@ -54,9 +54,9 @@ clients-rust:
 bench: .venv/dev  ## Measure Hailwire beside its peers. ONLY=name picks scenarios; recall needs LOCOMO=path.
 	$(BIN)/python -m tools.bench $(ONLY)
 
-faults: .venv/dev  ## Kill servers and workers 200 times on each wire. SEED=n repeats a run.
-	for wire in grpc nats amqp; do \
-		$(BIN)/python -m tools.faults --wire $$wire --kills 200 $(if $(SEED),--seed $(SEED)) || exit; \
+faults: .venv/dev  ## 1,000 faults among three servers, then 200 on each other set-up. SEED=n repeats a run.
+	for run in "nats --servers 3 --faults 1000" "amqp --servers 3" grpc nats amqp; do \
+		$(BIN)/python -m tools.faults --wire $$run $(if $(SEED),--seed $(SEED)) || exit; \
 	done
 
 dist: .venv/uv  ## Build the last commit's wheel and sdist in dist/. VERSION=1.2.3 sets their version.

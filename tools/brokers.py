@@ -6,8 +6,8 @@ import socket
 import subprocess
 import tempfile
 import time
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Self
 
@@ -63,6 +63,14 @@ class BrokerProcess:
 class Nats(BrokerProcess):
     has_jetstream = True
 
+    @property
+    def route_port(self) -> int:
+        return int(self._more_ports[0])
+
+    def log(self) -> str:
+        """Since its last start."""
+        return (self.folder / "nats-server.log").read_text(errors="replace")
+
     def start(self) -> Self:
         self.url = f"nats://{HOST}:{self.port}"
         store = f'jetstream {{store_dir: "{self.folder}"}}' if self.has_jetstream else ""
@@ -114,6 +122,27 @@ class RabbitMq(BrokerProcess):
             "RABBITMQ_NODENAME": f"node{self.port}@localhost",
             "RABBITMQ_DIST_PORT": str(distribution_port),
         }
+
+
+@contextmanager
+def nats_cluster(advertises: bool = True) -> Iterator[list[Nats]]:
+    """Three running nodes. Unless told not to, each gives its clients the others' addresses."""
+    with ExitStack() as stack:
+        nodes = [stack.enter_context(Nats()) for _ in range(3)]
+        routes = ", ".join(f'"nats://{HOST}:{node.route_port}"' for node in nodes)
+        for node in nodes:
+            node.config = (
+                f"server_name: node{node.port}\n"
+                f"cluster {{name: test, listen: {HOST}:{node.route_port}, routes: [{routes}], "
+                f"no_advertise: {not advertises}}}"
+            )
+            node.start()
+        deadline = time.monotonic() + START_SECONDS
+        while not all("metadata leader" in node.log() for node in nodes):
+            if time.monotonic() > deadline:
+                raise RuntimeError(f"the cluster chose no leader:\n{nodes[0].log()[-3000:]}")
+            time.sleep(0.02)
+        yield nodes
 
 
 BROKERS: dict[str, type[BrokerProcess]] = {"nats": Nats, "amqp": RabbitMq}

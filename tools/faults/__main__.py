@@ -1,4 +1,4 @@
-"""Kills servers and workers under a load of tasks, then checks an outside ledger."""
+"""Kills, freezes and cuts off the parts of a busy installation, then checks an outside ledger."""
 
 import argparse
 import asyncio
@@ -8,21 +8,20 @@ import signal
 import sys
 import tempfile
 import time
-from contextlib import ExitStack
 from pathlib import Path
 
 from tools.bench.processes import ProcessFailed
 from tools.brokers import BROKERS
 from tools.faults import report
+from tools.faults.backing import Backing, backing_for
 from tools.faults.fleet import Fleet
-from tools.faults.ledger import Ledger
-from tools.faults.trial import run_trial
+from tools.faults.trial import Outcome, run_trial
 
 
 def main() -> int:
     options = _options()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # Or the children would be left.
-    print(f"wire {options.wire}, {options.kills} kills, seed {options.seed}", flush=True)
+    print(f"wire {options.wire}, {options.servers} server(s), seed {options.seed}", flush=True)
     folder, began = Path(tempfile.mkdtemp(prefix="faults-")), time.monotonic()
     try:
         is_sound = _run(options, folder)
@@ -37,11 +36,12 @@ def main() -> int:
 
 
 def _run(options: argparse.Namespace, folder: Path) -> bool:
-    with ExitStack() as stack:
-        broker = BROKERS.get(options.wire)
-        url = stack.enter_context(broker()).start().url if broker else ""
-        fleet = stack.enter_context(Fleet(folder, url, options.without_intents))
-        outcome = asyncio.run(run_trial(fleet, Ledger(folder), options.kills, options.seed))
+    async def trial(backing: Backing) -> Outcome:
+        async with Fleet(folder, backing, options.servers, options.without_intents) as fleet:
+            return await run_trial(fleet, options.faults, options.seed)
+
+    with backing_for(options.wire, options.servers) as backing:
+        outcome = asyncio.run(trial(backing))
     print(*report.lines(outcome), sep="\n")
     return not outcome.violations
 
@@ -49,7 +49,14 @@ def _run(options: argparse.Namespace, folder: Path) -> bool:
 def _options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m tools.faults", description=__doc__)
     parser.add_argument("--wire", choices=["grpc", *BROKERS], default="grpc")
-    parser.add_argument("--kills", type=int, default=200, metavar="N", help="default: 200")
+    parser.add_argument(
+        "--servers",
+        type=int,
+        default=1,
+        metavar="N",
+        help="one uses SQLite; more share PostgreSQL, and NATS then has three nodes; default: 1",
+    )
+    parser.add_argument("--faults", type=int, default=200, metavar="N", help="default: 200")
     parser.add_argument(
         "--seed",
         type=int,
@@ -63,8 +70,10 @@ def _options() -> argparse.Namespace:
         help="workers commit no intents, so the run should find a repeated effect",
     )
     options = parser.parse_args()
-    if options.kills < 1:
-        parser.error("--kills must be at least 1")
+    if min(options.faults, options.servers) < 1:
+        parser.error("--faults and --servers must be at least 1")
+    if options.servers > 1 and options.wire not in BROKERS:
+        parser.error("several servers need a broker; add --wire nats or --wire amqp")
     return options
 
 

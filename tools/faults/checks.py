@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -10,7 +11,7 @@ from hailwire.rpc.content import FINAL_STATES
 from hailwire.v1 import journal_pb2 as kinds
 from hailwire.v1.task_pb2 import Task
 from tools.faults.load import Watched
-from tools.faults.plans import NEVER_ANSWERED, flattened, lines_of, plan, value_of
+from tools.faults.plans import AGENT, HOSTED_AGENT, NEVER_ANSWERED, flattened, lines_of, plan, value_of
 
 Effects = Mapping[str, Sequence[str]]
 Violation = tuple[str, str]
@@ -47,6 +48,33 @@ def violations(records: Sequence[Record], effects: Effects) -> Iterator[Violatio
             yield promise, f"{record.watched.name} (task {record.task.id}): {detail}"
     if not any(each.task.state == kinds.TASK_STATE_COMPLETED for each in records):
         yield "nothing completed", "so the run shows nothing"
+
+
+def of_writes(acknowledged: Sequence[str], stored: Sequence[str]) -> Iterator[Violation]:
+    counts = Counter(stored)
+    yield from (("lost write", name) for name in acknowledged if not counts[name])
+    yield from (("doubled write", name) for name, count in counts.items() if count > 1)
+    if not acknowledged:
+        yield "no write acknowledged", "so the run shows nothing"
+
+
+def of_events(acknowledged: Sequence[str], hearers: Effects) -> Iterator[Violation]:
+    for name in acknowledged:
+        for agent in (AGENT, HOSTED_AGENT):
+            if agent not in hearers.get(name, ()):
+                yield "lost event", f"{name} never reached the agent {agent}"
+    if not acknowledged:
+        yield "no event acknowledged", "so the run shows nothing"
+
+
+def of_schedules(cron: str, runs: Mapping[str, Sequence[str]]) -> Iterator[Violation]:
+    """`runs` has each schedule that was acknowledged, with a name for each task that it started."""
+    for schedule, names in runs.items():
+        if not names:
+            yield "schedule never ran", schedule
+        elif len(names) > (len(set(names)) if schedule == cron else 1):
+            doubled = [name for name, count in Counter(names).items() if count > 1]
+            yield "doubled schedule", ", ".join(doubled or names)
 
 
 def _of_ending(task: Task) -> Iterator[Violation]:

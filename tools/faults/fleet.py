@@ -1,88 +1,96 @@
-"""The server and its workers, as real processes."""
+"""The servers and workers, as real processes, each behind wires of its own that can be cut."""
 
 import asyncio
-import signal
+import secrets
 import time
-from collections.abc import Callable
-from contextlib import AbstractAsyncContextManager
+from collections.abc import Callable, Iterable
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
+from urllib.parse import urlsplit
+
+import httpx
 
 import hailwire as hw
-from hailwire.settings import Settings
-from tools.bench.processes import HOST, ROOT, START_SECONDS, Process, ProcessFailed, free_addresses
+from hailwire.settings import OWNER_KEY_FILE, Settings
+from tools.bench.processes import HOST, ROOT, START_SECONDS, ProcessFailed, free_addresses
 from tools.bench.product import HAILWIRE
+from tools.faults.backing import Backing
+from tools.faults.member import Member
+from tools.faults.proxy import Proxy
 
 WORKER_FILE = Path(__file__).with_name("worker.py")
+HOSTED_FILE = Path(__file__).with_name("hosted.py")
 WORKER_COUNT = 4
 LEASE_SECONDS = 1.5
+DRAIN_SECONDS = 5
 
 
-class Member(Process):
-    is_doomed = False
-    is_frozen = False
-    _has_started = False
+@dataclass(eq=False)
+class Post:
+    """The place of one process, which is filled again whenever that has ended."""
+
+    arguments: list[str]
+    env: dict[str, str] = field(default_factory=dict)
+    wires: dict[str, Proxy] = field(default_factory=dict)
+    """By the setting that leads through each."""
+    member: Member | None = None
 
     @property
-    def is_alive(self) -> bool:
-        return self._child.poll() is None
-
-    @property
-    def has_started(self) -> bool:
-        self._has_started = self._has_started or "Ctrl-C stops" in self.output()
-        return self._has_started
-
-    def kill(self) -> None:
-        self.is_doomed = True
-        self._child.kill()
-        self._child.wait()
-
-    def retire(self) -> None:
-        if not self.is_doomed:  # A second SIGTERM would cut its steps off.
-            self.is_doomed = True
-            self._child.terminate()
-
-    def freeze(self, seconds: float) -> None:
-        def thaw() -> None:
-            self.is_frozen = False
-            self._child.send_signal(signal.SIGCONT)
-
-        self.is_frozen = True
-        self._child.send_signal(signal.SIGSTOP)
-        asyncio.get_running_loop().call_later(seconds, thaw)
+    def is_ready(self) -> bool:
+        return self.member is not None and self.member.is_ready
 
 
-class Fleet:
-    def __init__(self, folder: Path, broker_url: str, without_intents: bool) -> None:
-        self._folder = folder
-        self._broker_url = broker_url
+class Fleet(AsyncExitStack):
+    def __init__(
+        self, folder: Path, backing: Backing, server_count: int, without_intents: bool
+    ) -> None:
+        super().__init__()
+        self.folder = folder
+        self.backing = backing
         self._without_intents = without_intents
-        (self._address,) = free_addresses(1)
-        self._url = broker_url or f"grpc://{self._address}"
-        self._server: Member | None = None
-        self.workers: list[Member] = []
-        """Every one that may still be alive."""
+        addresses = free_addresses(2 * server_count)
+        self._grpc, self._http = addresses[:server_count], addresses[server_count:]
+        self.servers: list[Post] = []
+        self.workers: list[Post] = []
+        self.client = Post([])
+        self._leader: Member | None = None
+        self.leader_change_count = 0
 
-    def __enter__(self) -> Self:
+    async def __aenter__(self) -> Self:
+        self._metrics = await self.enter_async_context(httpx.AsyncClient(trust_env=False))
+        await self._add_servers()
+        has_broker, is_alone = bool(self.backing.nodes), len(self.servers) == 1
+        env = {"FAULTS_WITHOUT_INTENTS": "1" if self._without_intents else ""}
+        for number in range(WORKER_COUNT):
+            self.workers.append(worker := Post(["run", str(WORKER_FILE)], dict(env)))
+            await self._lead_in(worker, has_broker and (is_alone or number % 2 == 0))
+        await self._lead_in(self.client, has_broker and is_alone)
+        self.callback(self._kill, [*self.workers, *self.servers])
         return self
 
-    def __exit__(self, *_: object) -> None:
-        for member in filter(None, [*self.workers, self._server]):
-            member.kill()
-
     def connect(self) -> AbstractAsyncContextManager[hw.Mesh]:
-        return hw.connect(settings=Settings(data=self._folder / ".hailwire", url=self._url))
+        url = self.client.env["HAILWIRE_URL"]
+        return hw.connect(settings=Settings(data=self.folder, url=url, key=self._owner_key()))
 
-    async def restart_server(self) -> None:
-        if self._server:
-            self._server.kill()
-        env = {"HAILWIRE_BROKER": self._broker_url, "HAILWIRE_LEASE_SECONDS": str(LEASE_SECONDS)}
-        options = ["--grpc", self._address, "--http", f"{HOST}:0"]
-        server = self._server = self._start(["serve", *options], env)
-        await self.until(lambda: server.has_started, "the server did not start")
+    async def restart_servers(self) -> None:
+        """All at once, and the database with them."""
+        self._kill(self.servers)
+        if postgres := self.backing.postgres:
+            await self.backing.crash([postgres], 0)
+        await self.until(lambda: all(s.is_ready for s in self.servers), "a server did not start")
 
-    def ready_workers(self) -> list[Member]:
-        return [w for w in self.workers if w.has_started and not (w.is_frozen or w.is_doomed)]
+    def live_workers(self) -> list[Member]:
+        return [post.member for post in self.workers if post.member]
+
+    async def find_leader(self) -> Post | None:
+        for post, address in zip(self.servers, self._http, strict=True):
+            if post.is_ready and await self._leads(address) and post.is_ready:
+                self.leader_change_count += self._leader not in (None, post.member)
+                self._leader = post.member
+                return post
+        return None
 
     async def until(self, condition: Callable[[], object], complaint: str) -> None:
         deadline = time.monotonic() + START_SECONDS
@@ -95,23 +103,61 @@ class Fleet:
             await asyncio.sleep(0.02)
 
     def tend(self) -> None:
-        """Replaces dead workers without waiting for them, so that a kill costs little time."""
-        server = self._server
-        assert server is not None
-        for member in [server, *self.workers]:
-            if member.is_alive:
-                continue
-            # A worker that finds no server as it starts is meant to give up.
-            if member is server or (member.has_started and not member.is_doomed):
-                raise ProcessFailed(f"a process ended by itself:\n{member.output()[-3000:]}")
-            self.workers.remove(member)
-        env = {
-            "HAILWIRE_URL": self._url,
-            "FAULTS_WITHOUT_INTENTS": "1" if self._without_intents else "",
-        }
-        while server.has_started and len(self.workers) < WORKER_COUNT:
-            self.workers.append(self._start(["run", str(WORKER_FILE)], env))
+        """Replaces the dead without waiting for them, so that a kill costs little time."""
+        for post in [*self.servers, *self.workers]:
+            if member := post.member:
+                is_alive = member.is_alive  # First, or one could end unchecked.
+                member.check()
+                post.member = member if is_alive else None
+        if self.backing.is_usable:  # Or they would only give up.
+            self._fill(self.servers)
+            if any(each.is_ready for each in self.servers):
+                self._fill(self.workers)
 
-    def _start(self, arguments: list[str], env: dict[str, str]) -> Member:
-        common = {"PYTHONPATH": str(ROOT), "PYTHONUNBUFFERED": "1"}
-        return Member([*HAILWIRE, *arguments], self._folder, common | env)
+    async def _add_servers(self) -> None:
+        env = {
+            "HAILWIRE_LEASE_SECONDS": str(LEASE_SECONDS),
+            "HAILWIRE_DRAIN_SECONDS": str(DRAIN_SECONDS),
+            "HAILWIRE_SERVER_KEY": secrets.token_hex(32),
+            "HAILWIRE_TOOLKITS": "none",
+        }
+        for number, (grpc, http) in enumerate(zip(self._grpc, self._http, strict=True)):
+            options = ["--data", f"server{number}", "--grpc", grpc, "--http", http]
+            self.servers.append(server := Post(["serve", str(HOSTED_FILE), *options], dict(env)))
+            if nodes := self.backing.nodes:
+                await self._wire(server, "broker", [node.url for node in nodes])
+            if url := self.backing.database_url:
+                await self._wire(server, "database", [url])
+
+    async def _lead_in(self, post: Post, by_broker: bool) -> None:
+        doors = [f"grpc://{address}" for address in self._grpc]
+        await self._wire(post, "url", [n.url for n in self.backing.nodes] if by_broker else doors)
+
+    async def _wire(self, post: Post, setting: str, urls: list[str]) -> None:
+        ports = [urlsplit(url).port or 0 for url in urls]
+        proxy = post.wires[setting] = await self.enter_async_context(Proxy(ports))
+        url = urls[0].replace(f"{HOST}:{ports[0]}", proxy.address)
+        post.env[f"HAILWIRE_{setting.upper()}"] = url
+
+    async def _leads(self, address: str) -> bool:
+        with suppress(httpx.TransportError):
+            headers = {"x-api-key": self._owner_key()}
+            reply = await self._metrics.get(f"http://{address}/metrics", headers=headers, timeout=1)
+            return "hailwire_leading 1" in reply.text
+        return False
+
+    def _owner_key(self) -> str:
+        return next(self.folder.glob(f"server*/{OWNER_KEY_FILE}")).read_text().strip()
+
+    def _fill(self, posts: Iterable[Post]) -> None:
+        for post in posts:
+            if not post.member:
+                env = post.env | {"PYTHONPATH": str(ROOT), "PYTHONUNBUFFERED": "1"}
+                if post in self.workers:
+                    env["HAILWIRE_KEY"] = self._owner_key()
+                post.member = Member([*HAILWIRE, *post.arguments], self.folder, env)
+
+    def _kill(self, posts: Iterable[Post]) -> None:
+        for post in posts:
+            if post.member:
+                post.member.kill()

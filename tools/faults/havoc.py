@@ -2,38 +2,167 @@
 
 import asyncio
 import random
+import time
 from collections import Counter
+from collections.abc import Coroutine
+from typing import Any, NamedTuple
 
-from tools.faults.fleet import LEASE_SECONDS, Fleet
+from tools.bench.processes import START_SECONDS, ProcessFailed
+from tools.faults.backing import Part
+from tools.faults.fleet import LEASE_SECONDS, Fleet, Post
 from tools.faults.ledger import Ledger
 
-WORKER_KILL, SERVER_KILL, FREEZE = "worker kills", "server kills", "worker freezes"
+EFFECTS_BETWEEN_FAULTS = 5
+SILENT_SHARE = 0.25
+LOG_FILE = "faults"
 
 
-async def wreak(fleet: Fleet, ledger: Ledger, kill_count: int, seed: int) -> Counter[str]:
-    dice, server_count = random.Random(seed), max(1, kill_count // 7)
-    faults = [SERVER_KILL] * server_count + [WORKER_KILL] * (kill_count - server_count)
-    faults += [FREEZE] * max(1, kill_count // 20)
-    dice.shuffle(faults)
-    for fault in faults:
-        await _until_busy(fleet, ledger)
-        await asyncio.sleep(dice.uniform(0, 0.2))
-        pick = dice.random()
-        if fault == SERVER_KILL:
-            await fleet.restart_server()
-            continue
-        # Never the last one, or the load would stop.
-        await fleet.until(lambda: len(fleet.ready_workers()) > 1, "no spare worker started")
-        ready = fleet.ready_workers()
-        victim = ready[int(pick**2 * len(ready))]  # Mostly the older, which have work.
-        if fault == FREEZE:
-            victim.freeze(2 * LEASE_SECONDS)
+class Fault(NamedTuple):
+    target: str
+    harm: str
+    wire: str = ""
+
+    def __str__(self) -> str:
+        whence = f" from the {self.wire}" if self.wire in ("database", "broker") else ""
+        return f"{self.target} {self.harm}{whence}"
+
+
+# In a thousand. Those that stop all work for seconds, or cost a process start, are the rarer.
+SHARES = {
+    Fault("worker", "kills"): 240,
+    Fault("worker", "freezes"): 100,
+    Fault("worker", "cuts", "url"): 250,
+    Fault("client", "cuts", "url"): 110,
+    Fault("leader", "kills"): 40,
+    Fault("leader", "freezes"): 20,
+    Fault("leader", "restarts"): 25,
+    Fault("leader", "cuts", "database"): 30,
+    Fault("leader", "cuts", "broker"): 30,
+    Fault("follower", "kills"): 25,
+    Fault("follower", "freezes"): 15,
+    Fault("follower", "restarts"): 20,
+    Fault("follower", "cuts", "database"): 25,
+    Fault("follower", "cuts", "broker"): 25,
+    Fault("database", "crashes"): 15,
+    Fault("broker node", "kills"): 25,
+    Fault("whole broker", "kills"): 5,
+}
+
+
+class Havoc:
+    def __init__(self, fleet: Fleet, ledger: Ledger, seed: int) -> None:
+        self._fleet = fleet
+        self._ledger = ledger
+        self._dice = random.Random(seed)
+        self._lasting: set[asyncio.Task[None]] = set()
+
+    async def wreak(self, count: int) -> Counter[str]:
+        """A fault does not wait for the last to be over, but only for work to go on."""
+        faults = self._deck(count)
+        try:
+            for fault in faults:
+                await self._until_busy()
+                await asyncio.sleep(self._dice.uniform(0, 0.2))
+                await self._deal(fault)
+            await self._fleet.until(self._is_calm, "the last faults did not end")
+        finally:
+            for each in self._lasting:
+                each.cancel()
+        return Counter(map(str, faults))
+
+    def _deck(self, count: int) -> list[Fault]:
+        """One of each kind that this fleet can suffer, and the rest by their shares."""
+        kinds = [each for each in SHARES if self._can_suffer(each)]
+        cards = [
+            (number / SHARES[kind], at)
+            for at, kind in enumerate(kinds)
+            for number in range(count)
+        ]
+        deck = [kinds[at] for _, at in sorted(cards)[:count]]
+        self._dice.shuffle(deck)
+        return deck
+
+    def _can_suffer(self, fault: Fault) -> bool:
+        backing = self._fleet.backing
+        has = {
+            "follower": len(self._fleet.servers) > 1,
+            "database": backing.postgres is not None,
+            "broker": bool(backing.nodes),
+            "whole broker": bool(backing.nodes),
+            "broker node": len(backing.nodes) > 1,
+        }
+        return has.get(fault.target, True) and has.get(fault.wire, True)
+
+    async def _deal(self, fault: Fault) -> None:
+        pick, length, noise = (self._dice.random() for _ in range(3))
+        backing = self._fleet.backing
+        if parts := self._parts(fault.target, pick):
+            kin = parts if fault.target == "database" else backing.nodes
+            await self._fleet.until(lambda: backing.down.isdisjoint(kin), "a restart did not end")
+            self._note(fault, " ".join(str(part.port) for part in parts))
+            self._let_last(backing.crash(parts, length * (2 if len(parts) < len(kin) else 0.5)))
+            return
+        post = await self._victim(fault.target, pick)
+        self._note(fault, post.member)
+        past_lease = LEASE_SECONDS * (1.5 + length / 2)
+        if fault.wire:
+            is_silent = noise < SILENT_SHARE
+            seconds = past_lease if is_silent else length / 2
+            self._let_last(post.wires[fault.wire].cut(seconds, is_silent))
+            return
+        assert post.member
+        if fault.harm == "freezes":
+            self._let_last(post.member.freeze(past_lease))
+        elif fault.harm == "restarts":
+            post.member.retire()
         else:
-            victim.kill()
-    return Counter(faults)
+            post.member.kill()
 
+    def _parts(self, target: str, pick: float) -> list[Part]:
+        postgres, nodes = self._fleet.backing.postgres, self._fleet.backing.nodes
+        if target == "database" and postgres:
+            return [postgres]
+        if target == "broker node":
+            return [nodes[int(pick * len(nodes))]]
+        return [*nodes] if target == "whole broker" else []
 
-async def _until_busy(fleet: Fleet, ledger: Ledger) -> None:
-    """A fault proves little unless work has got going again since the last."""
-    goal = len(ledger.read()) + 5
-    await fleet.until(lambda: len(ledger.read()) >= goal, "work did not go on")
+    async def _victim(self, target: str, pick: float) -> Post:
+        deadline = time.monotonic() + START_SECONDS
+        while not (posts := await self._candidates(target)):
+            if time.monotonic() > deadline:
+                raise ProcessFailed(f"no {target} was ready within {START_SECONDS} s")
+            await asyncio.sleep(0.05)
+            self._fleet.tend()
+        return posts[int(pick * len(posts))]
+
+    async def _candidates(self, target: str) -> list[Post]:
+        fleet = self._fleet
+        if target == "client":
+            return [fleet.client]
+        if target == "worker":  # Never the last one, or the load would stop.
+            ready = [each for each in fleet.workers if each.is_ready]
+            return ready if len(ready) > 1 else []
+        if not (leader := await fleet.find_leader()):
+            return []
+        followers = [each for each in fleet.servers if each.is_ready and each is not leader]
+        return [leader] if target == "leader" else followers
+
+    async def _until_busy(self) -> None:
+        """A fault proves little unless work has got going again since the last."""
+        goal = len(self._ledger.read()) + EFFECTS_BETWEEN_FAULTS
+        await self._fleet.until(lambda: len(self._ledger.read()) >= goal, "work did not go on")
+        self._is_calm()
+
+    def _let_last(self, fault: Coroutine[Any, Any, None]) -> None:
+        self._lasting.add(asyncio.create_task(fault))
+
+    def _is_calm(self) -> bool:
+        """Raises if a part could not be started again."""
+        for each in [each for each in self._lasting if each.done()]:
+            self._lasting.remove(each)
+            each.result()
+        return not self._lasting
+
+    def _note(self, fault: Fault, victim: object) -> None:
+        with (self._fleet.folder / LOG_FILE).open("a") as log:
+            print(time.strftime("%X"), fault, victim or "", file=log)

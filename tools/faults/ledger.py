@@ -1,24 +1,33 @@
-"""The outside world: an append-only file that effects write and Hailwire never sees."""
+"""The outside world: append-only files that handlers write and Hailwire never sees."""
 
 import os
 from collections import defaultdict
 from pathlib import Path
 
-FILE_NAME = "ledger"
+EFFECTS_FILE = "ledger"
+EVENTS_FILE = "events"
 
 
 def record(effect: str, witness: str) -> None:
     """`witness` is the process of an unsafe effect, or the key of an idempotent one."""
-    file = os.open(FILE_NAME, os.O_WRONLY | os.O_APPEND)
+    _append(EFFECTS_FILE, f"{effect} {witness}\n")
+
+
+def record_event(name: str, agent: str) -> None:
+    _append(EVENTS_FILE, f"{name} {agent}\n")
+
+
+def _append(file_name: str, line: str) -> None:
+    file = os.open(file_name, os.O_WRONLY | os.O_APPEND)
     try:
-        os.write(file, f"{effect} {witness}\n".encode())  # One write, so a kill cannot tear it.
+        os.write(file, line.encode())  # One write, so a kill cannot tear it.
     finally:
         os.close(file)
 
 
 class Ledger:
-    def __init__(self, folder: Path) -> None:
-        self._path = folder / FILE_NAME
+    def __init__(self, path: Path) -> None:
+        self._path = path
         self._path.touch()
         self._offset = 0
         self._witnesses: defaultdict[str, list[str]] = defaultdict(list)

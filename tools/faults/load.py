@@ -13,8 +13,8 @@ from hailwire.v1.journal_pb2 import JournalEntry
 from tools.faults.person import Person, persistently
 from tools.faults.plans import AGENT, NEVER_ANSWERED
 
-TASKS_PER_SECOND = 12
-MAX_UNSETTLED = 300
+TASKS_PER_SECOND = 6
+MAX_UNSETTLED = 200
 
 
 @dataclass(eq=False)
@@ -43,7 +43,7 @@ class Load:
         for number in itertools.count():
             if len(self.unsettled) < MAX_UNSETTLED:
                 self.unsettled.add(name := f"s{seed}t{number}")
-                self._spawn(name, self._start(name))
+                self.spawn(name, self._start(name))
             await asyncio.sleep(1 / TASKS_PER_SECOND)
 
     async def close(self) -> None:
@@ -61,23 +61,23 @@ class Load:
 
         run = await persistently(start)
         self.retried_count += try_count > 1
-        self._watch(Watched(name, run.id, is_root=True))
+        self.watch(Watched(name, run.id, is_root=True))
 
-    def _watch(self, task: Watched) -> None:
+    def watch(self, task: Watched) -> None:
         self.tasks.append(task)
-        self._spawn(task.name, self._attend(task))
-        self._spawn(task.name, self._drop_in(task))
+        self.spawn(task.name, self._attend(task))
+        self.spawn(task.name, self._drop_in(task))
 
     async def _attend(self, task: Watched) -> None:
         """Leaves it to the SDK to carry on through restarts."""
         async for update in (run := self._mesh.task(task.id)):
             task.views[0].append(update.entry)
             if update.kind == "delegate" and update.entry.child_id:
-                self._watch(Watched(update.text, update.entry.child_id, is_root=False))
+                self.watch(Watched(update.text, update.entry.child_id, is_root=False))
             elif update.needs_input and update.text == NEVER_ANSWERED:
                 self.unsettled.discard(task.name)
             elif update.needs_input and task.is_root:
-                self._spawn(task.name, self._person.reply(run, update))
+                self.spawn(task.name, self._person.reply(run, update))
         self.unsettled.discard(task.name)
 
     async def _drop_in(self, task: Watched) -> None:
@@ -95,7 +95,7 @@ class Load:
                 else:
                     return
 
-    def _spawn(self, name: str, work: Coroutine[Any, Any, None]) -> None:
+    def spawn(self, name: str, work: Coroutine[Any, Any, None]) -> None:
         def finish(job: asyncio.Task[None]) -> None:
             self.jobs.discard(job)
             if not job.cancelled() and (error := job.exception()):

@@ -9,8 +9,9 @@ from typing import Literal, TypeVar
 
 import hailwire as hw
 from hailwire.v1 import journal_pb2 as kinds
-from tools.faults.fleet import Fleet, Member
+from tools.faults.fleet import Fleet
 from tools.faults.ledger import Ledger
+from tools.faults.member import Member
 
 T = TypeVar("T")
 
@@ -46,7 +47,7 @@ class Person:
 
     async def _look_into(self, effect: str) -> Literal["done", "retry"]:
         # The journal does not say which process held the intent, so any of these may yet act.
-        suspects = list(self._fleet.workers)
+        suspects = self._fleet.live_workers()
         while True:
             alive = [each for each in suspects if each.is_alive]  # Before the ledger is read.
             if self._ledger.witnesses(effect):

@@ -4,7 +4,7 @@ Effects are named after the plan and not the task, so a task that is started twi
 """
 
 import random
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
@@ -13,6 +13,8 @@ Kind = Literal[
 ]
 
 AGENT = "faults"
+HOSTED_AGENT = "hosted"
+TOPIC = "faults.news"
 CHUNK_COUNT = 3
 PARKED_SHARE = 0.03
 NEVER_ANSWERED = "Nobody answers this."
@@ -31,11 +33,18 @@ class Move:
 
 def plan(name: str) -> list[Move]:
     """A child's plan is named after the move that delegates to it."""
+    if "@" in name:
+        return [Move("unsafe", name)]
     dice, is_root = random.Random(name), "." not in name
     kinds = dice.choices(_IN_ROOTS if is_root else _IN_CHILDREN, k=dice.randint(3, 6))
     if is_root and dice.random() < PARKED_SHARE:
         kinds.append("park")
     return [_move(kind, f"{name}.{at}", dice) for at, kind in enumerate(kinds)]
+
+
+def run_name(metadata: Mapping[str, str]) -> str:
+    """The plan of a schedule's run, whose one effect is named after the due time."""
+    return f"{metadata['schedule']}@{metadata['due_time']}"
 
 
 def flattened(moves: list[Move] | tuple[Move, ...]) -> Iterator[Move]:

@@ -8,6 +8,7 @@ from hailwire.rpc.content import FINAL_STATES, state_name
 from hailwire.v1.journal_pb2 import ENTRY_KIND_LOST, ENTRY_KIND_RETRACTED
 from hailwire.v1.task_pb2 import Task
 from tools.faults.checks import is_unsafe
+from tools.faults.timetable import CRON
 from tools.faults.trial import Outcome
 
 EXAMPLE_COUNT = 5
@@ -25,7 +26,9 @@ def lines(outcome: Outcome) -> Iterator[str]:
         re.sub(r"task \w+", "task", task.error.message) for task in tasks if task.HasField("error")
     )
 
-    yield f"faults: {_listed(outcome.faults)}"
+    yield f"faults: {outcome.faults.total()} in {outcome.fault_seconds:.0f} s"
+    yield from (f"  {count} {name}" for name, count in sorted(outcome.faults.items()))
+    yield f"changes of leader seen: {outcome.leader_change_count}"
     yield f"tasks: {len(tasks)} ({child_count} delegated): {_listed(Counter(map(_fate, tasks)))}"
     for reason, count in reasons.most_common():
         yield f"  {count} failed: {reason}"
@@ -41,6 +44,8 @@ def lines(outcome: Outcome) -> Iterator[str]:
         f"unknown outcomes: {replies['done'] + replies['retry']} ({replies['done']} done, "
         f"{replies['retry']} retried); questions answered: {replies['answered']}"
     )
+    yield f"acknowledged: {outcome.write_count} writes, {outcome.event_count} events"
+    yield f"schedules: {len(outcome.runs[CRON])} runs of the cron, {len(outcome.runs) - 1} one-offs"
     yield f"entries watched: {sum(map(len, views))}, by {len(views)} watchers"
     yield f"violations: {len(outcome.violations)}"
     for promise, count in Counter(promise for promise, _ in outcome.violations).items():

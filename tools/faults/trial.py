@@ -3,70 +3,109 @@
 import asyncio
 import time
 from collections import Counter
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 
 import hailwire as hw
+from hailwire.rpc.chores import Chores
 from hailwire.rpc.content import FINAL_STATES
 from hailwire.v1.task_pb2 import Task
-from tools.faults.checks import Record, Violation, violations
+from tools.faults import checks
+from tools.faults.checks import Record, Violation
+from tools.faults.errands import Errands, stored_writes
 from tools.faults.fleet import Fleet
-from tools.faults.havoc import wreak
-from tools.faults.ledger import Ledger
+from tools.faults.havoc import Havoc
+from tools.faults.ledger import EFFECTS_FILE, EVENTS_FILE, Ledger
 from tools.faults.load import Load, Watched
 from tools.faults.person import Person, persistently
+from tools.faults.timetable import CRON, Timetable, stored_runs
 
 SETTLE_SECONDS = 90
 WATCHER_SECONDS = 30
-READ_SECONDS = 120
+READ_SECONDS = 300
 
 
 @dataclass
 class Outcome:
     faults: Counter[str]
+    fault_seconds: float
+    leader_change_count: int
     replies: Counter[str]
     retried_count: int
-    effects: dict[str, list[str]]
+    write_count: int
+    event_count: int
+    effects: dict[str, list[str]] = field(default_factory=dict)
+    runs: dict[str, list[str]] = field(default_factory=dict)
     records: list[Record] = field(default_factory=list)
     violations: list[Violation] = field(default_factory=list)
 
 
-async def run_trial(fleet: Fleet, ledger: Ledger, kill_count: int, seed: int) -> Outcome:
-    await fleet.restart_server()
-    await fleet.until(fleet.ready_workers, "no worker started")
+async def run_trial(fleet: Fleet, fault_count: int, seed: int) -> Outcome:
+    ledger, heard = Ledger(fleet.folder / EFFECTS_FILE), Ledger(fleet.folder / EVENTS_FILE)
+    everyone = [*fleet.servers, *fleet.workers]
+    await fleet.until(lambda: all(each.is_ready for each in everyone), "the fleet did not start")
     async with fleet.connect() as mesh:
         load = Load(mesh, person := Person(mesh, fleet, ledger))
-        starting = asyncio.create_task(load.keep_starting(seed))
+        errands, timetable, sources = Errands(mesh, load), Timetable(mesh, load), Chores()
+        for source in load.keep_starting(seed), errands.keep_sending(), timetable.keep_scheduling():
+            sources.start(source)
+
+        def is_settled() -> bool:
+            is_busy = load.unsettled or errands.open_count
+            return not (is_busy or any(checks.of_events(errands.events, heard.read())))
+
         try:
-            faults = await wreak(fleet, ledger, kill_count, seed)
-            starting.cancel()
-            await _settle(fleet, load, person)
+            began = time.monotonic()
+            faults = await Havoc(fleet, ledger, seed).wreak(fault_count)
+            seconds = time.monotonic() - began
+            await sources.cancel()
+            await _settle(fleet, person, is_settled)
+            await fleet.find_leader()
             async with asyncio.timeout(READ_SECONDS):
                 standing = await _close_books(mesh, load)
         finally:
-            starting.cancel()
+            await sources.cancel()
             await load.close()
-    # A new server has nothing in memory, so it can only tell what was committed.
-    await fleet.restart_server()
-    outcome = Outcome(faults, person.counts, load.retried_count, {})
+    outcome = Outcome(
+        faults,
+        seconds,
+        fleet.leader_change_count,
+        person.counts,
+        load.retried_count,
+        len(errands.writes),
+        len(errands.events),
+    )
+    # New servers have nothing in memory, so they can only tell what was committed.
+    await fleet.restart_servers()
     async with fleet.connect() as mesh, asyncio.timeout(READ_SECONDS):
         for watched, task in standing.items():
             journal = [update.entry async for update in mesh.task(watched.id)]
             outcome.records.append(Record(watched, task, journal))
+        for schedule in CRON, *timetable.one_offs:
+            outcome.runs[schedule] = await persistently(partial(stored_runs, mesh, schedule))
+        writes = await persistently(partial(stored_writes, mesh))
     outcome.effects = ledger.read()
-    never_accepted = load.unsettled - {each.name for each in load.tasks}
-    outcome.violations += violations(outcome.records, outcome.effects)
-    outcome.violations += [("client error", error) for error in load.errors]
-    outcome.violations += [("start never answered", name) for name in sorted(never_accepted)]
+    never_accepted = load.unsettled - {each.name for each in load.tasks} - {*timetable.one_offs}
+    outcome.violations += [
+        *checks.violations(outcome.records, outcome.effects),
+        *checks.of_writes(errands.writes, writes),
+        *checks.of_events(errands.events, heard.read()),
+        *checks.of_schedules(CRON, outcome.runs),
+        *(("client error", error) for error in load.errors),
+        *(("start never answered", name) for name in sorted(never_accepted)),
+    ]
     return outcome
 
 
-async def _settle(fleet: Fleet, load: Load, person: Person) -> None:
+async def _settle(fleet: Fleet, person: Person, is_settled: Callable[[], bool]) -> None:
     deadline = time.monotonic() + SETTLE_SECONDS
-    while load.unsettled and time.monotonic() < deadline:
+    while not is_settled() and time.monotonic() < deadline:
         # A retry waits for these to end, and a kill would leave more outcomes unknown.
-        for worker in person.awaited.intersection(fleet.ready_workers()):
-            worker.retire()
+        for worker in person.awaited.intersection(fleet.live_workers()):
+            if worker.is_ready:
+                worker.retire()
         fleet.tend()
         await asyncio.sleep(0.05)
 

@@ -1,4 +1,4 @@
-"""The agent that `hailwire run` hosts: it carries out plans."""
+"""The agent that `hailwire run` hosts: it carries out plans, and hears events."""
 
 import asyncio
 import os
@@ -7,11 +7,11 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from hailwire import Agent, Effect, Task
+from hailwire import Agent, Effect, Event, Task
 from hailwire.sdk.tasks.writer import JournalWriter
 from hailwire.v1.journal_pb2 import ENTRY_KIND_INTENT, JournalEntry
-from tools.faults.ledger import record
-from tools.faults.plans import AGENT, NEVER_ANSWERED, Move, lines_of, plan
+from tools.faults.ledger import record, record_event
+from tools.faults.plans import AGENT, NEVER_ANSWERED, TOPIC, Move, lines_of, plan, run_name
 
 agent = Agent(AGENT)
 
@@ -27,7 +27,13 @@ def unsafe(name: str) -> str:
 
 @agent.task
 async def follow(task: Task) -> list[object]:
-    return await _in_turn(task, plan(task.text))
+    return await _in_turn(task, plan(task.text or run_name(task.metadata)))
+
+
+@agent.on(TOPIC)
+async def hear(event: Event) -> None:
+    await asyncio.sleep(random.uniform(0, 0.2))  # So that a kill can come first.
+    record_event(event.data, AGENT)
 
 
 async def _in_turn(task: Task, moves: Sequence[Move]) -> list[object]:
