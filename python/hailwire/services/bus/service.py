@@ -73,8 +73,9 @@ class BusService:
             joined.concurrency = card.event_concurrency
             joined.patterns.extend(sorted({*card.subscriptions, *self._live_patterns(joined)}))
             await self._subscriptions.save(joined)
-            with suppress(Unavailable):  # Its first reader declares it otherwise.
-                await self._storage.declare(name)
+            if not earlier:  # Or an election among brokers would keep agents from rejoining.
+                with suppress(Unavailable):  # Its first reader declares it otherwise.
+                    await self._storage.declare(name)
 
     def _follow_departures(self, agent: str) -> None:
         async def narrow() -> None:
