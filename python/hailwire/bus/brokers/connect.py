@@ -9,9 +9,9 @@ async def connect_broker(site: BrokerSite, address: str) -> Broker:
     try:
         async with asyncio.timeout(CONNECT_SECONDS):
             if urlsplit(site.url).scheme in ("nats", "tls"):
-                from hailwire.bus.brokers.nats import NatsBroker
+                from hailwire.bus.brokers.nats import connect_nats
 
-                return await NatsBroker(site, address).connect()
+                return await connect_nats(site, address)
             from hailwire.bus.brokers.rabbitmq import RabbitBroker
 
             return await RabbitBroker(site, address).connect()

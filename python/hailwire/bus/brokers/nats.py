@@ -11,11 +11,10 @@ from urllib.parse import unquote, urlsplit
 import nats.errors
 from nats.aio.client import Client
 from nats.aio.msg import Msg
-from nats.js import api
-from nats.js import errors as js_errors
 
 from hailwire.bus.brokers.broker import ANSWER_SECONDS, BrokerSite
-from hailwire.bus.brokers.nats_feed import CONSUMER, NatsFeed
+from hailwire.bus.brokers.nats_feed import NatsFeed
+from hailwire.bus.brokers.nats_streams import NatsStreams
 from hailwire.bus.queues import Deliver, Feed, QueueFull
 from hailwire.rpc.deadlines import Deadlines
 from hailwire.rpc.errors import Error, FailedPrecondition, NotFound, PermissionDenied, Unavailable
@@ -23,6 +22,20 @@ from hailwire.rpc.errors import Error, FailedPrecondition, NotFound, PermissionD
 log = logging.getLogger(__name__)
 # The library's upgrade to TLS makes asyncio say this at each disconnection.
 logging.getLogger("asyncio").addFilter(lambda record: "eof_received()" not in str(record.msg))
+
+_advertised: dict[BrokerSite, list[str]] = {}
+"""The nodes of each site's cluster, as of the last connection to it."""
+
+
+async def connect_nats(site: BrokerSite, address: str) -> "NatsBroker":
+    """To the node that the site names, or failing that to another of its cluster."""
+    try:
+        return await NatsBroker(site, address).connect(site.name)
+    except Error:
+        for node in _advertised.get(site, ()):
+            with suppress(Error):
+                return await NatsBroker(site, address).connect(node)
+        raise
 
 
 class NatsBroker:
@@ -34,7 +47,7 @@ class NatsBroker:
         self._to = f"{site.prefix}.to."
         self._inbox = f"{site.prefix}.in.{address}"
         self._client = Client()
-        self._streams = self._client.jsm(timeout=ANSWER_SECONDS)
+        self._streams = NatsStreams(self._client)
         self._loop = asyncio.get_running_loop()
         self._numbers = map(str, itertools.count())
         self._storing: dict[str, asyncio.Future[bytes | Error]] = {}
@@ -44,12 +57,12 @@ class NatsBroker:
         self.max_message_bytes = 0
         self.on_absent: Callable[[str], None] = lambda _: None
 
-    async def connect(self) -> Self:
+    async def connect(self, node: str) -> Self:
         parts = urlsplit(self._site.url)
         user, password = unquote(parts.username or ""), unquote(parts.password or "")
         try:
             await self._client.connect(
-                self._site.name,
+                node,
                 user=user if password else None,
                 password=password or None,
                 token=None if password else user or None,
@@ -71,6 +84,9 @@ class NatsBroker:
             is_cut_off = isinstance(cause, ConnectionResetError | BrokenPipeError)
             refused = is_cut_off or "authorization" in str(cause).lower()
             raise (self._site.refused() if refused else self._site.unreachable(cause)) from None
+        if not self._site.tls():  # Nobody vouches for what a node says before the handshake.
+            nodes = [node, *(each.geturl() for each in self._client.discovered_servers)]
+            _advertised[self._site] = [each for each in nodes if each != self._site.name]
         self.max_message_bytes = self._client.max_payload
         with self._translated():
             await self._client.subscribe(f"{self._inbox}.absent.>", cb=self._report_absence)
@@ -78,12 +94,10 @@ class NatsBroker:
 
     async def install(self) -> None:
         with self._translated():
-            try:
-                await self._streams.account_info()
-            except js_errors.ServiceUnavailableError:
+            if not await self._streams.are_on():
                 raise FailedPrecondition(
                     f"the broker at {self._site.name} has JetStream off; start it with --jetstream"
-                ) from None
+                )
             await self._client.subscribe(f"{self._inbox}.stored.*", cb=self._confirm)
 
     async def listen(self, addresses: Sequence[str], receive: Callable[[bytes], None]) -> None:
@@ -105,26 +119,13 @@ class NatsBroker:
             await self._client.publish(self._to + address, reply=f"{self._inbox}.absent.{address}")
 
     async def declare(self, queue: str, max_events: int, ack_seconds: float) -> None:
-        stream = api.StreamConfig(
-            name=self._stream(queue),
-            subjects=[self._subject(queue)],
-            retention=api.RetentionPolicy.WORK_QUEUE,
-            max_msgs=max_events,
-            discard=api.DiscardPolicy.NEW,
-        )
-        consumer = api.ConsumerConfig(
-            durable_name=CONSUMER, ack_wait=ack_seconds, max_ack_pending=-1
-        )
         with self._translated():
-            try:
-                await self._streams.stream_info(self._stream(queue))  # Keep an operator's changes.
-            except js_errors.NotFoundError:
-                await self._streams.add_stream(stream)
-            await self._streams.add_consumer(self._stream(queue), consumer)
+            stream, subject = self._stream(queue), self._subject(queue)
+            await self._streams.declare(stream, subject, max_events, ack_seconds)
 
     async def delete(self, queue: str) -> None:
-        with self._translated(), suppress(js_errors.NotFoundError):
-            await self._streams.delete_stream(self._stream(queue))
+        with self._translated():
+            await self._streams.delete(self._stream(queue))
 
     async def put(self, queue: str, data: bytes) -> None:
         # Not the library's JetStream publish, whose timer and parsing for each cost more than this.

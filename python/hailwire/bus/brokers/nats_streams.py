@@ -1,0 +1,73 @@
+"""Makes and removes JetStream's work queues, on one node or on a cluster."""
+
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import replace
+
+import nats.errors
+from nats.aio.client import Client
+from nats.js import JetStreamManager, api
+from nats.js import errors as js_errors
+
+from hailwire.bus.brokers.broker import ANSWER_SECONDS
+from hailwire.bus.brokers.nats_feed import CONSUMER
+
+HASTY_SECONDS = 1
+# The codes of JetStream's errors.
+NOT_CLUSTERED = 10074
+TOO_FEW_NODES = (10005, 10023)
+NO_LEADER = 10008
+
+
+class NatsStreams:
+    def __init__(self, client: Client) -> None:
+        self._hasty = client.jsm(timeout=HASTY_SECONDS)
+        self._patient = client.jsm(timeout=ANSWER_SECONDS)
+
+    async def are_on(self) -> bool:
+        """A cluster that is choosing a leader says so, or nothing. Events wait in SQL meanwhile."""
+        try:
+            with suppress(nats.errors.TimeoutError):
+                await self._hasty.account_info()
+        except js_errors.ServiceUnavailableError as error:
+            return error.err_code == NO_LEADER
+        return True
+
+    async def declare(self, name: str, subject: str, max_events: int, ack_seconds: float) -> None:
+        stream = api.StreamConfig(
+            name=name,
+            subjects=[subject],
+            retention=api.RetentionPolicy.WORK_QUEUE,
+            max_msgs=max_events,
+            discard=api.DiscardPolicy.NEW,
+        )
+        consumer = api.ConsumerConfig(
+            durable_name=CONSUMER, ack_wait=ack_seconds, max_ack_pending=-1
+        )
+        try:
+            await self._ask(lambda jsm: jsm.stream_info(name))  # Keep an operator's changes.
+        except js_errors.NotFoundError:
+            await self._add(stream)
+        await self._ask(lambda jsm: jsm.add_consumer(name, consumer))
+
+    async def delete(self, name: str) -> None:
+        with suppress(js_errors.NotFoundError):
+            await self._patient.delete_stream(name)
+
+    async def _add(self, stream: api.StreamConfig) -> None:
+        """With three copies, a queue and its events outlast the loss of any one node."""
+        try:
+            await self._patient.add_stream(replace(stream, num_replicas=3))
+        except js_errors.APIError as error:
+            if error.err_code not in (NOT_CLUSTERED, *TOO_FEW_NODES):
+                raise
+            count = 1 if error.err_code == NOT_CLUSTERED else 2
+            await self._patient.add_stream(replace(stream, num_replicas=count))
+
+    async def _ask(self, request: Callable[[JetStreamManager], Awaitable[object]]) -> None:
+        """A cluster drops what it is asked during an election, so one long wait would be wasted."""
+        for _ in range(ANSWER_SECONDS // HASTY_SECONDS // 2):
+            with suppress(nats.errors.TimeoutError):
+                await request(self._hasty)
+                return
+        await request(self._patient)
