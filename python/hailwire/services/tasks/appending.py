@@ -54,7 +54,7 @@ class Appending:
             else:
                 self._ledger.append(task, entry)
                 if kind in _PROGRESS:
-                    task.record.try_count, task.record.silence_count = 1, 0
+                    task.record.try_count, task.record.silence_count = claim.worker.deposit, 0
                     self._claims.note_progress(task, claim.worker)
                 elif kind == kinds.ENTRY_KIND_USAGE:
                     self._charge(task, entry.token_count)
@@ -158,9 +158,8 @@ class Appending:
             self._claims.dequeue(task)
             task.task.is_parked = True
         else:
-            if kind == kinds.ENTRY_KIND_YIELDED or has_news:
-                record.try_count = max(0, record.try_count - 1)
-            self._claims.put_back(task)
+            is_blameless = kind == kinds.ENTRY_KIND_YIELDED or has_news
+            self._claims.put_back(task, costs_try=not is_blameless)
         if kind == kinds.ENTRY_KIND_STALLED:
             subject = entry.target or f"{task.task.agent}."
             open_prompt(

@@ -7,7 +7,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from hailwire.rpc.call import Call
+from hailwire.rpc.call import IN_PROCESS, Call
 from hailwire.rpc.errors import Aborted, Error, Internal, Unauthenticated, Unavailable
 from hailwire.rpc.ids import new_id
 from hailwire.services.keys.guard import Guard
@@ -34,6 +34,15 @@ class Worker:
     suspect_id: str = ""
     notices: deque[Notice] = field(default_factory=deque)
     has_news: asyncio.Event = field(default_factory=asyncio.Event)
+
+    @property
+    def deposit(self) -> int:
+        """The tries that a claim counts in advance, and gets back when it ends.
+
+        A task can kill the server that hosts it, and then nobody is left to count the try.
+        Any other task is not to blame for its server's end.
+        """
+        return int(self.instance.info.wire == IN_PROCESS)
 
     def tell(self, notice: Notice) -> None:
         self.notices.append(notice)
@@ -77,13 +86,15 @@ class Claims:
             self.dispatch(agent)
         self.end(task)
 
-    def put_back(self, task: LiveTask) -> None:
-        self.queue.put_back(task.record)
+    def put_back(self, task: LiveTask, costs_try: bool) -> None:
         self.end(task)
+        task.record.try_count += costs_try
+        self.queue.put_back(task.record)
 
     def end(self, task: LiveTask) -> None:
         if claim := task.claim:
             task.claim = None
+            task.record.try_count = max(0, task.record.try_count - claim.worker.deposit)
             del self.by_id[claim.id], claim.worker.claims[claim.id]
             self._guard.recall(claim.acting_for)
             self.note_progress(task, claim.worker)
@@ -118,14 +129,12 @@ class Claims:
         error = Unavailable(f"its worker {'went silent' if is_silent else 'was lost'}")
         for claim in reversed(list(worker.claims.values())):
             task = claim.task
-            if is_silent:  # Perhaps only asleep, so it costs no try.
-                task.record.try_count = max(0, task.record.try_count - 1)
-                task.record.silence_count += 1
+            task.record.silence_count += is_silent
             self._ledger.append(
                 task,
                 JournalEntry(kind=kinds.ENTRY_KIND_LOST, payload=kinds.Payload(error=error.status)),
             )
-            self.put_back(task)
+            self.put_back(task, costs_try=not is_silent)  # It may only be asleep.
 
     def ask_back(self, instance: Instance) -> bool:
         """Asks a process to give its tasks up, and says whether it still has any."""
@@ -215,7 +224,7 @@ class Claims:
             self.fail(task, refusal)
             return
         assert task.identity is not None
-        record.try_count += 1
+        record.try_count += worker.deposit
         record.worker_key_id = agent.key_id
         inside = task.identity.inside(Inside(self._ledger, task))
         claim = Claim(

@@ -1,0 +1,74 @@
+"""Which tasks are blamed when it is the server that dies."""
+
+import pytest
+
+import hailwire as hw
+from hailwire.services.tasks.claims import MAX_TRIES
+from hailwire.settings import Settings
+from tests.support.programs import until
+
+pytestmark = pytest.mark.slow
+
+AGENT = """
+import asyncio, os, pathlib
+from hailwire import Agent, Effect
+agent = Agent("shop")
+
+async def wait():
+    with open("tries", "a") as tries:
+        tries.write("x")
+    while not pathlib.Path("go").exists():
+        await asyncio.sleep(0.01)
+
+@agent.task
+async def innocent(task):
+    await task.step("wait", wait, effect=Effect.READ_ONLY)
+
+@agent.task
+async def poison(task):
+    await wait()
+    os._exit(1)
+"""
+
+
+@pytest.fixture
+def shop(shell):
+    (shell.folder / "shop.py").write_text(AGENT)
+    (tries := shell.folder / "tries").touch()
+    shell.connect = lambda: hw.connect(settings=Settings(data=shell.folder / ".hailwire"))
+    shell.try_count = lambda: len(tries.read_text())
+    shell.let_go = (shell.folder / "go").touch
+    return shell
+
+
+async def test_tasks_on_a_worker_elsewhere_are_neither_failed_nor_held_back(shop):
+    server = await shop.serve()
+    await shop.run_agents("shop.py")
+    async with shop.connect() as mesh:
+        runs = [await mesh.start("shop.innocent") for _ in range(2)]
+        for death in range(1, MAX_TRIES + 1):
+            await until(lambda: shop.try_count() >= 2 * death)  # noqa: B023
+            server.kill()
+            await server.status()
+            server = await shop.serve("--grpc", server.grpc)
+        shop.let_go()
+
+    async with shop.connect() as mesh:
+        for run in runs:
+            await mesh.task(run.id).result()
+
+
+async def test_a_task_that_keeps_killing_the_server_that_hosts_it_fails(shop):
+    server = await shop.serve("shop.py")
+    async with shop.connect() as mesh:
+        run = await mesh.start("shop.poison")
+    shop.let_go()
+    await server.status()
+    ports = "--grpc", server.grpc, "--http", server.http
+    for _ in range(MAX_TRIES - 1):
+        await shop.start("hailwire", "serve", *ports, "shop.py").status()
+
+    await shop.serve("shop.py")
+    async with shop.connect() as mesh:
+        with pytest.raises(hw.TaskFailed, match="lost its worker 5 times with no progress"):
+            await mesh.task(run.id).result()
