@@ -7,12 +7,13 @@ import sys
 import pytest
 
 from tests.support.programs import ROOT, program
+from tools.faults.havoc import SHARES
 
 pytestmark = pytest.mark.slow
 
 
 def fault_run(folder, *options):
-    command = [sys.executable, "-m", "tools.faults", "--kills", "15", "--seed", "1", *options]
+    command = [sys.executable, "-m", "tools.faults", "--seed", "1", *options]
     env = os.environ | {"TMPDIR": str(folder)}
     with subprocess.Popen(command, cwd=ROOT, env=env, stdout=subprocess.PIPE, text=True) as run:
         try:
@@ -24,19 +25,40 @@ def fault_run(folder, *options):
 
 @pytest.mark.timeout(300)  # A stuck task takes a while to be reported.
 @pytest.mark.parametrize("wire", ["grpc", "nats", "amqp"])
-def test_kills_lose_no_work_and_repeat_no_effect(tmp_path, wire):
+def test_faults_lose_no_work_and_repeat_no_effect(tmp_path, wire):
     if wire != "grpc":
         program({"nats": "nats-server", "amqp": "rabbitmq-server"}[wire])
 
-    status, output = fault_run(tmp_path, "--wire", wire)
+    status, output = fault_run(tmp_path, "--faults", "20", "--wire", wire)
 
     assert status == 0, output
-    assert "2 server kills, 1 worker freezes, 13 worker kills" in output
-    assert "unknown outcomes: 0" not in output, "no kill met an unsafe step"
+    assert "1 leader kills" in output
+    assert "unknown outcomes: 0" not in output, "no fault met an unsafe step"
+
+
+@pytest.mark.timeout(300)
+def test_three_servers_outlast_a_fault_of_every_kind(tmp_path):
+    program("nats-server")
+    program("initdb")
+
+    status, output = fault_run(tmp_path, f"--faults={len(SHARES)}", "--wire=nats", "--servers=3")
+
+    assert status == 0, output
+    assert [fault for fault in SHARES if f"1 {fault}\n" not in output] == []
+    assert "changes of leader seen: 0" not in output
 
 
 def test_without_intents_the_run_finds_a_repeated_effect(tmp_path):
-    status, output = fault_run(tmp_path, "--without-intents")
+    status, output = fault_run(tmp_path, "--faults", "30", "--sabotage", "workers")
 
     assert status == 1, output
     assert "repeated effect" in output
+
+
+@pytest.mark.timeout(300)
+def test_the_run_finds_what_a_careless_server_loses_and_doubles(tmp_path):
+    status, output = fault_run(tmp_path, "--faults=7", "--sabotage=servers", "--settle-seconds=10")
+
+    assert status == 1, output
+    promises = "lost write", "lost event", "doubled schedule", "repeated effect", "never ran"
+    assert [each for each in promises if each not in output] == [], output

@@ -37,8 +37,8 @@ def main() -> int:
 
 def _run(options: argparse.Namespace, folder: Path) -> bool:
     async def trial(backing: Backing) -> Outcome:
-        async with Fleet(folder, backing, options.servers, options.without_intents) as fleet:
-            return await run_trial(fleet, options.faults, options.seed)
+        async with Fleet(folder, backing, options.servers, options.sabotage) as fleet:
+            return await run_trial(fleet, options.faults, options.seed, options.settle_seconds)
 
     with backing_for(options.wire, options.servers) as backing:
         outcome = asyncio.run(trial(backing))
@@ -65,9 +65,18 @@ def _options() -> argparse.Namespace:
         help="fixes the tasks and the order of faults, but not their timing; default: random",
     )
     parser.add_argument(
-        "--without-intents",
-        action="store_true",
-        help="workers commit no intents, so the run should find a repeated effect",
+        "--sabotage",
+        choices=["workers", "servers"],
+        default="",
+        help="so that the run should fail: workers commit no intents, or servers drop writes and "
+        "events, and start a schedule's task twice or never",
+    )
+    parser.add_argument(
+        "--settle-seconds",
+        type=float,
+        default=90,
+        metavar="S",
+        help="how long work may take after the last fault before it counts as stuck; default: 90",
     )
     options = parser.parse_args()
     if min(options.faults, options.servers) < 1:

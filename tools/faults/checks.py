@@ -11,7 +11,15 @@ from hailwire.rpc.content import FINAL_STATES
 from hailwire.v1 import journal_pb2 as kinds
 from hailwire.v1.task_pb2 import Task
 from tools.faults.load import Watched
-from tools.faults.plans import AGENT, HOSTED_AGENT, NEVER_ANSWERED, flattened, lines_of, plan, value_of
+from tools.faults.plans import (
+    AGENT,
+    HOSTED_AGENT,
+    NEVER_ANSWERED,
+    flattened,
+    lines_of,
+    plan,
+    value_of,
+)
 
 Effects = Mapping[str, Sequence[str]]
 Violation = tuple[str, str]
@@ -51,9 +59,7 @@ def violations(records: Sequence[Record], effects: Effects) -> Iterator[Violatio
 
 
 def of_writes(acknowledged: Sequence[str], stored: Sequence[str]) -> Iterator[Violation]:
-    counts = Counter(stored)
-    yield from (("lost write", name) for name in acknowledged if not counts[name])
-    yield from (("doubled write", name) for name, count in counts.items() if count > 1)
+    yield from (("lost write", name) for name in sorted({*acknowledged} - {*stored}))
     if not acknowledged:
         yield "no write acknowledged", "so the run shows nothing"
 

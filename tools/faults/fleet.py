@@ -43,13 +43,11 @@ class Post:
 
 
 class Fleet(AsyncExitStack):
-    def __init__(
-        self, folder: Path, backing: Backing, server_count: int, without_intents: bool
-    ) -> None:
+    def __init__(self, folder: Path, backing: Backing, server_count: int, sabotage: str) -> None:
         super().__init__()
         self.folder = folder
         self.backing = backing
-        self._without_intents = without_intents
+        self._sabotage = sabotage
         addresses = free_addresses(2 * server_count)
         self._grpc, self._http = addresses[:server_count], addresses[server_count:]
         self.servers: list[Post] = []
@@ -62,9 +60,8 @@ class Fleet(AsyncExitStack):
         self._metrics = await self.enter_async_context(httpx.AsyncClient(trust_env=False))
         await self._add_servers()
         has_broker, is_alone = bool(self.backing.nodes), len(self.servers) == 1
-        env = {"FAULTS_WITHOUT_INTENTS": "1" if self._without_intents else ""}
         for number in range(WORKER_COUNT):
-            self.workers.append(worker := Post(["run", str(WORKER_FILE)], dict(env)))
+            self.workers.append(worker := Post(["run", str(WORKER_FILE)]))
             await self._lead_in(worker, has_broker and (is_alone or number % 2 == 0))
         await self._lead_in(self.client, has_broker and is_alone)
         self.callback(self._kill, [*self.workers, *self.servers])
@@ -153,6 +150,7 @@ class Fleet(AsyncExitStack):
         for post in posts:
             if not post.member:
                 env = post.env | {"PYTHONPATH": str(ROOT), "PYTHONUNBUFFERED": "1"}
+                env["FAULTS_SABOTAGE"] = self._sabotage
                 if post in self.workers:
                     env["HAILWIRE_KEY"] = self._owner_key()
                 post.member = Member([*HAILWIRE, *post.arguments], self.folder, env)

@@ -74,9 +74,7 @@ class Havoc:
         """One of each kind that this fleet can suffer, and the rest by their shares."""
         kinds = [each for each in SHARES if self._can_suffer(each)]
         cards = [
-            (number / SHARES[kind], at)
-            for at, kind in enumerate(kinds)
-            for number in range(count)
+            (number / SHARES[kind], at) for at, kind in enumerate(kinds) for number in range(count)
         ]
         deck = [kinds[at] for _, at in sorted(cards)[:count]]
         self._dice.shuffle(deck)

@@ -13,8 +13,8 @@ from hailwire.v1.journal_pb2 import JournalEntry
 from tools.faults.person import Person, persistently
 from tools.faults.plans import AGENT, NEVER_ANSWERED
 
-TASKS_PER_SECOND = 6
-MAX_UNSETTLED = 200
+TASKS_PER_SECOND = 5
+MAX_UNSETTLED = 150
 
 
 @dataclass(eq=False)

@@ -4,6 +4,8 @@ import asyncio
 import math
 import signal
 import time
+from collections.abc import Sequence
+from pathlib import Path
 
 from tools.bench.processes import START_SECONDS, Process, ProcessFailed
 
@@ -13,6 +15,10 @@ class Member(Process):
     is_frozen = False
     _has_started = False
     _leave_by = math.inf
+
+    def __init__(self, argv: Sequence[str], folder: Path, env: dict[str, str]) -> None:
+        self.birth_time = time.time()
+        super().__init__(argv, folder, env)
 
     def __str__(self) -> str:
         return self._log.name

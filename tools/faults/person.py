@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import math
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -40,14 +41,14 @@ class Person:
                 self.counts["answered"] += 1
                 await persistently(lambda: run.answer(update.text, prompt.id))
             elif prompt.kind == kinds.PROMPT_KIND_UNKNOWN_OUTCOME:
-                effect = await self._effect_of(prompt)
-                verdict = await self._look_into(effect)
+                effect, latest = await self._attempt_of(prompt)
+                verdict = await self._look_into(effect, latest)
                 self.counts[verdict] += 1
                 await persistently(lambda: run.resolve(prompt.id, verdict, effect))
 
-    async def _look_into(self, effect: str) -> Literal["done", "retry"]:
+    async def _look_into(self, effect: str, latest: float) -> Literal["done", "retry"]:
         # The journal does not say which process held the intent, so any of these may yet act.
-        suspects = self._fleet.live_workers()
+        suspects = [each for each in self._fleet.live_workers() if each.birth_time <= latest]
         while True:
             alive = [each for each in suspects if each.is_alive]  # Before the ledger is read.
             if self._ledger.witnesses(effect):
@@ -57,10 +58,15 @@ class Person:
             self.awaited.update(alive)
             await asyncio.sleep(0.1)
 
-    async def _effect_of(self, prompt: kinds.Prompt) -> str:
-        if not prompt.step.startswith("call:"):
-            return prompt.step.rpartition("#")[0]
+    async def _attempt_of(self, prompt: kinds.Prompt) -> tuple[str, float]:
+        """The effect in question, and a time by which its worker must have been running."""
+        effect, latest = prompt.step.rpartition("#")[0], math.inf
         async for update in self._mesh.task(prompt.task_id):
-            if update.kind == "call" and update.entry.step == prompt.step:
-                return str(json.loads(update.entry.payload.json)["name"])
-        raise LookupError(f"the journal of task {prompt.task_id} has no {prompt.step}")
+            entry = update.entry
+            if entry.kind == kinds.ENTRY_KIND_PROMPTED and entry.prompt.id == prompt.id:
+                return effect, min(latest, entry.time.ToNanoseconds() / 1e9)
+            if entry.step == prompt.step and entry.kind == kinds.ENTRY_KIND_INTENT:
+                latest = entry.time.ToNanoseconds() / 1e9
+            elif entry.step == prompt.step and entry.kind == kinds.ENTRY_KIND_CALL:
+                effect = json.loads(entry.payload.json)["name"]
+        raise LookupError(f"the journal of task {prompt.task_id} has no prompt {prompt.id}")

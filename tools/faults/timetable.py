@@ -60,7 +60,7 @@ class Timetable:
         else:
             self.one_offs.append(name)
             await asyncio.sleep(ONE_OFF_DELAY.seconds)
-            while not await self._watch_new_runs(name):
+            while not await self._watch_new_runs(name):  # noqa: ASYNC110
                 await asyncio.sleep(LOOK_SECONDS)
         self._load.unsettled.remove(name)
 

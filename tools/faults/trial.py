@@ -22,7 +22,6 @@ from tools.faults.load import Load, Watched
 from tools.faults.person import Person, persistently
 from tools.faults.timetable import CRON, Timetable, stored_runs
 
-SETTLE_SECONDS = 90
 WATCHER_SECONDS = 30
 READ_SECONDS = 300
 
@@ -42,7 +41,7 @@ class Outcome:
     violations: list[Violation] = field(default_factory=list)
 
 
-async def run_trial(fleet: Fleet, fault_count: int, seed: int) -> Outcome:
+async def run_trial(fleet: Fleet, fault_count: int, seed: int, settle_seconds: float) -> Outcome:
     ledger, heard = Ledger(fleet.folder / EFFECTS_FILE), Ledger(fleet.folder / EVENTS_FILE)
     everyone = [*fleet.servers, *fleet.workers]
     await fleet.until(lambda: all(each.is_ready for each in everyone), "the fleet did not start")
@@ -61,7 +60,7 @@ async def run_trial(fleet: Fleet, fault_count: int, seed: int) -> Outcome:
             faults = await Havoc(fleet, ledger, seed).wreak(fault_count)
             seconds = time.monotonic() - began
             await sources.cancel()
-            await _settle(fleet, person, is_settled)
+            await _settle(fleet, person, is_settled, settle_seconds)
             await fleet.find_leader()
             async with asyncio.timeout(READ_SECONDS):
                 standing = await _close_books(mesh, load)
@@ -99,8 +98,10 @@ async def run_trial(fleet: Fleet, fault_count: int, seed: int) -> Outcome:
     return outcome
 
 
-async def _settle(fleet: Fleet, person: Person, is_settled: Callable[[], bool]) -> None:
-    deadline = time.monotonic() + SETTLE_SECONDS
+async def _settle(
+    fleet: Fleet, person: Person, is_settled: Callable[[], bool], seconds: float
+) -> None:
+    deadline = time.monotonic() + seconds
     while not is_settled() and time.monotonic() < deadline:
         # A retry waits for these to end, and a kill would leave more outcomes unknown.
         for worker in person.awaited.intersection(fleet.live_workers()):

@@ -90,5 +90,5 @@ def _drop_intents() -> None:
     JournalWriter.add = add_unless_intent  # type: ignore[method-assign]
 
 
-if os.environ.get("FAULTS_WITHOUT_INTENTS"):
+if os.environ.get("FAULTS_SABOTAGE") == "workers":
     _drop_intents()
