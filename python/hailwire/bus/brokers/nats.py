@@ -38,6 +38,13 @@ async def connect_nats(site: BrokerSite, address: str) -> "NatsBroker":
         raise
 
 
+class _Client(Client):
+    async def _process_op_err(self, e: Exception) -> None:
+        # The library would write these to the broken socket, fail, and never report the end.
+        self._pending, self._pending_data_size = [], 0
+        await super()._process_op_err(e)
+
+
 class NatsBroker:
     wire = "nats"
     max_batch_events = 16
@@ -46,7 +53,7 @@ class NatsBroker:
         self._site = site
         self._to = f"{site.prefix}.to."
         self._inbox = f"{site.prefix}.in.{address}"
-        self._client = Client()
+        self._client = _Client()
         self._streams = NatsStreams(self._client)
         self._loop = asyncio.get_running_loop()
         self._numbers = map(str, itertools.count())

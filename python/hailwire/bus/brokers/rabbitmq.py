@@ -47,7 +47,8 @@ class RabbitBroker:
             self._channel: Any = await self._connection.channel(publisher_confirms=False)
         except BaseException as failure:
             await self.close()
-            if not isinstance(failure, FAILURES):
+            is_closed = isinstance(failure, asyncio.CancelledError) and not _is_cancelled()
+            if not (is_closed or isinstance(failure, FAILURES)):
                 raise
             refused = isinstance(failure, aiormq.ProbableAuthenticationError)
             raise (self._site.refused() if refused else self._site.unreachable(failure)) from None

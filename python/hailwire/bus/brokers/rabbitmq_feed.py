@@ -12,7 +12,8 @@ from hailwire.bus.brokers.broker import ANSWER_SECONDS
 from hailwire.bus.queues import Deliver, Delivery
 from hailwire.rpc.errors import Error, Unavailable
 
-FAILURES = (aiormq.AMQPError, OSError, RuntimeError)
+# The last two are how the library reports a peer that hangs up during the handshake.
+FAILURES = (aiormq.AMQPError, OSError, RuntimeError, EOFError, StopAsyncIteration)
 CONSUMER = "agent"
 IDLE_SECONDS = 10
 

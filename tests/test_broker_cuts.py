@@ -1,0 +1,36 @@
+"""Connections to a broker that end at awkward moments."""
+
+import asyncio
+
+import pytest
+
+import hailwire as hw
+from hailwire.bus.brokers.broker import BrokerSite
+from hailwire.bus.brokers.connect import connect_broker
+from tests.support.programs import new_broker
+
+
+async def test_a_reset_is_noticed_though_packets_were_waiting_to_be_sent():
+    with new_broker("nats") as nats:
+        broker = await connect_broker(BrokerSite(nats.start().url, "test"), "here")
+        await asyncio.sleep(0.05)  # Until the library is reading.
+
+        # As asyncio reports a reset. A real one cannot be timed to the same turn of the loop.
+        broker._client._transport._io_reader.set_exception(ConnectionResetError())
+        await broker.send("there", b"unsent")
+
+        assert isinstance(await asyncio.wait_for(broker.closed, 5), hw.Unavailable)
+        await broker.close()
+
+
+@pytest.mark.parametrize("scheme", ["nats", "amqp"])
+async def test_a_load_balancer_with_no_broker_behind_it_is_unavailable(scheme):
+    class HangUp(asyncio.Protocol):
+        def connection_made(self, transport):
+            transport.close()
+
+    async with await asyncio.get_running_loop().create_server(HangUp, "127.0.0.1", 0) as server:
+        site = BrokerSite(f"{scheme}://127.0.0.1:{server.sockets[0].getsockname()[1]}", "test")
+        for _ in range(20):
+            with pytest.raises(hw.Unavailable):
+                await connect_broker(site, "here")
