@@ -1,13 +1,14 @@
 """Connections to a broker that end at awkward moments."""
 
 import asyncio
+import socket
 
 import pytest
 
 import hailwire as hw
 from hailwire.bus.brokers.broker import BrokerSite
 from hailwire.bus.brokers.connect import connect_broker
-from tests.support.programs import new_broker
+from tests.support.programs import new_broker, until
 
 
 async def test_a_reset_is_noticed_though_packets_were_waiting_to_be_sent():
@@ -24,13 +25,20 @@ async def test_a_reset_is_noticed_though_packets_were_waiting_to_be_sent():
 
 
 @pytest.mark.parametrize("scheme", ["nats", "amqp"])
-async def test_a_load_balancer_with_no_broker_behind_it_is_unavailable(scheme):
-    class HangUp(asyncio.Protocol):
-        def connection_made(self, transport):
-            transport.close()
+async def test_a_load_balancer_with_no_broker_behind_it_is_unavailable(scheme, monkeypatch):
+    async def open_slowly(*arguments, **options):
+        """As on a busy machine, the hang-up has come before the library reads."""
+        reader, writer = await open_connection(*arguments, **options)
+        await until(reader.at_eof)
+        return reader, writer
 
-    async with await asyncio.get_running_loop().create_server(HangUp, "127.0.0.1", 0) as server:
-        site = BrokerSite(f"{scheme}://127.0.0.1:{server.sockets[0].getsockname()[1]}", "test")
-        for _ in range(20):
+    loop, open_connection = asyncio.get_running_loop(), asyncio.open_connection
+    monkeypatch.setattr(asyncio, "open_connection", open_slowly)
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        loop.add_reader(listener, lambda: listener.accept()[0].close())
+        site = BrokerSite(f"{scheme}://127.0.0.1:{listener.getsockname()[1]}", "test")
+        try:
             with pytest.raises(hw.Unavailable):
                 await connect_broker(site, "here")
+        finally:
+            loop.remove_reader(listener)
