@@ -10,15 +10,17 @@ import psycopg
 import pytest
 from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 from grpc_health.v1.health_pb2_grpc import HealthStub
+from sqlalchemy import make_url
 
 import hailwire as hw
 from hailwire.v1.journal_pb2 import ENTRY_KIND_LOST, TASK_STATE_CANCELED
 from tests.support.a2a_clients import Official, texts
 from tests.support.calls import ask, found, save
-from tests.support.clock import runs_of, schedule
+from tests.support.clock import schedule
 from tests.support.cluster import Cluster, is_ready
 from tests.support.installation import Installation
 from tests.support.programs import new_broker, new_postgres, until
+from tools.faults.proxy import Proxy
 
 
 @pytest.fixture(params=["nats", pytest.param("amqp", marks=pytest.mark.slow)])
@@ -100,7 +102,7 @@ async def test_a_schedule_fires_once_across_a_change_of_leader(cluster):
 
     @clock.task
     async def tick(task: hw.Task) -> None:
-        await task.step("note", ticks.append, task.id)
+        await task.step("note", ticks.append, task.metadata["due_time"])
 
     first, second, _ = [await cluster.add(clock) for _ in range(3)]
     mesh = await second.connect()
@@ -110,10 +112,7 @@ async def test_a_schedule_fires_once_across_a_change_of_leader(cluster):
     count = len(ticks)
     await until(lambda: len(ticks) >= count + 2)
 
-    runs = await persistently(lambda: runs_of(mesh, "often"))
-    seconds = [each.create_time.seconds for each in runs]
     assert len(set(ticks)) == len(ticks)
-    assert len(runs) <= max(seconds) - min(seconds) + 2
 
 
 async def test_a_rolling_restart_fails_no_call(cluster):
@@ -190,9 +189,9 @@ async def test_a_follower_serves_a2a_at_its_own_address(cluster, binding):
     leader, follower = await cluster.add(), await cluster.add(echo)
     client = await Official().open(f"{follower.http_url}/agents/echo", follower.key, binding)
     cluster.push_async_callback(client.close)
+    assert [*texts(await client.send("relayed")).values()] == ["relayed"]
+
     await leader.stop()
-    await cluster.leader()
-    await (await cluster.add()).stop()
 
     assert [*texts(await client.send("hello")).values()] == ["hello"]
 
@@ -291,6 +290,52 @@ async def test_a_lone_server_outlasts_its_database(tmp_path):
             assert await mesh.call("shop.pay", item="tea") == "paid for tea"
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("stalled_count", [1, 2])
+async def test_servers_whose_database_stalls_step_down_and_come_back(
+    tmp_path, shared, stalled_count
+):
+    url = make_url(shared["database"])
+    async with (
+        Proxy([url.port]) as proxy,
+        Cluster(tmp_path, shared | {"lease_seconds": 2}) as cluster,
+    ):
+        through = shared["database"].replace(f"{url.host}:{url.port}", proxy.address)
+        stalled = [await cluster.add(database=through) for _ in range(stalled_count)]
+        sound = [await cluster.add() for _ in range(2 - stalled_count)]
+        mesh = await stalled[0].connect()
+
+        stall = asyncio.create_task(proxy.cut(3600, is_silent=True))
+        await asyncio.sleep(0)
+        with pytest.raises(hw.Unavailable):
+            await save(mesh, "lost")
+        for member in stalled:
+            await until(lambda: not member.server.is_leading)  # noqa: B023
+            await until(lambda: _is_unready(member))  # noqa: B023
+        for member in sound:
+            assert await cluster.leader() is member
+        stall.cancel()
+
+        await persistently(lambda: save(mesh, "kept"))
+        assert await found(mesh, "lost kept") == ["kept"]
+
+
+@pytest.mark.slow
+async def test_a_write_longer_than_the_lease_keeps_the_lead(tmp_path, shared):
+    async with Cluster(tmp_path, shared | {"lease_seconds": 2}) as cluster:
+        first, _ = await cluster.add(), await cluster.add()
+        mesh, services = await first.connect(), first.server.services
+        async with await psycopg.AsyncConnection.connect(shared["database"]) as blocker:
+            await blocker.execute("LOCK TABLE items IN EXCLUSIVE MODE")
+            saving = asyncio.create_task(save(mesh, "slow"))
+            await blocker.execute("SELECT pg_sleep(5)")
+            assert (saving.done(), await is_ready(first)) == (False, True)
+
+        await saving
+        assert first.server.services is services
+
+
+@pytest.mark.slow
 async def test_a_frozen_leader_is_replaced_and_then_honours_what_it_missed(cluster, shell):
     shell.env |= {f"HAILWIRE_{name.upper()}": each for name, each in cluster.settings.items()}
     shell.env |= {"HAILWIRE_LEASE_SECONDS": "2", "HAILWIRE_TOOLKITS": "none"}

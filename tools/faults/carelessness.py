@@ -28,8 +28,8 @@ def _skip_now_and_then(owner: type, name: str, answer: object) -> None:
 
 
 async def _start_twice_or_never(
-    engine: Engine, row: Row, task_id: str, due: float, now: float
+    engine: Engine, row: Row, task_id: str, due: float, now: float, traceparent: str
 ) -> None:
     if row.record.schedule.definition.cron:
         for each in task_id, new_id():
-            await runs.start_run(engine, row, each, due, now)
+            await runs.start_run(engine, row, each, due, now, traceparent)

@@ -22,6 +22,7 @@ from hailwire.rpc.errors import Error
 from hailwire.server.term import Lasting
 from hailwire.settings import SetupError
 from hailwire.store.lead import Label, Leader, depose, find_leader, take_lead
+from hailwire.store.stalls import ask_within
 from hailwire.v1.relay_pb2 import FollowLeaderRequest, FollowLeaderResponse
 
 LOOK_SECONDS = 0.5
@@ -48,7 +49,7 @@ class Following:
         self._followed: Leader | None = None
         self._seen_since = 0.0
         self._unanswered_since: float | None = None
-        self._broker_fault = self._logged_fault = ""
+        self._broker_fault = self.fault = ""
 
     async def until_lead(self) -> Connection:
         try:
@@ -67,7 +68,7 @@ class Following:
             await self._turn_to(None)
 
     async def _look(self) -> Connection | None:
-        leader = await asyncio.to_thread(find_leader, self._engine)
+        leader = await ask_within(self.label.patience_seconds, find_leader, self._engine)
         await self._turn_to(leader)
         if leader is None:
             return await self._try_to_lead() if time.monotonic() >= self.rests_until else None
@@ -90,7 +91,7 @@ class Following:
         if self._site and self.has_started:  # Or it would keep the lead from those that have one.
             async with follower_port(self._site, next(iter(self._keys.values()))):
                 pass
-        return await asyncio.to_thread(take_lead, self._engine, self.label)
+        return await ask_within(self.label.patience_seconds, take_lead, self._engine, self.label)
 
     async def _turn_to(self, leader: Leader | None) -> None:
         if (leader and leader.pid) != (self._followed and self._followed.pid):
@@ -100,14 +101,14 @@ class Following:
 
     async def _depose(self, leader: Leader, why: str) -> None:
         log.warning("the leading server %s, so its lead is ended", why)
-        await asyncio.to_thread(depose, self._engine, leader)
+        await ask_within(self.label.patience_seconds, depose, self._engine, leader)
         await self._turn_to(None)
 
     async def _pause(self) -> None:
         if route := self._line.route:
             await asyncio.wait([route.peer.closed], timeout=LOOK_SECONDS)
         else:
-            await asyncio.sleep(LOOK_SECONDS if self._logged_fault else VACANT_LOOK_SECONDS)
+            await asyncio.sleep(LOOK_SECONDS if self.fault else VACANT_LOOK_SECONDS)
 
     async def _keep_linked(self, site: BrokerSite, key: SigningKey) -> None:
         for pause in backoff_seconds(longest=LOOK_SECONDS):
@@ -151,9 +152,9 @@ class Following:
         return f"another server is using this database, and {cause}"
 
     def _report(self, fault: str) -> None:
-        if fault and fault != self._logged_fault:
+        if fault and fault != self.fault:
             log.error("%s", fault)
-        self._logged_fault = fault
+        self.fault = fault
         # The cause names hosts and users, which are not for callers who have shown no key.
         self._line.report(fault and "the database or the broker is not available; see the log")
 

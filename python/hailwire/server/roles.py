@@ -19,7 +19,7 @@ from hailwire.gateways.relay.http_relay import HttpRelay
 from hailwire.gateways.relay.line import Line, leaving
 from hailwire.rpc.call import Call
 from hailwire.rpc.errors import Error
-from hailwire.server.following import Following
+from hailwire.server.following import LOOK_SECONDS, Following
 from hailwire.server.installation import save_owner_key
 from hailwire.server.term import Lasting, Term
 from hailwire.settings import SetupError
@@ -59,8 +59,10 @@ class Roles(grpc.GenericRpcHandler):
 
     @property
     def is_ready(self) -> bool:
+        if self.term:
+            return self.term.is_ready
         route = self._line.route
-        return self.term.is_ready if self.term else bool(route and not route.local_dial)
+        return bool(route and not (route.local_dial or self._following.fault))
 
     async def start(self) -> None:
         """After this, hosted agents can join."""
@@ -99,9 +101,8 @@ class Roles(grpc.GenericRpcHandler):
     async def _run(self) -> None:
         is_shared = self._lasting.engine.dialect.name == "postgresql"
         while not self._is_stopping.done():
-            lead = await self._following.until_lead() if is_shared else None
             try:
-                await self._lead(lead)
+                await self._lead(await self._following.until_lead() if is_shared else None)
             except Exception as fault:
                 if not self._following.has_started:
                     raise
@@ -109,20 +110,23 @@ class Roles(grpc.GenericRpcHandler):
                 log.error("this server cannot lead: %s", fault, exc_info=not is_expected)
                 rest_end = time.monotonic() + REST_SECONDS
                 self._following.rests_until = max(self._following.rests_until, rest_end)
+                await asyncio.sleep(LOOK_SECONDS)
 
     async def _lead(self, lead: Connection | None) -> None:
-        async with Term(self._lasting, lead) as term:
+        async with Term(self._lasting, lead, self._following.label) as term:
             self._line.connect(await term.start(self._line.serve))
             self._note_owner_key(term.keyring.owner_key)
             term.callback(asyncio.create_task(self._follow_owner_key(term)).cancel)
             await self._await_agents(term)
-            if self._has_toolkits:
-                await self._start_toolkits(term)
-            self._doors, self.term = await term.open(self._following.label), term
-            if self._following.has_started:
-                log.info("this server now leads")
+            is_takeover = self._following.has_started
+            if self._has_toolkits and not is_takeover:
+                await term.start_toolkits()
+            self._doors, self.term = await term.open(), term
             _settle(self._is_open)
             try:
+                if is_takeover:
+                    log.info("this server now leads")
+                    await self._restart_toolkits(term)
                 endings = [term.store.lost, self._is_stopping]
                 await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
             finally:
@@ -131,12 +135,12 @@ class Roles(grpc.GenericRpcHandler):
                 log.error("this server has lost its connection to the database, and the lead")
                 await term.cut_off()
 
-    async def _start_toolkits(self, term: Term) -> None:
+    async def _restart_toolkits(self, term: Term) -> None:
+        """With the doors already open, since every caller would wait for a slow MCP server."""
         try:
-            await term.start_toolkits()
-        except SetupError as error:
-            if not self._following.has_started:
-                raise
+            if self._has_toolkits:
+                await term.start_toolkits()
+        except (SetupError, Error) as error:
             log.error("leading without some toolkits: %s", error)
 
     async def _drain_connections(self) -> None:

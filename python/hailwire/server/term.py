@@ -39,7 +39,7 @@ from hailwire.services.models.providers import Providers
 from hailwire.services.registry.directory import Instance
 from hailwire.services.tasks.alarm import Clock
 from hailwire.settings import Settings
-from hailwire.store.lead import Label, set_label
+from hailwire.store.lead import Label, pid_of, set_label
 from hailwire.store.store import open_store
 from hailwire.store.tenure import Tenure
 from hailwire.toolkits.a2a.hosting import remote_agents
@@ -65,11 +65,12 @@ class Lasting:
 
 
 class Term(AsyncExitStack):
-    def __init__(self, lasting: Lasting, lead: DatabaseConnection | None) -> None:
+    def __init__(self, lasting: Lasting, lead: DatabaseConnection | None, label: Label) -> None:
         """SQLite has only one server, which needs no `lead`."""
         super().__init__()
         self._lasting = lasting
-        self._lead = lead
+        self._lead, self._label = lead, label
+        self._tenure: Tenure | None = None
         self._doors: asyncio.Future[Doors] = asyncio.get_running_loop().create_future()
         self._has_drained: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._followers: set[Link] = set()
@@ -89,9 +90,10 @@ class Term(AsyncExitStack):
         lasting, enter = self._lasting, self.enter_async_context
         settings = lasting.settings
         store = self.store = await enter(open_store(lasting.engine, self._lead))
-        self._tenure = Tenure(store, settings.lease_seconds) if self._lead else None
-        if self._tenure:
-            self.callback(asyncio.create_task(self._tenure.keep()).cancel)
+        if self._lead:
+            self._tenure = Tenure(store, lasting.engine, self._label, await store.write(pid_of))
+            # It ends with the store, whose closing it can free from a stall.
+            self._keeping = asyncio.create_task(self._tenure.keep())
         keyring = self.keyring = Keyring(store, lasting.keys)
         self.callback(keyring.close)
         await keyring.install()
@@ -124,7 +126,7 @@ class Term(AsyncExitStack):
         await self.enter_async_context(remote_agents(settings, mesh))
         await self.enter_async_context(toolkits(settings.toolkits, settings, mesh))
 
-    async def open(self, label: Label) -> Doors:
+    async def open(self) -> Doors:
         lasting, services, router = self._lasting, self.services, self.services.router
         settings, keyring = lasting.settings, self.keyring
         callers = Callers(settings, keyring, services.directory, router, lasting.addresses)
@@ -136,7 +138,7 @@ class Term(AsyncExitStack):
         console = ConsoleDoor(local_dial(router.dispatch), lasting.sessions)
         self._doors.set_result(Doors(router, a2a, console))
         if self._lead:
-            await self.store.write(set_label, replace(label, is_serving=True))
+            await self.store.write(set_label, replace(self._label, is_serving=True))
         return self._doors.result()
 
     async def drain(self, grace_seconds: float) -> None:
@@ -169,6 +171,8 @@ class Term(AsyncExitStack):
         await self._outward.enter_async_context(door.opened())
 
     async def _serve_follower(self, link: Link) -> None:
+        if self._tenure and not self._tenure.is_sure:  # Another may be answering too.
+            return
         self._followers.add(link)
         try:
             await serve_follower(link, self._new_relay())

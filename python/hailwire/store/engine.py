@@ -9,6 +9,7 @@ from sqlalchemy.exc import ArgumentError
 
 from hailwire.settings import SetupError
 from hailwire.store.sql import execute_directly
+from hailwire.store.stalls import track_connections
 
 READER_COUNT = 4
 SQLITE_FILE = "hailwire.db"
@@ -32,9 +33,11 @@ def open_engine(database: str | None, data: Path) -> Engine:
         event.listen(engine, "connect", _configure_sqlite)
         return engine
     try:
-        return create_engine(url, connect_args=_POSTGRES_TIMEOUTS, **options)
+        engine = create_engine(url, connect_args=_POSTGRES_TIMEOUTS, **options)
     except ImportError as error:
         raise SetupError("PostgreSQL needs Hailwire's `postgres` extra to be installed") from error
+    track_connections(engine)
+    return engine
 
 
 def sqlite_file(engine: Engine) -> Path | None:

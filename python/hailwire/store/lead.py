@@ -4,15 +4,18 @@ The lock goes with that connection, so a server that has lost the lead can commi
 The connection's name tells the others about its server.
 """
 
+import re
 from dataclasses import dataclass
 
 from sqlalchemy import Connection, Engine, text
 
+from hailwire.settings import SetupError
 from hailwire.store.migrate import explained, opened
 
 STARTING_SECONDS = 10
 
 _LOCK_CLASS = 1212238156
+_LABEL = re.compile(r"hailwire (leads|starts) ([0-9.e+-]+)(.*)")
 _HOLDER = f"""
     FROM pg_locks JOIN pg_stat_activity USING (pid)
     WHERE locktype = 'advisory' AND granted AND datname = current_database()
@@ -34,6 +37,11 @@ class Label:
     marks: tuple[str, ...]
     """One for each key under which it answers on a broker."""
     is_serving: bool = False
+
+    @property
+    def patience_seconds(self) -> float:
+        """How long the database may take over a trivial statement."""
+        return max(self.lease_seconds / 2, 1)
 
     def __str__(self) -> str:
         phase = "leads" if self.is_serving else "starts"
@@ -60,8 +68,14 @@ def find_leader(engine: Engine) -> Leader | None:
         ).first()
     if row is None:
         return None
-    _, phase, lease_seconds, *marks = row.application_name.split()
-    return Leader(row.pid, Label(float(lease_seconds), (*marks,), phase == "leads"), float(row[2]))
+    if not (named := _LABEL.fullmatch(row.application_name)):
+        raise SetupError(f"a session named {row.application_name!r} holds Hailwire's lock")
+    phase, lease_seconds, marks = named.groups()
+    return Leader(
+        row.pid,
+        Label(float(lease_seconds), (*marks.split(),), phase == "leads"),
+        float(row[2] or 0),
+    )
 
 
 def take_lead(engine: Engine, label: Label) -> Connection | None:
@@ -80,6 +94,11 @@ def take_lead(engine: Engine, label: Label) -> Connection | None:
                 connection.invalidate()
                 connection.close()
     return connection if is_ours else None
+
+
+def pid_of(lead: Connection) -> int:
+    """Asked of the server, since a pooler tells the driver one of its own."""
+    return int(lead.scalar(text("SELECT pg_backend_pid()")))
 
 
 def set_label(connection: Connection, label: Label) -> None:

@@ -5,21 +5,26 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, Engine
 
 from hailwire.rpc.bell import Bell
 from hailwire.rpc.call import Call, Handler
-from hailwire.rpc.errors import Error, NotDelivered
+from hailwire.rpc.errors import NotDelivered
+from hailwire.settings import SetupError
+from hailwire.store.lead import Label, find_leader
 from hailwire.store.sql import execute_directly
+from hailwire.store.stalls import ask_within, sever
 from hailwire.store.store import Store
 
 LONGEST_BEAT_SECONDS = 1
 
 
 class Tenure:
-    def __init__(self, store: Store, lease_seconds: float) -> None:
+    def __init__(self, store: Store, engine: Engine, label: Label, pid: int) -> None:
         self._store = store
-        self._lease_seconds = lease_seconds
+        self._engine = engine
+        self._pid = pid
+        self._lease_seconds, self._patience_seconds = label.lease_seconds, label.patience_seconds
         self._sure_until = 0.0
         self._heard = Bell()
 
@@ -30,11 +35,12 @@ class Tenure:
 
     async def keep(self) -> None:
         while not self._store.lost.done():
-            asked = time.monotonic()
-            with suppress(Error):
-                await self._store.write(_beat)
-                self._sure_until = asked + self._lease_seconds
-            self._heard.ring()
+            asked, beat = time.monotonic(), self._store.write(_beat)
+            beat.add_done_callback(asyncio.Future.exception)  # A failure shows as the store's loss.
+            while not (await asyncio.wait([beat], timeout=self._patience_seconds))[0]:
+                await self._ask_aside()
+            if not beat.exception():
+                self._note_heard(asked)
             pause = min(LONGEST_BEAT_SECONDS, self._lease_seconds / 5)
             await asyncio.wait([self._store.lost], timeout=max(0, asked + pause - time.monotonic()))
         self._heard.ring()
@@ -42,6 +48,20 @@ class Tenure:
     def admit(self, request: Any, call: Call, proceed: Handler) -> Any:
         """Middleware. What a server knew before it was frozen may since have changed."""
         return proceed(request, call) if self.is_sure else self._once_sure(request, call, proceed)
+
+    def _note_heard(self, when: float) -> None:
+        self._sure_until = max(self._sure_until, when + self._lease_seconds)
+        self._heard.ring()
+
+    async def _ask_aside(self) -> None:
+        """A beat is late behind a long write too, which must not end the lead."""
+        asked, leader = time.monotonic(), None
+        with suppress(SetupError):
+            leader = await ask_within(self._patience_seconds, find_leader, self._engine)
+        if leader and leader.pid == self._pid and not leader.has_lapsed:
+            self._note_heard(asked - leader.silent_seconds)
+        else:
+            sever(self._engine)
 
     async def _once_sure(self, request: Any, call: Call, proceed: Handler) -> Any:
         with suppress(TimeoutError):
