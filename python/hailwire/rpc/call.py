@@ -44,6 +44,8 @@ class Call:
     is_approved: bool = False
     traceparent: str = ""
     """The span that it belongs to, in W3C's form."""
+    is_admitted: bool = False
+    """It is part of a request that has been accepted, so overload does not refuse it."""
 
     @classmethod
     def from_headers(cls, method: Method, headers: Mapping[str, Any]) -> "Call":
