@@ -17,6 +17,7 @@ from google.protobuf.message import Message
 from protobuf.wkt import Any as PackedDetail
 from pydantic_core import to_json
 
+from hailwire.gateways.statuses import retry_headers
 from hailwire.rpc.call import Call, Handler, pull
 from hailwire.rpc.errors import Error
 from hailwire.rpc.limits import MAX_MESSAGE_BYTES
@@ -83,6 +84,7 @@ def _endpoint(method: Method, handler: Handler) -> Endpoint[Any, Any]:
         try:
             return await handler(request, call_from(context))
         except Error as error:
+            context.response_headers.update(retry_headers(error))
             raise connect_error(error) from None
 
     async def stream(request: Any, context: RequestContext[Any, Any]) -> AsyncIterator[Any]:

@@ -1,6 +1,8 @@
+import math
+
 from grpc import StatusCode
 
-from hailwire.rpc.errors import Error
+from hailwire.rpc.errors import Error, retry_seconds_of
 
 _STATUSES = {
     StatusCode.INVALID_ARGUMENT: 400,
@@ -17,3 +19,8 @@ _STATUSES = {
 
 def http_status(error: Error) -> int:
     return _STATUSES.get(error.code(), 500)
+
+
+def retry_headers(error: Error) -> dict[str, str]:
+    seconds = retry_seconds_of(error)
+    return {} if seconds is None else {"retry-after": str(math.ceil(seconds))}

@@ -1,6 +1,7 @@
 """Errors that mean the same on every wire: a gRPC status code with google.rpc details."""
 
 import difflib
+import math
 from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar, Self
 
@@ -127,6 +128,19 @@ class ResourceExhausted(Error):
 
     CODE = StatusCode.RESOURCE_EXHAUSTED
 
+    @classmethod
+    def for_now(cls, fault: str, retry_seconds: float) -> Self:
+        """For a call that has done nothing, and may succeed later."""
+        info = error_details_pb2.RetryInfo()
+        info.retry_delay.FromMilliseconds(milliseconds := math.ceil(retry_seconds * 1000))
+        return cls(f"{fault}; nothing was done, so try again in {milliseconds / 1000:g} s", info)
+
+    @property
+    def retry_seconds(self) -> float | None:
+        """How long to wait before trying again. None if the refusal names no delay."""
+        info = self.detail(error_details_pb2.RetryInfo)
+        return info.retry_delay.ToMilliseconds() / 1000 if info else None
+
 
 class FailedPrecondition(Error):
     """The request is sound, but something must change before it can succeed."""
@@ -230,6 +244,10 @@ def is_transient(error: Error) -> bool:
     """Whether the same call might succeed later."""
     kinds = Unavailable | DeadlineExceeded | Cancelled | Aborted | Internal
     return isinstance(error, kinds) or error.code() is StatusCode.UNKNOWN
+
+
+def retry_seconds_of(error: Error) -> float | None:
+    return error.retry_seconds if isinstance(error, ResourceExhausted) else None
 
 
 def code_name(fault: BaseException) -> str:

@@ -1,8 +1,8 @@
 """A task, as its caller sees it."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Sequence
-from contextlib import suppress
+import random
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -10,7 +10,7 @@ from pydantic_core import from_json
 
 from hailwire.rpc.backoff import backoff_seconds
 from hailwire.rpc.content import DEFAULT_ARTIFACT, fold_artifacts, state_name, text_of
-from hailwire.rpc.errors import Error, Unavailable
+from hailwire.rpc.errors import Error, Unavailable, retry_seconds_of
 from hailwire.rpc.json_text import dump_json
 from hailwire.sdk.content import to_message
 from hailwire.v1 import journal_pb2 as kinds
@@ -88,7 +88,7 @@ class Result:
 
 
 class Run:
-    """Waiting and watching carry on through lost connections and server restarts."""
+    """Waiting and watching carry on through lost connections, server restarts and overload."""
 
     def __init__(self, mesh: "Mesh", task_id: str) -> None:
         self.id = task_id
@@ -101,7 +101,7 @@ class Run:
         """The journal from this sequence number on, as it grows."""
         pauses = backoff_seconds()
         while True:
-            with suppress(Unavailable):
+            try:
                 request = pb.WatchTaskRequest(id=self.id, after_sequence=after)
                 async for news in TaskServiceStub(self._mesh.channel).WatchTask(request):
                     pauses = backoff_seconds()
@@ -109,7 +109,8 @@ class Run:
                         after, is_prompt = entry.sequence, entry.kind == kinds.ENTRY_KIND_PROMPTED
                         yield Update(entry, is_prompt and entry.prompt.id in news.open_prompt_ids)
                 return
-            await asyncio.sleep(next(pauses))
+            except Error as error:
+                await _wait_out(error, pauses)
 
     async def get(self) -> pb.Task:
         task: pb.Task = (await self._ask("GetTask", pb.GetTaskRequest(id=self.id))).task
@@ -179,6 +180,16 @@ class Run:
         while not tasks:
             try:
                 await self._mesh.send("TaskService/AwaitTask", request, receive)
-            except Unavailable:
-                await asyncio.sleep(next(pauses))
+            except Error as error:
+                await _wait_out(error, pauses)
         return tasks[0]
+
+
+async def _wait_out(error: Error, pauses: Iterator[float]) -> None:
+    """Raises it unless it may pass."""
+    if isinstance(error, Unavailable):
+        await asyncio.sleep(next(pauses))
+    elif (seconds := retry_seconds_of(error)) is not None:
+        await asyncio.sleep(seconds * random.uniform(1, 2))  # Or all would come back in step.
+    else:
+        raise error

@@ -10,7 +10,7 @@ from starlette.types import Receive, Scope, Send
 from hailwire.gateways.relay.arrivals import RELAY_HTTP, flattened, paired
 from hailwire.gateways.relay.grpc_relay import is_stream
 from hailwire.gateways.relay.line import Line, Passage
-from hailwire.gateways.statuses import http_status
+from hailwire.gateways.statuses import http_status, retry_headers
 from hailwire.rpc.call import Call
 from hailwire.rpc.errors import Cancelled, Error
 from hailwire.v1.relay_pb2 import Arrival, RelayHttpRequest, RelayHttpResponse
@@ -89,4 +89,4 @@ def _refusal(error: Error) -> Response:
         for each in error.status.details
     ]
     body = {"code": error.code().name.lower(), "message": str(error), "details": details}
-    return JSONResponse(body, http_status(error))
+    return JSONResponse(body, http_status(error), retry_headers(error))
