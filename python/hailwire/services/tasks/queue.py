@@ -2,8 +2,10 @@
 
 from collections import OrderedDict, defaultdict, deque
 from dataclasses import dataclass
+from typing import Any
 
 from hailwire.rpc.authority import Patterns
+from hailwire.rpc.shares import Shares
 from hailwire.v1.task_record_pb2 import TaskRecord
 
 SUSPECT_TRIES = 2
@@ -13,11 +15,16 @@ SUSPECT_TRIES = 2
 class Ticket:
     task_id: str
     agent: str
+    key_id: str
     space: str
     conversation_id: str
     is_suspect: bool
     """Its workers keep dying. A worker takes one such at a time, so that the guilty fail alone."""
     is_void: bool = False
+
+
+Lanes = OrderedDict[str, deque[Ticket]]
+"""One key's tickets for one agent, by space."""
 
 
 def _is_suspect(record: TaskRecord) -> bool:
@@ -27,11 +34,12 @@ def _is_suspect(record: TaskRecord) -> bool:
 class TaskQueue:
     def __init__(self) -> None:
         self._tickets: dict[str, Ticket] = {}
-        self._lanes: defaultdict[tuple[str, bool], OrderedDict[str, deque[Ticket]]] = defaultdict(
+        self._lanes: defaultdict[tuple[str, bool], OrderedDict[str, Lanes]] = defaultdict(
             OrderedDict
         )
         self._turns: dict[tuple[str, str], deque[Ticket]] = {}
         """For each conversation, the first has the turn."""
+        self.shares = Shares()
 
     @property
     def ticket_count(self) -> int:
@@ -42,8 +50,9 @@ class TaskQueue:
         task = record.task
         conversation_id = "" if task.parent_id else task.conversation_id
         ticket = self._tickets[task.id] = Ticket(
-            task.id, task.agent, task.space, conversation_id, _is_suspect(record)
+            task.id, task.agent, task.caller_id, task.space, conversation_id, _is_suspect(record)
         )
+        self.shares.take(ticket.key_id, ticket.space)
         if conversation_id:
             turns = self._turns.setdefault((task.space, conversation_id), deque())
             turns.append(ticket)
@@ -65,6 +74,7 @@ class TaskQueue:
         if not (ticket := self._tickets.pop(task_id, None)):
             return None
         ticket.is_void = True
+        self.shares.give_back(ticket.key_id, ticket.space)
         conversation = ticket.space, ticket.conversation_id
         turns = self._turns.get(conversation)
         if not turns or turns[0] is not ticket:
@@ -78,17 +88,30 @@ class TaskQueue:
         return turns[0].agent
 
     def take(self, agent: str, spaces: Patterns, is_suspect: bool) -> Ticket | None:
-        """The spaces take turns."""
-        lanes = self._lanes.get((agent, is_suspect))
-        while lanes and (space := next((each for each in lanes if each in spaces), None)):
+        """The keys take turns, and so do the spaces of each."""
+        by_key = self._lanes.get((agent, is_suspect))
+        while by_key and (turn := _next_turn(by_key, spaces)):
+            key_id, space = turn
+            lanes = by_key[key_id]
             ticket = lanes[space].popleft()
-            if lanes[space]:
-                lanes.move_to_end(space)
-            else:
-                del lanes[space]
+            _send_back(lanes, space)
+            _send_back(by_key, key_id)
             if not ticket.is_void:
                 return ticket
         return None
 
     def _lane(self, ticket: Ticket) -> deque[Ticket]:
-        return self._lanes[ticket.agent, ticket.is_suspect].setdefault(ticket.space, deque())
+        lanes = self._lanes[ticket.agent, ticket.is_suspect].setdefault(ticket.key_id, Lanes())
+        return lanes.setdefault(ticket.space, deque())
+
+
+def _next_turn(by_key: OrderedDict[str, Lanes], spaces: Patterns) -> tuple[str, str] | None:
+    waiting = ((key_id, space) for key_id, lanes in by_key.items() for space in lanes)
+    return next((each for each in waiting if each[1] in spaces), None)
+
+
+def _send_back(line: OrderedDict[str, Any], name: str) -> None:
+    if line[name]:
+        line.move_to_end(name)
+    else:
+        del line[name]
