@@ -20,6 +20,7 @@ WINDOW_BYTES = 8 * 2**20
 REPORT_BYTES = 2**20
 MAX_SEGMENT_BYTES = 512 * 1024
 PACKET_OVERHEAD_BYTES = 256
+JOINED_FRAMES = 32
 
 
 class Link:
@@ -65,7 +66,10 @@ class Link:
                 self._arrived.clear()
                 await self._arrived.wait()
                 continue
-            data = self._frames.popleft()
+            # A reader takes a few loop turns for each frame, so on a busy loop small ones would
+            # pile up. Joined frames are one frame. The first may be a greeting, and comes alone.
+            count = min(len(self._frames), JOINED_FRAMES) if self._read_bytes else 1
+            data = b"".join([self._frames.popleft() for _ in range(count)])
             self._read_bytes += len(data)
             if self._read_bytes - self._reported_bytes >= REPORT_BYTES:
                 self._reported_bytes = self._read_bytes
