@@ -10,6 +10,7 @@ from hailwire.rpc.middleware import OpenCalls, check_messages, hide_faults
 from hailwire.rpc.router import Router
 from hailwire.search.embedders import Embedder
 from hailwire.server.audit import Audit
+from hailwire.server.overload import Overload
 from hailwire.services.approvals.service import ApprovalService
 from hailwire.services.bus.pushing import Pusher
 from hailwire.services.bus.service import BusService
@@ -56,6 +57,7 @@ from hailwire.store.store import Store
 class Services:
     router: Router
     open_calls: OpenCalls
+    overload: Overload
     events: EventStorage
     pusher: Pusher
     tasks: EngineHolder
@@ -80,14 +82,16 @@ async def build_services(
     """`gates` stand before the checks of a call, and `middleware` after them."""
     open_calls = OpenCalls("the server")
     guard = Guard(keyring, open_calls)
+    overload = Overload(settings, store)
     checks = [
         hide_faults,
         *gates,
         guard.admit,
         *call_spans(runs_tools=False),  # Only a caller with a key may add to a trace.
         open_calls.track,
-        check_messages,
         TimeLimits().enforce,
+        overload.admit,
+        check_messages,
     ]
     audit, meter = Audit(), CallMeter()
     observers: list[Middleware] = [meter.count, audit.record]
@@ -112,7 +116,7 @@ async def build_services(
     items = Items(store, int(settings.index_megabytes * 2**20), embedder)
     eraser = Eraser(items, tasks, queues)
 
-    task_service = TaskService(tasks, store, directory)
+    task_service = TaskService(tasks, store, directory, settings.max_queued_tasks)
 
     schedules, inbox = ScheduleService(store, tasks, clock), InboxService(store, tasks, bus)
     models = ModelService(settings, store, providers)
@@ -150,6 +154,7 @@ async def build_services(
     return Services(
         router,
         open_calls,
+        overload,
         events,
         pusher,
         tasks,

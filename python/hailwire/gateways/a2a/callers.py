@@ -2,7 +2,7 @@
 
 import time
 from collections import OrderedDict
-from collections.abc import Awaitable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,9 +22,13 @@ from hailwire.v1.task_pb2 import Task
 
 BURST_SECONDS = 5
 MAX_BUCKETS = 100_000
+# With these a request has had its effect, so overload must not refuse the rest of it.
+EFFECTS = ("TaskService/StartTask", "TaskService/AnswerTask", "TaskService/CancelTask")
+# An answer and a cancel begin with it.
+LOOK_UP = "TaskService/GetTask"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, eq=False)
 class Caller:
     identity: Identity
     space: str
@@ -33,6 +37,9 @@ class Caller:
     router: Router
     traceparent: str = ""
     """Empty without a key, or anyone could add to a trace and decide what is sampled."""
+    is_admitted: bool = False
+    refusal: ResourceExhausted | None = None
+    """Overload's, if any. A2A has no error for it, so each binding gives its own status."""
 
     @property
     def is_anonymous(self) -> bool:
@@ -42,12 +49,19 @@ class Caller:
     def is_owner(self) -> bool:
         return self.identity.key_id == OWNER_ID
 
-    def ask(self, method: str, request: Any, receive: Send | None = None) -> Awaitable[Any]:
-        return self.router.dispatch(request, self.call(method, receive))
+    async def ask(self, method: str, request: Any, receive: Send | None = None) -> Any:
+        try:
+            response = await self.router.dispatch(request, self.call(method, receive))
+        except ResourceExhausted as error:
+            self.refusal = None if error.retry_seconds is None else error
+            raise
+        self.is_admitted |= method in EFFECTS
+        return response
 
     def call(self, method: str, receive: Send | None = None) -> Call:
         call = Call(method_at(f"/hailwire.v1.{method}"), self.space, identity=self.identity)
         call.send, call.traceparent = receive or call.send, self.traceparent
+        call.is_admitted = self.is_admitted or method == LOOK_UP
         return call
 
     def files_url(self, task_id: str) -> str:
@@ -127,4 +141,6 @@ class Callers:
         if len(self._buckets) > MAX_BUCKETS:
             self._buckets.popitem(last=False)
         if left < 1:
-            raise ResourceExhausted(f"over {per_second:g} requests a second; slow down")
+            raise ResourceExhausted.for_now(
+                f"over {per_second:g} requests a second", (1 - left) / per_second
+            )

@@ -19,7 +19,10 @@ def translated() -> Iterator[None]:
         raise
     except ours.NotFound as error:
         raise a2a.TaskNotFoundError(str(error)) from None
-    except (ours.InvalidArgument, ours.ResourceExhausted, ours.OutOfRange) as error:
+    except ours.ResourceExhausted as error:
+        kind = a2a.InvalidParamsError if error.retry_seconds is None else a2a.InternalError
+        raise kind(str(error)) from None
+    except (ours.InvalidArgument, ours.OutOfRange) as error:
         raise a2a.InvalidParamsError(str(error)) from None
     except ours.FailedPrecondition as error:
         raise a2a.UnsupportedOperationError(str(error)) from None

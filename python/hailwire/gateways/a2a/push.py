@@ -129,6 +129,7 @@ class Push:
         assert webhook.after_sequence is not None
         identity, config = await self._keyring.identify_id(webhook.key_id), self._open(webhook)
         caller = self._callers.caller(identity, webhook.space, webhook.agent)
+        caller.is_admitted = True
         task = await snapshot_at(caller, webhook.task_id, webhook.after_sequence)
         async with aclosing(
             updates(caller, task, webhook.after_sequence, ends_at_prompt=False)

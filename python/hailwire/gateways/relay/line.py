@@ -10,20 +10,24 @@ from typing import TypeVar
 
 from hailwire.bus.calling import MAX_OPEN_CALLS
 from hailwire.gateways.addresses import Addresses
-from hailwire.gateways.relay.arrivals import READ_INPUT, finishes_work
+from hailwire.gateways.relay.arrivals import READ_INPUT, finishes_work, paired
 from hailwire.rpc.bell import Bell
-from hailwire.rpc.call import Call, Peer
+from hailwire.rpc.call import SPACE_HEADER, Call, Peer, secret_in
 from hailwire.rpc.connection import Dial
 from hailwire.rpc.errors import Cancelled, NotDelivered, ResourceExhausted
 from hailwire.rpc.middleware import hide_faults
 from hailwire.rpc.polling import until
 from hailwire.rpc.router import Router
+from hailwire.rpc.shares import Shares
+from hailwire.rpc.urgent import URGENT_PATHS
 from hailwire.v1.relay_pb2 import Arrival, ReadInputRequest, ReadInputResponse
 
 HANDOVER_SECONDS = 10
 LAST_REPLY_SECONDS = 1
 MAX_RELAYED_CALLS = MAX_OPEN_CALLS - 10  # The link has room left for the server's own.
 MAX_RELAYED_BYTES = 256 * 2**20
+KEY_GREED = 64  # One key may fill nearly all of the link, as a burst does.
+RETRY_SECONDS = 1
 
 Result = TypeVar("Result")
 
@@ -57,6 +61,7 @@ class Line:
         self._ids = itertools.count(1)
         self._passages: dict[int, Passage] = {}
         self._open_bytes = 0
+        self._shares = Shares(KEY_GREED)
         self._is_draining = False
         self.takes_connections = True
         router = Router([hide_faults])
@@ -106,19 +111,22 @@ class Line:
         if self._is_draining and not (is_hosted or finishes_work(arrival)):
             raise leaving()
         size_bytes = len(arrival.input)
-        if len(self._passages) >= MAX_RELAYED_CALLS or self._open_bytes > MAX_RELAYED_BYTES:
-            raise ResourceExhausted("too many calls are open on this server; try again shortly")
+        sender = _sender_of(arrival)
+        if not self._has_room(arrival, sender, is_hosted):
+            raise ResourceExhausted.for_now("too many calls are open on this server", RETRY_SECONDS)
         passage_id = next(self._ids)
         arrival.input_id = passage_id if passage.rest else 0
         arrival.http_url = self._addresses.http_url
         arrival.grpc_address = self._addresses.grpc_address
         self._passages[passage_id] = passage
         self._open_bytes += size_bytes
+        self._shares.take(*sender)
         try:
             yield
         finally:
             del self._passages[passage_id]
             self._open_bytes -= size_bytes
+            self._shares.give_back(*sender)
             if passage.reader:
                 passage.reader.cancel()
 
@@ -126,6 +134,17 @@ class Line:
         """Refuses new calls, and waits until only streams are left."""
         self._is_draining = True
         await until(lambda: all(each.is_stream for each in self._passages.values()))
+
+    def _has_room(self, arrival: Arrival, sender: tuple[str, str], is_hosted: bool) -> bool:
+        """No key has been checked yet, so even what claims to be urgent keeps to the cap."""
+        if len(self._passages) >= MAX_RELAYED_CALLS or self._open_bytes > MAX_RELAYED_BYTES:
+            return False
+        return (
+            self._shares.has_room(*sender, MAX_RELAYED_CALLS)
+            or is_hosted
+            or arrival.path in URGENT_PATHS
+            or finishes_work(arrival)
+        )
 
     async def _next_route(self, deadline: float) -> Route:
         with suppress(TimeoutError):
@@ -146,6 +165,14 @@ class Line:
                 await call.send(ReadInputResponse(input=part))
         finally:
             passage.reader = None
+
+
+def _sender_of(arrival: Arrival) -> tuple[str, str]:
+    """The key and the space, as they were presented."""
+    headers = {
+        name.decode("latin-1"): value.decode("latin-1") for name, value in paired(arrival.headers)
+    }
+    return secret_in(headers), headers.get(SPACE_HEADER, "")
 
 
 def leaving() -> NotDelivered:

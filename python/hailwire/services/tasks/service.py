@@ -10,6 +10,7 @@ from hailwire.rpc.errors import (
     NotFound,
     OutOfRange,
     PermissionDenied,
+    ResourceExhausted,
 )
 from hailwire.rpc.ids import new_id
 from hailwire.rpc.paging import DEFAULT_PAGE_SIZE, fill_page, page_position, page_token
@@ -23,12 +24,17 @@ from hailwire.store.store import Store
 from hailwire.v1 import task_pb2 as pb
 from hailwire.v1.journal_pb2 import TASK_STATE_CANCELED
 
+BACKLOG_RETRY_SECONDS = 5
+
 
 class TaskService:
-    def __init__(self, holder: EngineHolder, store: Store, directory: Directory) -> None:
+    def __init__(
+        self, holder: EngineHolder, store: Store, directory: Directory, max_queued: int
+    ) -> None:
         self._holder = holder
         self._store = store
         self._directory = directory
+        self._max_queued = max_queued
 
     async def start_task(self, request: pb.StartTaskRequest, call: Call) -> pb.StartTaskResponse:
         if call.identity.task:
@@ -46,6 +52,8 @@ class TaskService:
                 raise AlreadyExists(f"another key has used the request id {request.request_id!r}")
         else:
             task_id = new_id()
+        if not (task or call.acting_for):
+            self._check_backlog(engine, call)
         task = task or engine.lifecycle.create(
             task_id, request, call.identity, call.space, traceparent=call.traceparent
         )
@@ -153,6 +161,13 @@ class TaskService:
         erased_count = await asyncio.shield(erasing)
         await self._store.scrub()
         return pb.ErasePayloadsResponse(erased_count=erased_count)
+
+    def _check_backlog(self, engine: Engine, call: Call) -> None:
+        if not engine.claims.queue.shares.has_room(
+            call.identity.key_id, call.space, self._max_queued
+        ):
+            fault = f"too many tasks are queued, and key {call.caller!r} has its share"
+            raise ResourceExhausted.for_now(fault, BACKLOG_RETRY_SECONDS)
 
     async def _find(self, task_id: str, call: Call) -> tuple[Engine, LiveTask]:
         engine = self._holder.engine
