@@ -27,12 +27,30 @@ class _Contexts(GrpcServerCallContextBuilder):
         return ServerCallContext(state=_state.get())
 
 
+class _Refusing:
+    """Tells of overload in gRPC's own way, where the library would call it a fault."""
+
+    async def abort_context(self, error: A2AError, context: Any) -> None:
+        caller = _state.get({}).get("caller")
+        if refusal := caller and caller.refusal:
+            await context.abort(refusal.code(), str(refusal), tuple(refusal.trailing_metadata()))
+        await super().abort_context(error, context)  # type: ignore[misc]
+
+
+class _Handler(_Refusing, GrpcHandler):
+    pass
+
+
+class _OldHandler(_Refusing, CompatGrpcHandler):
+    pass
+
+
 class GrpcBinding:
     def __init__(self, operations: Operations, callers: Callers) -> None:
         self._callers = callers
         self._adapters: dict[str, Any] = {
-            SERVICE: GrpcHandler(operations, _Contexts()),
-            OLD_SERVICE: CompatGrpcHandler(operations, _Contexts()),
+            SERVICE: _Handler(operations, _Contexts()),
+            OLD_SERVICE: _OldHandler(operations, _Contexts()),
         }
         services = [
             each.DESCRIPTOR.services_by_name["A2AService"] for each in (a2a_pb2, a2a_v0_3_pb2)

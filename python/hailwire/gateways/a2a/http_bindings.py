@@ -26,11 +26,12 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route, Router
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from hailwire.gateways.a2a.callers import Callers
+from hailwire.gateways.a2a.callers import Caller, Callers
 from hailwire.gateways.a2a.cards import Cards
 from hailwire.gateways.a2a.errors import check_version
 from hailwire.gateways.a2a.files import download
 from hailwire.gateways.a2a.operations import Operations
+from hailwire.gateways.statuses import retry_headers
 from hailwire.rpc.errors import Error, ResourceExhausted
 
 MAX_BODY_BYTES = 8 * 2**20
@@ -133,7 +134,7 @@ class HttpBindings:
             "headers": {"a2a-version": version},
         }
         wants_a2a_type = JSON_TYPES[1] in (media_type, headers.get("accept"))
-        return _replaying(self._routes, bytes(body), wants_a2a_type)
+        return _replaying(_refusing(self._routes, caller), bytes(body), wants_a2a_type)
 
     def _card(self, agent: str, request: Request, is_old: bool) -> Response:
         response = JSONResponse(agent_card_to_dict(self._cards.build(agent, is_old)))
@@ -216,8 +217,27 @@ def _replaying(app: ASGIApp, body: bytes, wants_a2a_type: bool) -> ASGIApp:
     return run
 
 
+def _refusing(app: ASGIApp, caller: Caller) -> ASGIApp:
+    """Puts a 429 in place of the library's answer to a request that overload has refused."""
+
+    async def run(scope: Scope, receive: Receive, send: Send) -> None:
+        is_replaced = False
+
+        async def amend(message: Message) -> None:
+            nonlocal is_replaced
+            if message["type"] == "http.response.start" and caller.refusal:
+                is_replaced = True
+                await _refusal(caller.refusal, 429)(scope, receive, send)
+            elif not is_replaced:
+                await send(message)
+
+        await app(scope, receive, amend)
+
+    return run
+
+
 def _refusal(error: Error, status: int) -> Response:
-    headers = {401: {"www-authenticate": "Bearer"}, 429: {"retry-after": "1"}}.get(status)
+    headers = {"www-authenticate": "Bearer"} if status == 401 else retry_headers(error)
     return JSONResponse(
         {"error": {"code": status, "status": error.code().name, "message": str(error)}},
         status,
