@@ -88,7 +88,7 @@ class Settings(BaseModel):
     max_queued_events: Annotated[int, Field(gt=0)] = 1_000_000
     max_queued_tasks: Annotated[int, Field(gt=0)] = 1_000_000
     max_open_calls: Annotated[int, Field(gt=0)] = 100_000
-    overload_seconds: Annotated[float, Field(gt=0, le=86_400)] = 2
+    overload_seconds: Annotated[float, Field(gt=0, le=86_400)] = 30
     public_url: Annotated[str, Field(pattern=HTTP_URL)] = ""
     public_grpc: str = ""
     default_agent: str = ""

@@ -35,6 +35,8 @@ class Overload:
         self._store = store
         self._loop = asyncio.get_running_loop()
         self._calls, self._streams = Shares(), Shares()
+        self._finished = 0
+        """How much has been served since the server was last on time."""
         self._ration = 0
         """How many calls each key may have open while the server is behind; otherwise 0."""
 
@@ -65,16 +67,24 @@ class Overload:
                 await probes.wait(LATE_SECONDS)
                 elapsed = time.monotonic() - start
                 is_late = bool(probes.tasks) or elapsed > LOOK_SECONDS + LATE_SECONDS
-                # One stall, however long, may be a single burst or a machine that slept.
-                counted = min(elapsed, self._patience_seconds / 2.5)
-                behind_seconds = behind_seconds + counted if is_late else 0
+                if is_late:  # One stall, however long, may be a machine that slept.
+                    behind_seconds += min(elapsed, self._patience_seconds / 15)
+                else:
+                    behind_seconds = self._finished = 0
                 if self._ration:
                     self._adjust(is_late)
-                elif behind_seconds >= self._patience_seconds:
+                elif self._is_swamped(behind_seconds):
                     log.warning("the server is overloaded, and refuses the busiest keys' calls")
                     self._ration = LEAST_RATION
         finally:
             await probes.cancel()
+
+    def _is_swamped(self, behind_seconds: float) -> bool:
+        """A burst puts a server behind too, but at the pace so far it ends in good time."""
+        if behind_seconds < self._patience_seconds / 10:  # Too soon to know the pace.
+            return False
+        ahead_seconds = behind_seconds * self._calls.total / max(self._finished, 1)
+        return behind_seconds + ahead_seconds > self._patience_seconds
 
     def _adjust(self, is_late: bool) -> None:
         self._ration = max(LEAST_RATION, int(self._ration * (0.5 if is_late else RATION_GROWTH)))
@@ -101,6 +111,7 @@ class Overload:
         try:
             return await proceed(request, call)
         finally:
+            self._finished += amount
             if self._ration and call.wire != IN_PROCESS:
                 # Calls that never wait are never open together, so each counts for its loop turn.
                 self._loop.call_soon(calls.give_back, key, space, amount)
