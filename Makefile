@@ -3,7 +3,7 @@ BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python .venv -c constraints.txt
 RELEASE = $(shell git describe --tags --abbrev=0 --match 'v[0-9]*' 2>/dev/null)
 
-.PHONY: run test test-all test-model lint format generate bench faults constraints dist
+.PHONY: run test test-all test-model lint format generate bench faults soak constraints dist
 .PHONY: clients clients-go clients-typescript clients-java clients-rust
 
 run: .venv/runtime  ## Start the server with the example agents.
@@ -58,6 +58,9 @@ faults: .venv/dev  ## 1,000 faults among three servers, then 200 on each other s
 	for run in "nats --servers 3 --faults 1000" "amqp --servers 3" grpc nats amqp; do \
 		$(BIN)/python -m tools.faults --wire $$run $(if $(SEED),--seed $(SEED)) || exit; \
 	done
+
+soak: .venv/dev  ## Twenty minutes of steady load, then floods. MINUTES=n sets another length.
+	$(BIN)/python -m tools.soak $(if $(MINUTES),--minutes $(MINUTES))
 
 dist: .venv/uv  ## Build the last commit's wheel and sdist in dist/. VERSION=1.2.3 sets their version.
 	set -e; copy=$$(mktemp -d); trap 'rm -rf "$$copy"' EXIT; \

@@ -1,0 +1,60 @@
+"""Keeps real servers under a steady load and then floods them, and checks that they bear both."""
+
+import argparse
+import shutil
+import signal
+import sys
+import tempfile
+from pathlib import Path
+
+from hailwire import process
+from tools.bench.processes import ProcessFailed
+from tools.soak.fleet import running
+from tools.soak.overload import overload
+from tools.soak.steady import soak
+
+TRIAL_SECONDS = 3
+
+
+def main() -> int:
+    options = _options()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # Or the children would be left.
+    folder, broken = Path(tempfile.mkdtemp(prefix="soak-")), []
+    try:
+        with running(folder, options.single) as fleet:
+            if not options.overload:
+                seconds = TRIAL_SECONDS if options.trial else options.minutes * 60
+                broken += process.run(soak(fleet, seconds, options.trial))
+            if not options.steady:
+                broken += process.run(overload(fleet, options.wire, options.trial))
+    except ProcessFailed as error:
+        broken.append(str(error))
+    for promise in broken:
+        print(f"Broken: {promise}")
+    if not broken:
+        shutil.rmtree(folder)
+    print(f"FAILED. The logs are in {folder}" if broken else "Passed.")
+    return 1 if broken else 0
+
+
+def _options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m tools.soak", description=__doc__)
+    parser.add_argument("--minutes", type=float, default=20, help="of steady load; default: 20")
+    only = parser.add_mutually_exclusive_group()
+    only.add_argument("--steady", action="store_true", help="only the steady load")
+    only.add_argument("--overload", action="store_true", help="only the floods")
+    parser.add_argument("--wire", choices=["grpc", "nats"], default="grpc", help="of the floods")
+    parser.add_argument("--single", action="store_true", help="one server on SQLite, no broker")
+    parser.add_argument(
+        "--trial", action="store_true", help="a few seconds, too few to judge speed or flatness"
+    )
+    options = parser.parse_args()
+    if not options.minutes >= 0.1:
+        parser.error("--minutes must be at least 0.1")
+    if options.single and options.wire != "grpc":
+        parser.error("--single has no broker")
+    return options
+
+
+if __name__ == "__main__":
+    sys.exit(main())

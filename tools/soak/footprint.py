@@ -1,0 +1,57 @@
+"""What a process holds, read from Linux's /proc, and the rule for calling that flat."""
+
+import asyncio
+import os
+import statistics
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+Footprint = dict[str, float]
+ALLOWED_GROWTH = {"MB": 3, "threads": 1, "descriptors": 3}
+"""From the median of a run's middle third to that of its last. The first third is warm-up."""
+
+
+def footprint_of(pid: int) -> Footprint:
+    home = Path(f"/proc/{pid}")
+    status = dict(line.split(":", 1) for line in (home / "status").read_text().splitlines())
+    user_ticks, system_ticks = (home / "stat").read_text().rpartition(")")[2].split()[11:13]
+    return {
+        "MB": int(status.get("VmRSS", "0").split()[0]) * 1024 / 1e6,
+        "threads": int(status["Threads"]),
+        "descriptors": len([*(home / "fd").iterdir()]),
+        "CPU seconds": (int(user_ticks) + int(system_ticks)) / os.sysconf("SC_CLK_TCK"),
+    }
+
+
+@asynccontextmanager
+async def sampling(pids: Mapping[str, int]) -> AsyncIterator[dict[str, list[Footprint]]]:
+    samples: dict[str, list[Footprint]] = {name: [] for name in pids}
+
+    async def sample() -> None:
+        while True:
+            for name, pid in pids.items():
+                samples[name].append(footprint_of(pid))
+            await asyncio.sleep(0.5)
+
+    async with asyncio.TaskGroup() as group:
+        sampler = group.create_task(sample())
+        yield samples
+        sampler.cancel()
+
+
+def medians(samples: Sequence[Footprint], measure: str, count: int) -> list[float]:
+    """Of `count` equal stretches of the run."""
+    size = len(samples) / count
+    stretches = [samples[int(n * size) : int((n + 1) * size)] for n in range(count)]
+    return [statistics.median(each[measure] for each in part) for part in stretches if part]
+
+
+def growths(samples: Sequence[Footprint]) -> list[str]:
+    """Each measure that is not flat."""
+    found = []
+    for measure, allowed in ALLOWED_GROWTH.items():
+        *_, middle, last = medians(samples, measure, 3)
+        if last - middle > allowed:
+            found.append(f"grew by {last - middle:.1f} {measure}, where {allowed} are allowed")
+    return found
