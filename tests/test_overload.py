@@ -1,7 +1,6 @@
 """What a full or slow server refuses, from whom, and what it never refuses."""
 
 import asyncio
-import time
 from contextlib import suppress
 
 import grpc
@@ -10,6 +9,7 @@ import pytest
 from a2a.types import a2a_pb2, a2a_pb2_grpc
 
 import hailwire as hw
+from hailwire.server.overload import MAX_RUNNING
 from tests.support.calls import ask, found, save
 from tests.support.installation import Installation
 from tests.support.programs import until
@@ -207,28 +207,39 @@ async def test_a_burst_succeeds(tmp_path):
         assert await asyncio.gather(*(mesh.call("desk.echo", text=t) for t in texts)) == texts
 
 
-@pytest.mark.slow
-async def test_a_server_that_stays_behind_rations_calls_and_then_recovers(tmp_path):
-    is_slow = True
+async def test_a_key_that_is_behind_waits_by_turns_and_is_then_refused(tmp_path):
+    opened, served = asyncio.Event(), []
 
-    async def dawdle(request, call, proceed):
-        if is_slow and call.method.name == "ListRules":
-            time.sleep(0.005)
+    async def hold_back(request, call, proceed):
+        if call.method.name == "ListRules" and call.caller == "busy":
+            served.append(call.space)
+            await opened.wait()
         return await proceed(request, call)
 
-    async with Installation(tmp_path, overload_seconds=0.1, max_open_calls=3000) as installation:
-        await installation.start(middleware=[dawdle])
-        key, other = await installation.new_key(*EVERYTHING), await installation.connect()
-        flooders = [await installation.connect(key) for _ in range(16)] * 64
+    async with Installation(tmp_path, overload_seconds=10) as installation:
+        await installation.start(middleware=[hold_back])
+        busy, other = (
+            await installation.connect_as(*EVERYTHING, "busy"),
+            await installation.connect(),
+        )
 
-        async def burst_is_cut():
-            calls = (is_refused(ask(each, "RuleService/ListRules")) for each in flooders)
-            *refused, _ = await asyncio.gather(*calls, ask(other, "RuleService/ListRules"))
-            return any(refused)
+        def list_rules(mesh):
+            return asyncio.create_task(ask(mesh, "RuleService/ListRules"))
 
-        async def has_recovered():
-            return not await burst_is_cut()
+        calls = [list_rules(mesh) for mesh in [busy] * 300 + [busy.space("quiet")]]
+        await until(lambda: len(served) == MAX_RUNNING)
+        await list_rules(other)
+        await save(busy, "Its other methods go on")
+        calls.pop(200).cancel()
 
-        await until(burst_is_cut, 60)
-        is_slow = False
-        await until(has_recovered, 60)
+        def is_refusing():
+            calls.append(list_rules(busy))
+            return [each.exception().retry_seconds for each in calls if each.done()]
+
+        assert set(await until(is_refusing)) == {1}
+        accepted = calls[:300]
+        opened.set()
+        await asyncio.gather(*accepted)
+        await asyncio.gather(*calls, return_exceptions=True)
+        assert served.index("quiet") == MAX_RUNNING + 1
+        await asyncio.gather(*(list_rules(busy) for _ in range(300)))

@@ -7,6 +7,7 @@ import time
 from typing import Any
 
 from hailwire.bus.outbox import ENVELOPE_BYTES, FULL_BYTES, Outbox
+from hailwire.bus.pacing import Pacing
 from hailwire.rpc.call import Call
 from hailwire.rpc.deadlines import Deadlines, too_late
 from hailwire.rpc.errors import Error, Internal, NotDelivered
@@ -21,6 +22,7 @@ from hailwire.v1.envelope_pb2 import (
 )
 
 MAX_OPEN_CALLS = 10_000
+CROWDED_CALLS = 128
 WINDOW_BYTES = 1024 * 1024
 
 
@@ -41,6 +43,7 @@ class Calling:
         self._replies: dict[int, asyncio.Future[bytes | Error]] = {}
         self._inboxes: dict[int, _Inbox] = {}
         self._ended: Error | None = None
+        self._pacing = Pacing(self._echo)
         # The callee keeps the deadline too, but may be frozen or cut off.
         self._deadlines: Deadlines[tuple[int, Call]] = Deadlines(self._give_up)
 
@@ -50,6 +53,8 @@ class Calling:
         call_id = next(self._ids)
         await self._slots.acquire()
         try:
+            if self._pacing.running or len(self._replies) - len(self._inboxes) > CROWDED_CALLS:
+                await self._pacing.hold()
             if self._outbox.size_bytes > FULL_BYTES:
                 await self._outbox.room()
             if self._ended:
@@ -109,6 +114,16 @@ class Calling:
         if call.deadline is not None:
             envelope.timeout_ms = max(1, math.ceil((call.deadline - time.monotonic()) * 1000))
         return envelope
+
+    def _echo(self) -> asyncio.Future[bytes | Error]:
+        """A call of no method, which any callee refuses at once."""
+        reply: asyncio.Future[bytes | Error] = self._loop.create_future()
+        if self._ended:
+            reply.set_result(self._ended)
+        else:
+            self._replies[call_id := next(self._ids)] = reply
+            self._outbox.add(0).MergeFrom(Envelope(kind=ENVELOPE_KIND_CALL, call_id=call_id))
+        return reply
 
     def _cancel(self, call_id: int) -> None:
         self._outbox.add(0).MergeFrom(Envelope(kind=ENVELOPE_KIND_CANCEL, call_id=call_id))

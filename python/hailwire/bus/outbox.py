@@ -10,6 +10,7 @@ from hailwire.v1.envelope_pb2 import ENVELOPE_KIND_CALL, Envelope
 FRAME_BYTES = 256 * 1024
 # With a burst split in a few frames, the receiver works on one while the sender fills the next.
 FRAME_ENVELOPES = 32
+BACKLOG_FRAMES = 4
 FULL_BYTES = 8 * 1024 * 1024
 ENVELOPE_BYTES = 64
 
@@ -52,12 +53,22 @@ class Outbox:
         """Writes frames until the outbox is closed and empty."""
         while self._frames or not self._closed:
             if self._frames:
-                self.size_bytes -= self._frame_sizes.popleft()
-                self._emptied.set()
-                await write(self._frames.popleft())
+                await write(self._next_frame())
             else:
                 self._filled.clear()
                 await self._filled.wait()
+
+    def _next_frame(self) -> Any:
+        """Each frame costs both sides a few loop turns, so a backlog leaves in large ones."""
+        frames, sizes = self._frames, self._frame_sizes
+        frame, size = frames.popleft(), sizes.popleft()
+        if len(frames) >= BACKLOG_FRAMES:
+            while frames and size + sizes[0] <= FRAME_BYTES:
+                frame.MergeFrom(frames.popleft())
+                size += sizes.popleft()
+        self.size_bytes -= size
+        self._emptied.set()
+        return frame
 
     def close(self) -> set[int]:
         """Withdraws the calls that have not left, and gives their ids. Replies still go."""

@@ -30,17 +30,6 @@ class Shares:
             return room > 0
         return (room - held.amount) * SPACE_GREED > held.by_space.get(space, 0)
 
-    def is_within(self, key: str, space: str, ration: int) -> bool:
-        """Whether the key holds less than `ration`, or the space less than an equal part of it.
-
-        So when a ration shrinks, a quiet space need not wait for a busy one to give back.
-        """
-        held = self._by_key.get(key)
-        if held is None or held.amount < ration:
-            return True
-        own = held.by_space.get(space, 0)
-        return (own + 1) * (len(held.by_space) + (not own)) <= ration
-
     def take(self, key: str, space: str, amount: int = 1) -> None:
         if (held := self._by_key.get(key)) is None:
             held = self._by_key[key] = _Holding()

@@ -57,7 +57,6 @@ from hailwire.store.store import Store
 class Services:
     router: Router
     open_calls: OpenCalls
-    overload: Overload
     events: EventStorage
     pusher: Pusher
     tasks: EngineHolder
@@ -82,7 +81,6 @@ async def build_services(
     """`gates` stand before the checks of a call, and `middleware` after them."""
     open_calls = OpenCalls("the server")
     guard = Guard(keyring, open_calls)
-    overload = Overload(settings, store)
     checks = [
         hide_faults,
         *gates,
@@ -90,7 +88,7 @@ async def build_services(
         *call_spans(runs_tools=False),  # Only a caller with a key may add to a trace.
         open_calls.track,
         TimeLimits().enforce,
-        overload.admit,
+        Overload(settings).admit,
         check_messages,
     ]
     audit, meter = Audit(), CallMeter()
@@ -154,7 +152,6 @@ async def build_services(
     return Services(
         router,
         open_calls,
-        overload,
         events,
         pusher,
         tasks,

@@ -24,7 +24,7 @@ from hailwire.v1.relay_pb2 import Arrival, ReadInputRequest, ReadInputResponse
 
 HANDOVER_SECONDS = 10
 LAST_REPLY_SECONDS = 1
-MAX_RELAYED_CALLS = MAX_OPEN_CALLS - 10  # The link has room left for the server's own.
+MAX_RELAYED_CALLS = MAX_OPEN_CALLS - 500  # The link has room left for the server's own.
 MAX_RELAYED_BYTES = 256 * 2**20
 KEY_GREED = 64  # One key may fill nearly all of the link, as a burst does.
 RETRY_SECONDS = 1
@@ -137,11 +137,12 @@ class Line:
 
     def _has_room(self, arrival: Arrival, sender: tuple[str, str], is_hosted: bool) -> bool:
         """No key has been checked yet, so even what claims to be urgent keeps to the cap."""
+        if is_hosted:
+            return True
         if len(self._passages) >= MAX_RELAYED_CALLS or self._open_bytes > MAX_RELAYED_BYTES:
             return False
         return (
             self._shares.has_room(*sender, MAX_RELAYED_CALLS)
-            or is_hosted
             or arrival.path in URGENT_PATHS
             or finishes_work(arrival)
         )
