@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 
 import grpc
 
+from hailwire.bus.grpc_channels import new_channel
 from hailwire.bus.session import Session
 from hailwire.rpc.call import Call, Handler, Peer
 from hailwire.rpc.connection import Dial
@@ -21,10 +22,6 @@ from hailwire.v1.bus_pb2_grpc import BusServiceStub
 DEFAULT_PORT = 5201
 DIAL_SECONDS = 10
 CHANNEL_OPTIONS = (
-    ("grpc.max_receive_message_length", MAX_FRAME_BYTES),
-    ("grpc.enable_http_proxy", 0),  # Otherwise http_proxy captures calls to loopback too.
-    ("grpc.use_local_subchannel_pool", 1),  # A shared one remembers failures, and backs off.
-    ("grpc.enable_retries", 0),
     ("grpc.minimal_stack", 1),
     ("grpc.keepalive_time_ms", 20_000),
     ("grpc.http2.max_pings_without_data", 0),
@@ -34,11 +31,10 @@ _running: set[asyncio.Task[None]] = set()
 
 
 def open_channel(url: str, authorities: str | None) -> grpc.aio.Channel:
-    target = f"dns:///{_target_of(url)}"  # Or a host called "unix" would name a socket file.
-    if urlsplit(url).scheme == "grpc":
-        return grpc.aio.insecure_channel(target, CHANNEL_OPTIONS)
-    trusted = grpc.ssl_channel_credentials(authorities.encode() if authorities else None)
-    return grpc.aio.secure_channel(target, trusted, CHANNEL_OPTIONS)
+    trusted = None
+    if urlsplit(url).scheme != "grpc":
+        trusted = grpc.ssl_channel_credentials(authorities.encode() if authorities else None)
+    return new_channel(_target_of(url), trusted, MAX_FRAME_BYTES, CHANNEL_OPTIONS)
 
 
 async def call_plainly(

@@ -1,14 +1,14 @@
 """The connection to someone else's gRPC service, and what its errors mean here."""
 
-import asyncio
 import re
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import grpc
 from google.rpc.error_details_pb2 import ErrorInfo
-from grpc import ChannelConnectivity, StatusCode
+from grpc import StatusCode
 
+from hailwire.bus.grpc_channels import DOWN, connects, new_channel, reach
 from hailwire.rpc.errors import Error, OutcomeUnknown, Unavailable
 from hailwire.rpc.limits import MAX_MESSAGE_BYTES
 from hailwire.settings import SetupError, variables
@@ -16,13 +16,6 @@ from hailwire.toolkits.grpc.table import ServiceTable, read_file
 from hailwire.v1.envelope_pb2 import Status
 
 CONNECT_SECONDS = 10
-CHANNEL_OPTIONS = (
-    ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
-    ("grpc.enable_http_proxy", 0),
-    ("grpc.use_local_subchannel_pool", 1),  # A shared one remembers failures, and backs off.
-    ("grpc.enable_retries", 0),  # Only a task knows whether a call may be repeated.
-)
-DOWN = (ChannelConnectivity.TRANSIENT_FAILURE, ChannelConnectivity.SHUTDOWN)
 # A handler that broke halfway gives these, and so does a stream that was reset.
 HALFWAY = (StatusCode.UNKNOWN, StatusCode.INTERNAL, StatusCode.DATA_LOSS)
 TOO_LARGE = "CLIENT: Received message larger"
@@ -35,16 +28,12 @@ class Upstream:
         self.table = table
         self._secrets: list[str] = []
         self.metadata = tuple((key, self._filled(key)) for key in table.metadata)
-        # Without the scheme, a host called "unix" would name a socket file.
-        target, options = f"dns:///{table.address}", list[tuple[str, Any]](CHANNEL_OPTIONS)
-        if table.tls_server_name:
-            options.append(("grpc.ssl_target_name_override", table.tls_server_name))
+        credentials, name = None, table.tls_server_name
         if table.uses_tls:
             pems = (_pem(each, getattr(table, each)) for each in ("tls_ca", "tls_key", "tls_cert"))
             credentials = grpc.ssl_channel_credentials(*pems)
-            self.channel = grpc.aio.secure_channel(target, credentials, options)
-        else:
-            self.channel = grpc.aio.insecure_channel(target, options)
+        options = [("grpc.ssl_target_name_override", name)] if name else []
+        self.channel = new_channel(table.address, credentials, MAX_MESSAGE_BYTES, options)
 
     async def __aenter__(self) -> Self:
         return self
@@ -53,12 +42,7 @@ class Upstream:
         await self.channel.close(None)
 
     async def connect(self) -> None:
-        try:
-            async with asyncio.timeout(CONNECT_SECONDS):
-                state = await self._reach(ChannelConnectivity.READY, *DOWN)
-        except TimeoutError:
-            state = None
-        if state is not ChannelConnectivity.READY:
+        if not await connects(self.channel, CONNECT_SECONDS):
             how, hint = (
                 ("with TLS", "check tls_ca and tls_server_name, or set tls = false if it has none")
                 if self.table.uses_tls
@@ -70,7 +54,7 @@ class Upstream:
 
     async def lost(self) -> None:
         """Waits until the connection has ended and cannot be made again."""
-        await self._reach(*DOWN)
+        await reach(self.channel, *DOWN)
 
     def error_for(self, method: str, failure: grpc.aio.AioRpcError) -> Error:
         code, said = failure.code(), failure.details() or "it gave no reason"
@@ -82,11 +66,6 @@ class Upstream:
         if is_unread or code in HALFWAY:
             status.details.add().Pack(IN_DOUBT)
         return Error.from_status(status)
-
-    async def _reach(self, *wanted: ChannelConnectivity) -> ChannelConnectivity:
-        while (state := self.channel.get_state(try_to_connect=True)) not in wanted:
-            await self.channel.wait_for_state_change(state)
-        return state
 
     def _filled(self, header: str) -> str:
         def value_of(found: re.Match[str]) -> str:
