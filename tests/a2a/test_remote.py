@@ -4,13 +4,15 @@ import asyncio
 import base64
 import json
 
+import grpc
 import pytest
 from a2a.helpers.proto_helpers import new_task_from_user_message
 from a2a.server.agent_execution import AgentExecutor
-from a2a.server.request_handlers import DefaultRequestHandler
-from a2a.server.routes import create_agent_card_routes, create_jsonrpc_routes
+from a2a.server.request_handlers import DefaultRequestHandler, GrpcHandler
+from a2a.server.routes import create_agent_card_routes, create_jsonrpc_routes, create_rest_routes
 from a2a.server.tasks import InMemoryTaskStore, TaskUpdater
 from a2a.types import a2a_pb2 as a2a
+from a2a.types.a2a_pb2_grpc import add_A2AServiceServicer_to_server
 from starlette.applications import Starlette
 from starlette.responses import Response
 
@@ -22,14 +24,20 @@ from tests.support.journals import parked, prompt_of
 from tests.support.programs import until
 from tests.support.web import web_server
 
+every_binding = pytest.mark.parametrize("binding", ["JSONRPC", "HTTP+JSON", "GRPC"])
+
 
 class Travel(AgentExecutor):
-    def __init__(self, streams):
+    def __init__(self, streams, binding):
+        self.binding, self.grpc = binding, grpc.aio.server()
         self.streams, self.received, self.cancelled, self.keys = streams, [], [], set()
         self.gate, self.sabotage = asyncio.Event(), None
 
     async def execute(self, context, events):
         self.received.append(text := context.get_user_input())
+        if self.binding == "GRPC":
+            sent = dict(context.call_context.state["grpc_context"].invocation_metadata())
+            self.keys.add(sent.get("x-api-key", "").encode())
         task = context.current_task or new_task_from_user_message(context.message)
         if not context.current_task:
             await events.enqueue_event(task)
@@ -37,6 +45,11 @@ class Travel(AgentExecutor):
         await updater.start_work()
         if text == "ask":
             await updater.requires_input(updater.new_agent_message([a2a.Part(text="Where to?")]))
+        elif text == "large":
+            for name in "123456":
+                await updater.add_artifact([a2a.Part(text="x" * 900_000)], artifact_id=name)
+            await updater.add_artifact([a2a.Part(text="That is all")])
+            await updater.complete()
         elif text == "fail":
             await updater.failed(updater.new_agent_message([a2a.Part(text="no seats")]))
         else:
@@ -51,6 +64,8 @@ class Travel(AgentExecutor):
         await TaskUpdater(events, context.task_id, context.context_id).cancel()
 
     def app_at(self, url):
+        if self.binding == "GRPC":
+            url = f"127.0.0.1:{self.grpc.add_insecure_port('127.0.0.1:0')}"
         card = a2a.AgentCard(
             name="Travel Desk",
             description="Books trips.",
@@ -59,16 +74,21 @@ class Travel(AgentExecutor):
             default_input_modes=["text/plain"],
             default_output_modes=["text/plain"],
             supported_interfaces=[
-                {"url": url, "protocol_binding": "JSONRPC", "protocol_version": "1.0"}
+                {"url": url, "protocol_binding": self.binding, "protocol_version": "1.0"}
             ],
             skills=[
                 {"id": "book trip", "name": "Book", "description": "Books.", "tags": ["travel"]}
             ],
         )
         handler = DefaultRequestHandler(self, InMemoryTaskStore(), card)
-        app = Starlette(
-            routes=[*create_agent_card_routes(card), *create_jsonrpc_routes(handler, "/")]
-        )
+        routes = create_agent_card_routes(card)
+        if self.binding == "GRPC":
+            add_A2AServiceServicer_to_server(GrpcHandler(handler), self.grpc)
+        elif self.binding == "JSONRPC":
+            routes += create_jsonrpc_routes(handler, "/")
+        else:
+            routes += create_rest_routes(handler)
+        app = Starlette(routes=routes)
 
         async def serve(scope, receive, send):
             self.keys.add(dict(scope["headers"]).get(b"x-api-key"))
@@ -77,12 +97,19 @@ class Travel(AgentExecutor):
         return serve
 
 
+@pytest.fixture
+def binding():
+    return "JSONRPC"
+
+
 @pytest.fixture(params=["streaming", "polling"])
-async def travel(request):
-    travel = Travel(request.param == "streaming")
+async def travel(request, binding):
+    travel = Travel(request.param == "streaming", binding)
     async with web_server(travel.app_at) as travel.url:
+        await travel.grpc.start()
         yield travel
         travel.gate.set()
+        await travel.grpc.stop(None)
 
 
 @pytest.fixture
@@ -95,6 +122,7 @@ async def mesh(unstarted, travel, tmp_path):
     return mesh
 
 
+@every_binding
 async def test_a_remote_agent_is_like_a_local_one(unstarted, mesh, travel):
     planner = hw.Agent("planner")
 
@@ -116,6 +144,24 @@ async def test_a_remote_agent_is_like_a_local_one(unstarted, mesh, travel):
         await (await mesh.start("travel", "fail")).result()
 
 
+@every_binding
+async def test_a_task_may_be_larger_than_one_of_our_messages(mesh):
+    result = await (await mesh.start("travel", "large")).result()
+
+    assert (result.value, len(result.artifacts)) == ("That is all", 7)
+
+
+@pytest.mark.parametrize("binding", ["GRPC"])
+async def test_a_send_that_cannot_connect_leaves_no_doubt(mesh, travel):
+    await travel.grpc.stop(None)
+
+    task = await (await mesh.start("travel", "Oslo")).wait()
+
+    assert task.state == kinds.TASK_STATE_FAILED
+    assert "cannot reach" in task.error.message
+
+
+@every_binding
 async def test_a_cancel_is_passed_down(mesh, travel):
     await prompt_of(run := await mesh.start("travel", "ask"))
     await parked(run)

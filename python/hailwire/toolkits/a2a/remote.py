@@ -13,7 +13,7 @@ from a2a.client.errors import A2AClientError, AgentCardResolutionError
 from a2a.types import a2a_pb2 as a2a
 from a2a.utils.errors import A2AError, InternalError
 
-from hailwire.bus.grpc_wire import CHANNEL_OPTIONS
+from hailwire.bus.grpc_channels import connects, new_channel
 from hailwire.rpc import tracing
 from hailwire.rpc.chores import Chores
 from hailwire.rpc.errors import (
@@ -29,6 +29,8 @@ from hailwire.toolkits.a2a.peers import Peer
 
 MAX_RESPONSE_BYTES = 32 * 2**20
 BINDINGS = ("JSONRPC", "HTTP+JSON", "GRPC")
+# Calls fail until it tries again, which by default may be two minutes after the agent is back.
+GRPC_OPTIONS = [("grpc.max_reconnect_backoff_ms", 2000)]
 USUAL_PORTS = {"http": 80, "https": 443}
 CARD_PATHS = ("/.well-known/agent-card.json", "/.well-known/agent.json")
 
@@ -47,6 +49,7 @@ class Remote:
         self.card: a2a.AgentCard
         self.chores = Chores()
         self._clients: list[Client] = []
+        self._grpc: grpc.aio.Channel | None = None
 
     @property
     def context(self) -> ClientCallContext:
@@ -82,6 +85,9 @@ class Remote:
                 self._clients.append(ClientFactory(config).create(card))
 
     async def send(self, request: a2a.SendMessageRequest) -> a2a.StreamResponse:
+        # A call's UNAVAILABLE would not say whether it had left.
+        if self._grpc and not await connects(self._grpc, self.answer_seconds):
+            raise NotDelivered(f"cannot reach remote agent {self.peer.name!r} over gRPC")
         async with asyncio.timeout(self.answer_seconds):
             [reply] = [
                 each async for each in self.client.send_message(request, context=self.context)
@@ -143,10 +149,11 @@ class Remote:
         return await resolver.get_agent_card(CARD_PATHS[1], options)
 
     def _channel(self, url: str) -> Any:
-        target = url.rpartition("://")[2]
-        if self.peer.url.startswith("https"):
-            return grpc.aio.secure_channel(target, grpc.ssl_channel_credentials(), CHANNEL_OPTIONS)
-        return grpc.aio.insecure_channel(target, CHANNEL_OPTIONS)
+        credentials = grpc.ssl_channel_credentials() if self.peer.url.startswith("https") else None
+        self._grpc = self._grpc or new_channel(
+            url.rpartition("://")[2].rstrip("/"), credentials, MAX_RESPONSE_BYTES, GRPC_OPTIONS
+        )
+        return self._grpc
 
 
 class _Capped(httpx.AsyncByteStream):
@@ -184,7 +191,7 @@ def _is_outage(fault: BaseException) -> bool:
     if isinstance(fault, httpx.HTTPStatusError):
         return fault.response.status_code >= 500
     if isinstance(fault, grpc.aio.AioRpcError):
-        return fault.code() in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED)
+        return fault.code().name in ("UNAVAILABLE", "DEADLINE_EXCEEDED", "INTERNAL", "UNKNOWN")
     return isinstance(fault, httpx.TransportError | InternalError)
 
 
