@@ -256,3 +256,41 @@ async def test_a_servers_last_words_are_quoted_without_its_secrets(bridged, padd
 
     assert " bad;" in said
     assert "same" not in said
+
+
+@pytest.mark.parametrize(
+    "args",
+    [
+        ["--api-key", "open-sesame"],
+        ["--token=open-sesame"],
+        ["-e", "WIKI_SECRET=open-sesame"],
+        ["--header", "Authorization: Bearer open-sesame"],
+        ["postgresql://ada:open-sesame@db.test/shop"],
+        ["https://wiki.test/mcp?api_key=open-sesame&lang=en"],
+    ],
+)
+async def test_a_secret_in_args_is_not_in_last_words(bridged, args):
+    entry = {"command": "sh", "args": ["-c", 'echo "$@" bad >&2', "sh", *args]}
+    write_servers(bridged.folder, {"a": entry})
+
+    [(_, _, said)] = await check(bridged.settings)
+
+    assert " bad;" in said
+    assert "same" not in said
+
+
+async def test_results_lose_credentials_and_nothing_else(bridged):
+    env = {"WIKI_TOKEN": "open-sesame", "ROOT": "/srv/shared", "DB_PASSWORD": "postgres"}
+    entry = stub("answer", env=env)
+    entry["args"] += ["--api-key", "abra-cadabra"]
+    mesh = await bridged.serve({"a": entry})
+    content = [{"type": "text", "text": "open-sesame abra-cadabra /srv/shared postgres"}]
+    shown = "${WIKI_TOKEN} ${api-key} /srv/shared postgres"
+
+    assert await mesh.call("a.answer", content=content) == shown
+    nested = {"rows": [{"key": "abra-cadabra"}]}
+    assert await mesh.call("a.answer", content=[], structuredContent=nested) == {
+        "rows": [{"key": "${api-key}"}]
+    }
+    with pytest.raises(FailedPrecondition, match=re.escape(shown)):
+        await mesh.call("a.answer", content=content, isError=True)

@@ -17,6 +17,7 @@ from mcp.shared.exceptions import (
 from hailwire.rpc.errors import DeadlineExceeded, Error, FailedPrecondition, Unavailable
 from hailwire.settings import Settings
 from hailwire.toolkits.mcp.config import Server
+from hailwire.toolkits.mcp.credentials import Credentials
 from hailwire.toolkits.mcp.remote import http_transport, login_advice
 from hailwire.toolkits.mcp.shortcut import Shortcut
 from hailwire.toolkits.mcp.stdio import stdio_transport
@@ -40,10 +41,11 @@ class Link:
         self.shortcut = Shortcut()
         self.stirred = asyncio.Event()
         """Set when the tools may have changed, or the server may be gone."""
+        self._credentials = Credentials(server)
         self._seconds = self.entry.tool_timeout_ms / 1000
 
     def lose(self, why: str) -> None:
-        self.loss = self.loss or self.server.redacted(why)
+        self.loss = self.loss or self._credentials.out_of_error(why)
         self.shortcut.close()
         self.stirred.set()
 
@@ -52,7 +54,7 @@ class Link:
         name, seconds = self.server.name, seconds or self._seconds
         try:
             async with asyncio.timeout(seconds):
-                return await request
+                return self._credentials.out_of_result(await request)
         except (TimeoutError, RequestTimeoutError):
             self.stirred.set()
             raise DeadlineExceeded(f"{name} did not answer in {seconds:g} s") from None
@@ -121,7 +123,7 @@ class Link:
         if isinstance(fault, AuthorizationRequiredError):
             return login_advice(self.server)
         text = str(fault).replace(self.entry.url or "\0", "its URL") or type(fault).__name__
-        return self.server.redacted(text)[:2000]
+        return self._credentials.out_of_error(text)[:2000]
 
 
 @asynccontextmanager
