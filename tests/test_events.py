@@ -293,3 +293,24 @@ async def test_a_subscription_can_be_deleted_once_its_agent_is_gone(hailwire, me
     await hailwire.run(agent)
     await mesh.publish("jobs", "kept")
     assert [event.data for event in await until(lambda: seen)] == ["kept"]
+
+
+async def test_a_refusal_that_names_a_delay_costs_no_try(hailwire, mesh):
+    agent, attempts, done = Agent("patient"), [], asyncio.Event()
+
+    @agent.tool
+    async def busy() -> None:
+        if len(attempts) <= 2:
+            raise hw.ResourceExhausted.for_now("it is busy", 0.001)
+
+    @agent.on("tea")
+    async def handle(event):
+        attempts.append(event.attempt)
+        await event.mesh.call("patient.busy")
+        done.set()
+
+    await hailwire.run(agent)
+    await mesh.publish("tea")
+    await done.wait()
+
+    assert attempts == [1, 1, 1]

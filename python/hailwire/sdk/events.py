@@ -11,8 +11,9 @@ from pydantic_core import from_json
 
 from hailwire.bus.topics import matches
 from hailwire.rpc import tracing
+from hailwire.rpc.backoff import backoff_seconds
 from hailwire.rpc.call import Call
-from hailwire.rpc.errors import InvalidArgument, NotFound
+from hailwire.rpc.errors import InvalidArgument, NotFound, ResourceExhausted
 from hailwire.rpc.method import decode
 from hailwire.sdk.functions import as_async, error_for_caller, is_cancellation
 from hailwire.sdk.mesh import Mesh
@@ -94,12 +95,25 @@ class EventHandlers:
             raise NotFound(f"this version of the agent has no handler for {event.topic}")
         for function in functions:
             try:
-                await self._runners[function](Event(event, attempt, self._mesh))
+                await self._run_through_overload(function, Event(event, attempt, self._mesh))
             except (Exception, SystemExit, asyncio.CancelledError) as fault:
                 if is_cancellation(fault):
                     raise
                 name = getattr(function, "__name__", "the handler")
                 raise error_for_caller(fault, name, function) from None
+
+    async def _run_through_overload(self, function: Callable[..., Any], event: Event) -> None:
+        """A refusal that names a delay is no fault of the event, so it costs no try."""
+        pauses = None
+        while True:
+            try:
+                await self._runners[function](event)
+                return
+            except ResourceExhausted as refusal:
+                if (seconds := refusal.retry_seconds) is None:
+                    raise
+            pauses = pauses or backoff_seconds(longest=30)
+            await asyncio.sleep(seconds + next(pauses))
 
     def _match(self, topic: str) -> list[Callable[..., Any]]:
         return [
