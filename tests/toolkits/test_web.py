@@ -17,6 +17,7 @@ from hailwire.rpc.outbound import AddressGuard, Outbound, reaching
 from hailwire.settings import Settings
 from hailwire.toolkits.web.checks import check
 from hailwire.v1.tool_pb2 import EFFECT_READ_ONLY
+from tests.support.programs import until
 
 LOOPBACK = ["127.0.0.1/32"]
 STORY = "Sencha is steamed soon after picking, which keeps its leaves green for months. " * 4
@@ -271,6 +272,22 @@ async def test_brave(web, site, tmp_path):
     site.put("/res/v1/web/search", status=422)
     with pytest.raises(errors.FailedPrecondition, match="BRAVE_API_KEY"):
         await mesh.call("web.web_search", query="tea")
+
+
+async def test_braves_limit_for_a_second_is_waited_out_but_not_its_limit_for_a_month(web, site):
+    mesh = await web(brave_api_key="k1")
+    path, limits = "/res/v1/web/search", {"x_ratelimit_limit": "1, 2000"}
+    site.put(path, status=429, x_ratelimit_remaining="0, 0", **limits)
+    with pytest.raises(errors.ResourceExhausted, match="its plan"):
+        await mesh.call("web.web_search", query="tea")
+    assert len(site.seen) == 1
+
+    site.put(path, status=429, x_ratelimit_remaining="0, 7", **limits)
+    searching = asyncio.create_task(mesh.call("web.web_search", query="tea"))
+    await until(lambda: len(site.seen) > 1)
+    site.put(path, {"type": "search"})
+
+    assert await searching == []
 
 
 async def test_a_private_searxng_serves_searches_but_cannot_be_browsed(web, site, monkeypatch):
