@@ -9,6 +9,7 @@ import httpx
 from hailwire.rpc.authority import Patterns
 from hailwire.rpc.errors import FailedPrecondition, OutOfRange
 from hailwire.rpc.outbound import Outbound, http_url, reaching
+from hailwire.toolkits.text_parts import text_parts
 from hailwire.toolkits.web import github, search
 from hailwire.toolkits.web.answers import check_status
 from hailwire.toolkits.web.extraction import Extractor
@@ -41,7 +42,7 @@ class Browser:
         url = http_url(address.strip()).copy_with(fragment=None)
         expiry, parts = self._kept.get((space, url), (0, []))
         if part == 1 or expiry < time.monotonic():
-            parts = _split(await self._text_at(url, space))
+            parts = [*text_parts(await self._text_at(url, space), PART_CHARACTERS)]
             self._kept.pop((space, url), None)
             if len(parts) > 1:
                 self._kept[space, url] = time.monotonic() + KEPT_SECONDS, parts
@@ -94,14 +95,3 @@ def _charset(response: httpx.Response) -> str:
     except (LookupError, ValueError):
         return ""
     return name if name.startswith(CHARSETS) else ""
-
-
-def _split(text: str) -> list[str]:
-    """At the end of a paragraph, line or word, if one is near."""
-    parts, start = [], 0
-    while len(text) > (end := start + PART_CHARACTERS):
-        breaks = (text.rfind(mark, end - PART_CHARACTERS // 4, end) for mark in ("\n\n", "\n", " "))
-        end = next((found + 1 for found in breaks if found > 0), end)
-        parts.append(text[start:end])
-        start = end
-    return [*parts, text[start:]]
