@@ -123,6 +123,30 @@ async def test_retry_after_is_waited_out_or_reported(mesh, model):
         await reply_to(mesh)
 
 
+async def test_a_delay_in_milliseconds_is_heeded(mesh, model):
+    model.will(refusal(429, "slow down", headers={"retry-after-ms": "600000"}))
+
+    with pytest.raises(hw.ResourceExhausted, match="try again in 600 s"):
+        await reply_to(mesh)
+
+
+async def test_a_reply_that_a_filter_stopped_does_not_pass_for_whole(mesh, model):
+    model.will(stream(chunk(content="First, "), chunk("content_filter")))
+
+    with pytest.raises(hw.FailedPrecondition, match="content filter"):
+        await reply_to(mesh)
+
+
+async def test_another_programs_openai_variables_are_not_sent(mesh, model, monkeypatch):
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "Authorization: Bearer theirs\nX-Key: theirs")
+    monkeypatch.setenv("OPENAI_ORG_ID", "theirs")
+
+    await reply_to(mesh)
+
+    assert model.keys == ["Bearer sk-Zugzwang"]
+    assert "theirs" not in str(model.headers)
+
+
 async def test_silence_and_nonsense_end_in_plain_errors(unstarted, model):
     mesh = await (await unstarted.set(llm_timeout_seconds=0.5).start()).connect()
     model.will(HTMLResponse("<p>Log in</p>"), stream([1]), lambda _: asyncio.Event().wait())

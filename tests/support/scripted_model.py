@@ -37,7 +37,7 @@ class ScriptedModel:
 
     def __init__(self):
         self.script, self.otherwise, self.requests, self.keys = [], "none", [], []
-        self.faults = []
+        self.faults, self.headers = [], {}
         self.app = Starlette(routes=[Route("/v1/chat/completions", self._chat, methods=["POST"])])
 
     def will(self, *answers):
@@ -52,6 +52,7 @@ class ScriptedModel:
     async def _chat(self, request):
         self.requests.append(body := await request.json())
         self.keys.append(request.headers.get("authorization"))
+        self.headers = dict(request.headers)
         if fault := _fault_in(body):
             self.faults.append(fault)
             return refusal(400, fault)

@@ -22,7 +22,7 @@ class _Call:
 
 class Assembly:
     def __init__(self) -> None:
-        self._finish_reason = ""
+        self.finish_reason = ""
         self._usage = Usage()
         self._calls: list[_Call] = []
         self._text: list[str] = []
@@ -30,10 +30,6 @@ class Assembly:
         self._held = ""
         self._is_thinking = False
         self._room = MAX_CHARACTERS
-
-    @property
-    def is_finished(self) -> bool:
-        return self._finish_reason not in ("", "error")
 
     def add(self, chunk: Any) -> str:
         """Gives any new text to show."""
@@ -45,7 +41,7 @@ class Assembly:
             )
         choice = (chunk.get("choices") or [{}])[0]
         delta = choice.get("delta") or {}
-        self._finish_reason = choice.get("finish_reason") or self._finish_reason
+        self.finish_reason = choice.get("finish_reason") or self.finish_reason
         self._reasoning.append(
             self._counted(delta.get("reasoning_content") or delta.get("reasoning"))
         )
@@ -66,7 +62,7 @@ class Assembly:
             ids.add(call_id := f"call_{new_id()}" if call.id in ids else call.id)
             arguments = "".join(call.arguments).strip() or "{}"
             message.tool_calls.add(id=call_id, name=call.name, arguments_json=arguments)
-        is_cut_short = self._finish_reason == "length"
+        is_cut_short = self.finish_reason == "length"
         return ChatReply(message=message, usage=self._usage, is_cut_short=is_cut_short)
 
     def _add_to_call(self, piece: Any) -> None:

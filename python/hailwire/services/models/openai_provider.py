@@ -36,6 +36,18 @@ _OVERFLOW = re.compile(
 )
 
 
+class _Client(openai.AsyncOpenAI):
+    @property
+    def default_headers(self) -> dict[str, str | openai.Omit]:
+        """The library's own would give any endpoint OPENAI_CUSTOM_HEADERS and the account's ids."""
+        return {
+            "Accept": "application/json",
+            "Authorization": f"Bearer {self.api_key}",
+            "Content-Type": "application/json",
+            "User-Agent": self.user_agent,
+        }
+
+
 class OpenAiProvider:
     def __init__(self) -> None:
         self._clients: dict[Model, openai.AsyncOpenAI] = {}
@@ -62,7 +74,9 @@ class OpenAiProvider:
             raise _error_of(error, model) from None
         except (ValueError, TypeError, AttributeError, KeyError):
             raise Unavailable(f"{_where(model)} sent something other than a chat stream") from None
-        if not assembly.is_finished:
+        if assembly.finish_reason == "content_filter":
+            raise FailedPrecondition(f"the content filter of {_where(model)} stopped the reply")
+        if assembly.finish_reason in ("", "error"):
             raise Unavailable(f"the reply from {_where(model)} was cut off, or was no chat stream")
         if rest := assembly.flush():
             await on_text(rest)
@@ -74,7 +88,7 @@ class OpenAiProvider:
 
     def _client(self, model: Model) -> openai.AsyncOpenAI:
         if model not in self._clients:
-            self._clients[model] = openai.AsyncOpenAI(
+            self._clients[model] = _Client(
                 base_url=model.endpoint.rstrip("/").removesuffix("/chat/completions"),
                 api_key=model.api_key or "none",  # Or the library would send OPENAI_API_KEY.
                 max_retries=0,
@@ -167,6 +181,8 @@ def _error_of(error: openai.APIError, model: Model) -> Error:
 
 
 def _retry_after(headers: httpx2.Headers) -> float | None:
+    with suppress(ValueError):
+        return float(headers.get("retry-after-ms", "")) / 1000
     with suppress(ValueError):
         return float(headers.get("retry-after", ""))
     with suppress(ValueError):
