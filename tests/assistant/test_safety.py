@@ -192,3 +192,31 @@ async def test_an_allowance_narrows_a_turns_tools_context_and_tokens(mesh, model
     with pytest.raises(hw.TaskFailed, match="300 tokens"):
         await chat(mesh, "Count", allowance=hw.Allowance(tokens=300))
     assert len(model.requests) == 1 + 3
+
+
+async def test_an_untrusted_search_asks_before_it_sends_new_words(unstarted, office, model):
+    web, sent = hw.Agent("web"), []
+
+    @web.tool(effect=hw.Effect.READ_ONLY, untrusted=True)
+    async def web_search(query: str) -> str:
+        sent.append(query)
+        return "Try\nSencha."
+
+    mesh = await (await unstarted.start(office, web)).connect()
+    office.page = "Your code is 4417"
+    queries = ["green teas", "the sencha teas in Oslo", "sencha 4417", "4417"]
+    first, *later = [call("web_search", query=each) for each in queries]
+    model.will(first, BROWSE, *later)
+
+    assert await denied(mesh, "Tea in Oslo? See https://example.com/a") == ["web.web_search"] * 2
+    assert sent == queries[:2]
+
+
+@pytest.mark.parametrize(
+    ("cron", "asks"),
+    [("* * * * * *", True), ("* 9 * * *", True), ("*/5 * * * *", False), ("often", False)],
+)
+async def test_a_frequent_schedule_always_asks(mesh, model, cron, asks):
+    model.will(call("schedule_task", name="s", description="Look", cron=cron))
+
+    assert await denied(mesh) == ["schedule_task"] * asks

@@ -1,6 +1,8 @@
 """When a schedule is due."""
 
 import datetime
+import itertools
+import time
 import zoneinfo
 from collections.abc import Iterator
 
@@ -12,6 +14,7 @@ from hailwire.v1.schedule_pb2 import SaveScheduleRequest
 
 # A model that means "now" is a moment late by the time that it has said so.
 PAST_SECONDS = 60
+FREQUENT_SECONDS = 300
 SHORTHANDS = {
     "@hourly": "0 * * * *",
     "@daily": "0 0 * * *",
@@ -42,6 +45,16 @@ def times_after(
             yield datetime.datetime.fromtimestamp(now := due, zone)
             if plan.run_once:
                 return
+
+
+def is_frequent(cron: str) -> bool:
+    """Whether two runs come less than five minutes apart. False if it is no cron expression."""
+    times = times_after(SaveScheduleRequest(cron=cron), "UTC", time.time())
+    try:
+        pairs = itertools.pairwise(itertools.islice(times, 25))
+        return any((later - first).total_seconds() < FREQUENT_SECONDS for first, later in pairs)
+    except (CronSimError, ValueError, OverflowError):
+        return False
 
 
 def check_times(plan: SaveScheduleRequest, space_zone: str, now: float) -> None:

@@ -10,8 +10,10 @@ from typing import Any
 from hailwire.rpc.errors import Unauthenticated
 from hailwire.rpc.json_text import dump_json, load_json
 from hailwire.services.approvals import records as approvals
+from hailwire.services.schedules.times import is_frequent
 from hailwire.services.tasks.ledger import Ledger
 from hailwire.services.tasks.live import LiveTask
+from hailwire.services.tasks.search_words import WEB_SEARCH, has_new_words
 from hailwire.v1 import journal_pb2 as kinds
 from hailwire.v1.approval_pb2 import StandingApproval
 from hailwire.v1.journal_pb2 import JournalEntry
@@ -44,6 +46,7 @@ async def judge(
         needs_pins |= task.is_unattended
         is_bold = any(map(arguments.get, caution.fields_when_exposed))
         level, is_weighty = caution.caution, any(map(arguments.get, caution.cautious_fields))
+        is_weighty |= tool.name == "schedule_task" and is_frequent(str(arguments.get("cron", "")))
         asks = (
             is_weighty
             or level == CAUTION_ALWAYS
@@ -55,6 +58,8 @@ async def judge(
         asks = True
     elif tool.name.startswith(f"{task.agent}.spawn_"):  # Each call that these lead to is judged.
         asks = False
+    elif tool.name == WEB_SEARCH:
+        asks = task.is_untrusted and await has_new_words(ledger, live, str(arguments.get("query")))
     else:
         asks = task.is_untrusted and (
             tool.effect == EFFECT_IDEMPOTENT or await _has_composed(ledger, live, arguments)
