@@ -12,8 +12,8 @@ from typing import Annotated, Any, Literal, TypeVar, get_args
 from urllib.parse import urlsplit
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
-    BeforeValidator,
     ConfigDict,
     Field,
     ValidationError,
@@ -34,22 +34,38 @@ NO_MODEL = (
     "no model is set: put LLM_ENDPOINT, LLM_API_KEY and LLM_MODEL_ID in .env or the environment, "
     "and start the server again"
 )
-HTTP_URL = r"^(https?://[^\s/@]+(/\S*)?)?$"
 BROKER_SCHEMES = ("nats", "tls", "amqp", "amqps")
 
 Table = TypeVar("Table", bound=BaseModel)
 
 
-def _stripped(value: object) -> object:
-    return value.strip() if isinstance(value, str) else value
+def matching(pattern: str, fault: str) -> AfterValidator:
+    """Strips and checks a text. Its fault is in words, where pydantic's would quote the pattern."""
+
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text := text.strip()):
+            raise ValueError(fault)
+        return text
+
+    return AfterValidator(check)
 
 
 class SetupError(Exception):
     """A fault in how Hailwire was set up, in one line that is fit to print as it is."""
 
 
-Secret = Annotated[str, Field(pattern=r"^[!-~]*$", repr=False), BeforeValidator(_stripped)]
-Endpoint = Annotated[str, Field(pattern=HTTP_URL), BeforeValidator(_stripped)]
+Secret = Annotated[
+    str,
+    Field(repr=False),
+    matching(r"[!-~]*", "holds a space or a character that no key has; copy it again"),
+]
+Endpoint = Annotated[
+    str,
+    matching(
+        r"(https?://[^\s/@]+(/\S*)?)?",
+        "must start with http:// or https://, and hold no space, user or password",
+    ),
+]
 
 
 class Behaviour(BaseModel):
@@ -67,14 +83,18 @@ class Behaviour(BaseModel):
 
 
 class Settings(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", hide_input_in_errors=True, str_strip_whitespace=True
+    )
 
     data: Path = Path(".hailwire")
     grpc: str = "127.0.0.1:5201"
     http: str = "127.0.0.1:5200"
     database: str | None = Field(default=None, repr=False)
     broker: str | None = Field(default=None, repr=False)
-    broker_prefix: Annotated[str, Field(pattern=r"^[A-Za-z0-9_]{1,40}$")] = "hailwire"
+    broker_prefix: Annotated[
+        str, matching(r"[A-Za-z0-9_]{1,40}", "must be up to 40 letters, digits and _")
+    ] = "hailwire"
     server_key: str = Field(default="", repr=False)
     tls_cert: Path | None = None
     tls_key: Path | None = None
@@ -89,7 +109,7 @@ class Settings(BaseModel):
     max_queued_tasks: Annotated[int, Field(gt=0)] = 1_000_000
     max_open_calls: Annotated[int, Field(gt=0)] = 100_000
     overload_seconds: Annotated[float, Field(gt=0, le=86_400)] = 30
-    public_url: Annotated[str, Field(pattern=HTTP_URL)] = ""
+    public_url: Endpoint = ""
     public_grpc: str = ""
     default_agent: str = ""
     public_grants: list[str] = []
@@ -212,9 +232,11 @@ class Settings(BaseModel):
             raise ValueError("is empty; name a folder")
         return folder
 
-    @field_validator("data", "tls_cert", "tls_key", "tls_ca", "profile", "mcp_file")
+    @field_validator("data", "tls_cert", "tls_key", "tls_ca", "profile", "mcp_file", "agents_file")
     @classmethod
-    def _expand_home(cls, path: Path | None) -> Path | None:
+    def _check_path(cls, path: Path | None) -> Path | None:
+        if re.search(r"[\0-\x1f]", str(path)):  # As from "C:\new".
+            raise ValueError("holds a control character; put a path with \\ in single quotes")
         return path and Path(os.path.expanduser(path))  # noqa: PTH111 (Path's raises on ~nobody)
 
     @field_validator(
@@ -229,8 +251,10 @@ class Settings(BaseModel):
     def _split_list(cls, value: object) -> object:
         if not isinstance(value, str):
             return value
-        if re.search(r"[\"']", value):
-            raise ValueError("must be names with commas between them, without quotes")
+        if re.search(r"[\"';]|^\[(?![0-9A-Fa-f]*:)", value):  # An IPv6 host has brackets.
+            raise ValueError(
+                "must be none, or names with commas between them, without quotes or brackets"
+            )
         return [] if value == "none" else value.replace(",", " ").split()
 
     @field_validator("push_allowed_networks")
@@ -245,7 +269,16 @@ class Settings(BaseModel):
             return value
         return dict(pair.partition("=")[::2] for pair in value.replace(",", " ").split())
 
-    @field_validator("llm_provider", mode="before")
+    @field_validator("models", mode="before")
+    @classmethod
+    def _check_dotted_names(cls, tables: object) -> object:
+        for name, table in tables.items() if isinstance(tables, dict) else ():
+            for rest in table if isinstance(table, dict) else ():
+                if rest[:1].isdigit():  # TOML parts [models.gpt-4.1] at each dot.
+                    raise ValueError(f'a name with a dot needs quotes: [models."{name}.{rest}"]')
+        return tables
+
+    @field_validator("llm_provider", "log_format", mode="before")
     @classmethod
     def _lower_case(cls, name: object) -> object:
         return name.lower() if isinstance(name, str) else name
@@ -367,7 +400,8 @@ def _read_dotenv(every_line: bool = False) -> Mapping[str, str | None]:
 
     # python-dotenv skips a line that it cannot read, which would drop a setting unnoticed.
     for line in parse_stream(StringIO(text)):
-        if line.error and OUR_VARIABLE.search(line.original.string):
+        is_unread = line.error or (line.key or "").startswith("$")  # As PowerShell's $env:NAME.
+        if is_unread and OUR_VARIABLE.search(line.original.string):
             raise SetupError(f"line {line.original.line} of {DOTENV_FILE} is not NAME=value")
     return dotenv_values(stream=StringIO(text))
 

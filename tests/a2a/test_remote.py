@@ -229,6 +229,8 @@ async def test_after_kill_9_we_reattach_or_ask_but_never_send_again(shell, trave
         ('[{"agentName": "a"}]', "entry 1 of .*url: Field required"),
         ('[{"agentName": "a", "url": "http://a.test", "authHeaderValu": "x"}]', "authHeaderValu"),
         ('[{"agentName": "a", "url": "http://a.test"},]', "not valid JSON"),
+        ('[{"agentName": "Travel desk", "url": "http://a.test"}]', "agentName: .* letters, digits"),
+        ('[{"agentName": "a", "url": "a.test"}]', "url: must start with http"),
         ("{}", "must hold a JSON list"),
     ],
 )

@@ -1,18 +1,19 @@
 """Which remote agents there are: from the settings, and from the well-known-agents file."""
 
 import base64
-import binascii
 import json
 import re
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from hailwire.process import write_private
-from hailwire.settings import Settings, SetupError, read_text
+from hailwire.settings import Endpoint, Settings, SetupError, matching, read_table, read_text
 
-NAME_PATTERN = r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}"
+_NAME = matching(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}", "must be up to 64 letters, digits, - and _")
+_HEADER_NAME = matching(r"[A-Za-z0-9_-]+", "must be letters, digits, - and _")
+_HEADER_VALUE = matching(r"[ -~]*", "must be printable ASCII on one line")
 
 
 class Peer(BaseModel):
@@ -20,15 +21,11 @@ class Peer(BaseModel):
         frozen=True, extra="forbid", hide_input_in_errors=True, str_strip_whitespace=True
     )
 
-    name: Annotated[str, Field(alias="agentName", pattern=f"^{NAME_PATTERN}$")]
-    url: Annotated[str, Field(pattern=r"^https?://[^\s/@]+(/\S*)?$")]
+    name: Annotated[str, Field(alias="agentName"), _NAME]
+    url: Annotated[Endpoint, Field(min_length=1)]
     description: str = ""
-    header_name: Annotated[str, Field(alias="authHeaderName", pattern=r"^[A-Za-z0-9_-]+$")] = (
-        "Authorization"
-    )
-    header_value: Annotated[
-        str, Field(alias="authHeaderValue", pattern=r"^[ -~]*$", repr=False)
-    ] = ""
+    header_name: Annotated[str, Field(alias="authHeaderName"), _HEADER_NAME] = "Authorization"
+    header_value: Annotated[str, Field(alias="authHeaderValue", repr=False), _HEADER_VALUE] = ""
 
     @field_validator("url")
     @classmethod
@@ -66,12 +63,9 @@ def parse_peer(entry: Any, where: str) -> Peer:
     try:
         if encoded := entry.pop("authHeaderValueBase64", None):
             entry["authHeaderValue"] = base64.b64decode(encoded.strip(), validate=True).decode()
-        return Peer.model_validate(entry)
-    except ValidationError as error:
-        faults = "; ".join(f"{fault['loc'][0]}: {fault['msg']}" for fault in error.errors())
-        raise SetupError(f"{where}: {faults}") from None
-    except (AttributeError, binascii.Error, UnicodeDecodeError, ValueError):
+    except (AttributeError, ValueError):
         raise SetupError(f"{where}: authHeaderValueBase64 is not base64 text") from None
+    return read_table(Peer, where, entry)
 
 
 def replace_peer(file: Path, name: str, peer: Peer | None) -> bool:
