@@ -50,6 +50,8 @@ def test_other_clients_files_are_read(tmp_path, text):
         ({"deniedTools": ["purge"], "disabledTools": []}, ["read"]),
         ({"deniedTools": ["purge"], "disabledTools": ["read"]}, []),
         ({"tools": ["read"]}, ["read"]),
+        ({"deniedTools": ["purge "]}, ["read"]),
+        ({"blockedTools": ["purge"]}, ["read"]),
         ({"allowedTools": []}, []),
     ],
 )
@@ -57,6 +59,31 @@ def test_no_limit_on_tools_is_dropped(tmp_path, lists, offered):
     text = json.dumps({"mcpServers": {"a": {"command": "x", **lists}}})
     entry = load_servers(settings_with(tmp_path, text))["a"].entry
     assert [each for each in ("read", "purge") if entry and entry.offers(each)] == offered
+
+
+@pytest.mark.parametrize(
+    ("slip", "fault"),
+    [
+        ({"disabled_tools": ["purge"]}, "did you mean disabledTools"),
+        ({"Disabled": True}, "did you mean disabled"),
+        ({"disabled": 1}, "disabled must be true or false"),
+    ],
+)
+def test_a_slip_in_a_limit_keeps_the_server_off(tmp_path, slip, fault):
+    text = json.dumps({"mcpServers": {"a": {"command": "x", **slip}}})
+    server = load_servers(settings_with(tmp_path, text))["a"]
+    assert not server.entry
+    assert fault in server.fault
+
+
+def test_a_snippet_pasted_in_the_wrong_place_is_reported(tmp_path):
+    first = '"//": 1, "//": 2, "mcpServers": {"a": {"command": " ~/x"}}'
+    servers = load_servers(settings_with(tmp_path, f'{{{first}, "b": {{"command": "y"}}}}'))
+    assert servers["a"].entry.command == str(Path.home() / "x")
+    assert "move it into mcpServers" in servers["b"].fault
+
+    with pytest.raises(SetupError, match="'mcpServers' is given twice"):
+        load_servers(settings_with(tmp_path, f'{{{first}, "mcpServers": {{}}}}'))
 
 
 def test_a_shape_that_cannot_be_edited_is_left_alone(tmp_path):

@@ -15,6 +15,7 @@ from hailwire.toolkits.mcp import jsonc
 from hailwire.toolkits.mcp.entries import MANAGER, Entry, agent_name, is_disabled, parse_entry
 
 TABLES = ("mcpServers", "servers")
+OUTSIDE = ""  # The table of an entry that was pasted after the closing brace.
 MIN_SECRET_LENGTH = 8
 Networks = tuple[str, ...]
 
@@ -132,6 +133,11 @@ def _listed(file: Path) -> list[tuple[str, str, Any]]:
     is_other = not tables and document.keys() - {"allowedNetworks", "inputs", "$schema"}
     if is_other or not all(isinstance(each, dict) for each in tables.values()):
         raise SetupError(f'{file} must list its servers as {{"mcpServers": {{NAME: ...}}}}')
+    tables[OUTSIDE] = {
+        key: raw
+        for key, raw in document.items()
+        if key not in TABLES and isinstance(raw, dict) and raw.keys() & {"command", "url"}
+    }
     return [(name, key, raw) for name, table in tables.items() for key, raw in table.items()]
 
 
@@ -139,6 +145,8 @@ def _parsed(server: Server) -> Server:
     if is_disabled(server.raw):
         return server
     try:
+        if server.table == OUTSIDE:
+            raise SetupError(f"is outside the list of servers; move it into {TABLES[0]}")
         if agent_name(server.name) in ("", MANAGER):
             raise SetupError("this name cannot be used; rename the entry")
         entry = added_entry(server.raw) if server.is_added else _owners_entry(server)
@@ -171,5 +179,5 @@ def _owners_entry(server: Server) -> Entry:
     for name, value in (env | entry.headers).items():  # Files often hold secrets as they are.
         if len(secret := value.removeprefix("Bearer ")) >= MIN_SECRET_LENGTH:
             server.secrets.setdefault(name, secret)
-    cwd = workspace / os.path.expanduser(entry.cwd)  # noqa: PTH111 (Path's raises on ~nobody)
-    return entry.model_copy(update={"cwd": str(cwd), "env": env})
+    cwd, command = map(os.path.expanduser, (entry.cwd, entry.command))  # Path's raises on ~nobody.
+    return entry.model_copy(update={"cwd": str(workspace / cwd), "command": command, "env": env})

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import ConfigDict, Field, model_validator
+from pydantic import ConfigDict, Field, StringConstraints, model_validator
 
 from hailwire.settings import SetupError, read_table
 from hailwire.toolkits.mcp.guards import Guard, Strict
@@ -14,6 +14,7 @@ from hailwire.toolkits.mcp.guards import Guard, Strict
 MANAGER = "mcp"
 BRIDGED, ADDED = "mcp", "mcp-added"  # Capabilities on the cards of our agents.
 EffectName = Literal["read_only", "idempotent", "unsafe"]
+Trimmed = Annotated[str, StringConstraints(strip_whitespace=True)]
 
 _SYNONYMS = {
     "serverUrl": "url",
@@ -25,10 +26,13 @@ _SYNONYMS = {
     "tools": "allowedTools",
     "excludeTools": "deniedTools",
     "disabledTools": "deniedTools",
+    "blockedTools": "deniedTools",
+    "environment": "env",
     "Command": "command",
     "Arguments": "args",
     "EnvironmentVariables": "env",
 }
+_SWITCHES = ("disabled", "enabled")
 _VAGUE = ("local", "remote")
 _VARIABLE = re.compile(r"\$\{(?:env:)?([^}:]+|input:[^}]+)(?::-([^}]*))?\}")
 
@@ -48,17 +52,17 @@ class Entry(Strict):
 
     type: Literal["stdio", "http", "sse"]
     description: Annotated[str, Field(max_length=2000)] = ""
-    command: str = ""
+    command: Trimmed = ""
     args: list[str] = Field(default=[], repr=False)
     env: dict[str, str] = Field(default={}, repr=False)
     env_file: str = ""
     cwd: str = ""
-    url: str = Field(default="", repr=False)
+    url: Trimmed = Field(default="", repr=False)
     headers: dict[str, str] = Field(default={}, repr=False)
     space: Annotated[str, Field(min_length=1, max_length=200)] = "default"
     shared: bool = False
-    allowed_tools: list[str] | None = None
-    denied_tools: list[str] = Field(default=[])
+    allowed_tools: list[Trimmed] | None = None
+    denied_tools: list[Trimmed] = Field(default=[])
     trust_annotations: bool = True
     effects: dict[str, EffectName] = Field(default={})
     tool_timeout_ms: Annotated[float, Field(gt=0, le=86_400_000)] = 60_000
@@ -98,20 +102,24 @@ def parse_entry(raw: Any, variables: Mapping[str, str], used: dict[str, str]) ->
     """`used` collects the variables that were expanded."""
     if not isinstance(raw, dict):
         raise SetupError('must be an object with a "command" or a "url"')
-    known = {str(field.alias).lower(): field.alias for field in Entry.model_fields.values()}
+    known = [str(field.alias) for field in Entry.model_fields.values()]
+    spellings = {each.lower(): each for each in (*_SYNONYMS, *_SWITCHES, *known)}
     fields: dict[str, Any] = {}
     for spelled, value in raw.items():
         key = _SYNONYMS.get(spelled) or str(spelled)
-        if key in known.values():
+        if key in known:
             if value is None or (value == [] and key == "deniedTools"):
                 continue
             value = _expand(value, variables, used)
             if fields.setdefault(key, value) != value:  # Dropping either could drop a limit.
                 raise SetupError(f"{key} is given twice, under different names; keep one")
+        elif key in _SWITCHES:
+            if str(value).lower() not in ("true", "false", "none"):
+                raise SetupError(f"{key} must be true or false")
         # Other clients have keys of their own, but a slip in one of ours would drop a limit.
-        elif near := difflib.get_close_matches(key.lower(), known, 1, 0.85):
-            raise SetupError(f"{key!r} is unknown; did you mean {known[near[0]]}?")
-    url = str(fields.get("url", "")).partition("?")[0].rstrip("/")
+        elif near := difflib.get_close_matches(key.lower(), spellings, 1, 0.85):
+            raise SetupError(f"{key!r} is unknown; did you mean {spellings[near[0]]}?")
+    url = str(fields.get("url", "")).partition("?")[0].rstrip("/ ")
     guess = "stdio" if not url else "sse" if url.endswith("/sse") else "http"
     kind = str(fields.get("type", guess)).lower()
     fields["type"] = "http" if kind.startswith("streamable") else guess if kind in _VAGUE else kind

@@ -19,7 +19,16 @@ class _Member(NamedTuple):
 
 
 def loads(text: str) -> Any:
-    return json.loads(_plain(text).rstrip() or "{}")
+    return json.loads(_plain(text).rstrip() or "{}", object_pairs_hook=_without_repeats)
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    members: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in members and key[:1].isalnum():  # People write comments as "//" and "_note".
+            raise ValueError(f"{key!r} is given twice in one object; merge the two")
+        members[key] = value
+    return members
 
 
 def with_member(text: str, table: str, key: str, value: object) -> str:
