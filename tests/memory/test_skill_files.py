@@ -82,6 +82,12 @@ def test_a_fault_names_the_file_and_the_cause(tmp_path, text, cause):
         read(tmp_path, text)
 
 
+def test_a_field_in_capitals_is_warned_of(tmp_path):
+    [warning] = read(tmp_path, PLAIN.replace("description", "Description")).warnings
+
+    assert "did you mean description" in warning
+
+
 def test_folders_nest_and_other_files_are_reported(tmp_path):
     put(tmp_path, "mail/SKILL.md", "Mail")
     put(tmp_path, "mail/digest/SKILL.md")

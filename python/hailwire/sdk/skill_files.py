@@ -103,6 +103,11 @@ def _read(path: Path, groups: tuple[str, ...]) -> tuple[SaveSkillRequest, list[s
     if path.stat().st_size > MAX_FILE_BYTES:
         raise ValueError("is over 1 MiB")
     fields, body, warnings = front_matter.split(path.read_bytes().decode("utf-8-sig"))
+    warnings += [
+        f"{key!r} is kept only as metadata; did you mean {key.lower()}?"
+        for key in fields
+        if key.lower() in OWN_FIELDS and key.lower() not in fields
+    ]
     name, summary = _take_text(fields, "name"), _take_text(fields, "description")
     metadata_json = _take_text(fields, "metadata_json")
     folder_name = Path(os.path.normpath(path.absolute())).parent.name
