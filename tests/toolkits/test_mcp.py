@@ -62,8 +62,10 @@ async def test_clashing_and_overlong_names_are_distinct_and_stable(bridged):
     assert len({model_name(each) for each in listed}) == len(names) + 1
     assert all(re.fullmatch(r"[\w-]{1,64}", model_name(each), re.ASCII) for each in listed)
     await bridged.restart()
-    reached = [(await answer_of(mesh, each))["tool"] for each in listed]
-    assert sorted(reached) == sorted([*names, "search"])
+    reached = {each: await answer_of(mesh, each) for each in listed}
+    assert sorted(each["tool"] for each in reached.values()) == sorted([*names, "search"])
+    assert reached["wiki.get_item"]["tool"] == "get_item"
+    assert reached["wiki.search"]["pid"] != reached["tickets.search"]["pid"]
 
 
 async def test_schemas_are_checked_and_arguments_arrive_as_given(bridged):
