@@ -95,6 +95,18 @@ async def test_copilot_gets_the_history_and_none_of_its_powers(mesh, will, seen,
     assert "LLM_HIGH_API_KEY" not in seen()["environment"]
 
 
+async def test_a_token_in_dotenv_reaches_the_runtime(mesh, will, seen, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("GITHUB_TOKEN", raising=False)
+    (tmp_path / ".env").write_text("GITHUB_TOKEN=gho_Other\nBRAVE_API_KEY=private")
+    will(message("Hello."))
+
+    await ask(mesh, "ModelService/Chat", messages=HELLO)
+
+    assert seen()["environment"]["GITHUB_TOKEN"] == "gho_Other"
+    assert "BRAVE_API_KEY" not in seen()["environment"]
+
+
 @pytest.mark.parametrize(
     ("events", "error"),
     [

@@ -165,6 +165,22 @@ async def test_other_agents_are_found_read_about_and_invoked(mesh, model):
     assert model.texts(2)[-1] == "le chat"
 
 
+async def test_an_invoked_agent_gets_data_beside_the_message(hailwire, mesh, model):
+    depot = hw.Agent("depot")
+
+    @depot.task
+    async def ship(task):
+        return f"{task.text}: {task.data['id']}"
+
+    await hailwire.run(depot)
+    model.will(call("invoke_agent", agent_name="depot", message="Ship", data={"id": 7}), "Sent.")
+    run = await mesh.start("assistant", "Ship 7", conversation="c")
+    await run.approve((await prompt_of(run)).id)
+    await run.result()
+
+    assert model.texts(1)[-1] == "Ship: 7"
+
+
 async def test_a_cut_stream_is_taken_back_and_tried_again(mesh, model):
     model.will(stream(chunk(content="Half an ans"), is_cut=True), "A whole answer.")
 

@@ -15,6 +15,7 @@ from hailwire.sdk.tasks.task import Task
 from hailwire.toolkits.wisps.definitions import Batch, parse_batch
 from hailwire.toolkits.wisps.running import run_wisps
 from hailwire.v1.journal_pb2 import TaskState
+from hailwire.v1.message_pb2 import Part
 from hailwire.v1.task_pb2 import ListTasksRequest
 from hailwire.v1.tool_pb2 import Tool
 
@@ -34,13 +35,18 @@ def add_delegating_tools(agent: Agent) -> None:
     # An agent's task may do anything, so this stands for it when approval is asked.
     @agent.tool(effect=Effect.IDEMPOTENT, needs_approval=True)
     async def invoke_agent(
-        agent_name: str, message: str, skill: str = "", timeout_minutes: int = 60
+        agent_name: str,
+        message: str,
+        skill: str = "",
+        timeout_minutes: int = 60,
+        data: dict[str, Any] | None = None,
     ) -> None:
         """Give another agent a task, and wait for its result.
 
         Args:
             message: All that it needs to know. It sees nothing of this conversation.
             skill: One of its skills. Empty means its first.
+            data: Structured input, for a skill that asks for it.
         """
 
     @agent.tool(effect=Effect.READ_ONLY)
@@ -90,11 +96,17 @@ class Delegation:
         return getattr(self, f"do_{name}", None) if agent == self._task.info.agent else None
 
     async def do_invoke_agent(
-        self, agent_name: str, message: str, skill: str = "", timeout_minutes: int = 60
+        self,
+        agent_name: str,
+        message: str,
+        skill: str = "",
+        timeout_minutes: int = 60,
+        data: dict[str, Any] | None = None,
     ) -> Any:
         target = f"{agent_name}.{skill}" if skill else agent_name
         allowance = Allowance(seconds=_seconds(timeout_minutes))
-        return await self._task.delegate(target, message, allowance=allowance)
+        content = message if data is None else [Part(text=message), data]
+        return await self._task.delegate(target, content, allowance=allowance)
 
     async def do_spawn_subagent(
         self, description: str, context: str = "", timeout_minutes: int = 10

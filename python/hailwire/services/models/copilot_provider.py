@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import os
 import re
 from collections import defaultdict
 from pathlib import Path
@@ -21,6 +20,7 @@ from hailwire.rpc.errors import (
 )
 from hailwire.services.models.copilot_history import write_session
 from hailwire.services.models.providers import Busy, Model, OnText
+from hailwire.settings import variables
 from hailwire.v1.model_pb2 import ChatMessage, ChatReply, ChatRequest, ModelTool
 
 try:
@@ -73,15 +73,18 @@ def new_provider() -> CopilotProvider:
     return CopilotProvider()
 
 
+def _tokens() -> dict[str, str]:
+    return {name: value for name, value in variables().items() if name in TOKEN_VARIABLES}
+
+
 def _client(model: Model, home: str) -> copilot.CopilotClient:
-    variables = others_variables()
     return copilot.CopilotClient(
         connection=copilot.RuntimeConnection.for_stdio(),
         mode="empty",  # No skills, hooks, plugins, memory, git or instruction files.
         base_directory=home,
         working_directory=home,
         github_token=model.api_key or None,
-        env=variables | {"COPILOT_GITHUB_TELEMETRY_DISABLED": "true"},
+        env=others_variables() | _tokens() | {"COPILOT_GITHUB_TELEMETRY_DISABLED": "true"},
     )
 
 
@@ -193,7 +196,7 @@ def _late(model: Model) -> Error:
 
 
 def _error_of(model: Model, said: str, status: int | None = None) -> Error:
-    for token in filter(None, (model.api_key, *map(os.environ.get, TOKEN_VARIABLES))):
+    for token in filter(None, (model.api_key, *_tokens().values())):
         said = said.replace(token, "[key]")
     said = clip(said, MAX_QUOTED_BYTES)
     if status == 402 or said.startswith("quota"):
