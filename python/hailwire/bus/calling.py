@@ -9,7 +9,7 @@ from typing import Any
 from hailwire.bus.outbox import ENVELOPE_BYTES, FULL_BYTES, Outbox
 from hailwire.bus.pacing import Pacing
 from hailwire.rpc.call import Call
-from hailwire.rpc.deadlines import Deadlines, too_late
+from hailwire.rpc.deadlines import Deadlines, TimeLimits, too_late
 from hailwire.rpc.errors import Error, Internal, NotDelivered
 from hailwire.rpc.limits import check_size
 from hailwire.rpc.method import decode
@@ -44,6 +44,7 @@ class Calling:
         self._inboxes: dict[int, _Inbox] = {}
         self._ended: Error | None = None
         self._pacing = Pacing(self._echo)
+        self._time_limits = TimeLimits()
         # The callee keeps the deadline too, but may be frozen or cut off.
         self._deadlines: Deadlines[tuple[int, Call]] = Deadlines(self._give_up)
 
@@ -51,12 +52,11 @@ class Calling:
         payload = request.SerializeToString()
         check_size(len(payload), "the request")
         call_id = next(self._ids)
-        await self._slots.acquire()
+        if self._slots.locked() or self._is_crowded() or self._outbox.size_bytes > FULL_BYTES:
+            await self._time_limits.enforce(request, call, self._await_slot)
+        else:
+            await self._slots.acquire()
         try:
-            if self._pacing.running or len(self._replies) - len(self._inboxes) > CROWDED_CALLS:
-                await self._pacing.hold()
-            if self._outbox.size_bytes > FULL_BYTES:
-                await self._outbox.room()
             if self._ended:
                 raise NotDelivered(str(self._ended))
             reply = self._replies[call_id] = self._loop.create_future()
@@ -96,6 +96,20 @@ class Calling:
             never_left = call_id in undelivered
             error = NotDelivered(str(reason)) if never_left else Error.from_status(reason.status)
             self._settle(call_id, error)
+
+    def _is_crowded(self) -> bool:
+        return bool(self._pacing.running) or len(self._replies) - len(self._inboxes) > CROWDED_CALLS
+
+    async def _await_slot(self, request: Any, call: Call) -> None:
+        await self._slots.acquire()
+        try:
+            if self._is_crowded():
+                await self._pacing.hold()
+            if self._outbox.size_bytes > FULL_BYTES:
+                await self._outbox.room()
+        except asyncio.CancelledError:
+            self._slots.release()
+            raise
 
     def _post(self, call_id: int, payload: bytes, call: Call) -> Envelope:
         envelope = self._outbox.add(len(payload))
