@@ -6,11 +6,12 @@ from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 
 import hailwire.server.server  # noqa: F401 (declares every table)
-from hailwire import SetupError
+from hailwire import SetupError, Unavailable
 from hailwire.services.registry.records import agents
 from hailwire.store.engine import open_engine
 from hailwire.store.migrate import VERSION_TABLE
 from hailwire.store.schema import metadata
+from hailwire.store.sql import execute_directly
 from hailwire.store.store import open_store
 
 
@@ -55,3 +56,25 @@ async def test_a_newer_database_is_refused(engine):
     with pytest.raises(SetupError, match="written by a newer Hailwire"):
         async with open_store(engine):
             pass
+
+
+@pytest.mark.parametrize("database", ["postgresql"], indirect=True)
+async def test_a_read_that_is_cut_off_logs_one_line(engine, caplog):
+    async with open_store(engine) as store:
+        with pytest.raises(Unavailable):
+            await store.read(execute_directly, "SELECT pg_terminate_backend(pg_backend_pid())")
+
+        assert await store.read(names) == []
+    assert [(each.name, each.exc_info) for each in caplog.records] == [
+        ("hailwire.store.faults", None)
+    ]
+
+
+def test_a_timeout_in_the_url_wins(postgres, tmp_path):
+    url = sa.make_url(postgres.new_database()).update_query_dict({"connect_timeout": "33"})
+    engine = open_engine(url.render_as_string(hide_password=False), tmp_path)
+    with engine.connect() as connection:
+        given = connection.connection.driver_connection.info.get_parameters()
+    engine.dispose()
+
+    assert (given["connect_timeout"], given["keepalives_idle"]) == ("33", "10")

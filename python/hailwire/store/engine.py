@@ -32,8 +32,9 @@ def open_engine(database: str | None, data: Path) -> Engine:
         engine = create_engine(url, connect_args={"timeout": 30}, **options)
         event.listen(engine, "connect", _configure_sqlite)
         return engine
+    timeouts = {name: each for name, each in _POSTGRES_TIMEOUTS.items() if name not in url.query}
     try:
-        engine = create_engine(url, connect_args=_POSTGRES_TIMEOUTS, **options)
+        engine = create_engine(url, connect_args=timeouts, **options)
     except ImportError as error:
         raise SetupError("PostgreSQL needs Hailwire's `postgres` extra to be installed") from error
     track_connections(engine)

@@ -68,7 +68,11 @@ def execute_directly(connection: Connection, statement: str, values: Any = ()) -
         return driver.execute(statement, values)
     except connection.dialect.loaded_dbapi.Error as error:
         base = connection.dialect.loaded_dbapi.Error
-        raise DBAPIError.instance(None, None, error, base) from None
+        if is_cut_off := connection.dialect.is_disconnect(error, driver, None):
+            connection.invalidate()  # Or the pool would try to reset it, and log a traceback.
+        raise DBAPIError.instance(
+            None, None, error, base, connection_invalidated=is_cut_off
+        ) from None
 
 
 @functools.lru_cache(maxsize=256)
