@@ -234,6 +234,7 @@ async def test_a_schedule_is_its_keys_own_and_ends_with_it(hailwire, mesh, clock
         ({"local_time": "tomorrow"}, "must look like"),
         ({}, "either cron or local_time"),
         ({"cron": "0 0 * * *", "agent": "shop.nap"}, "nap"),
+        ({"cron": "0 0 * * *", "approvals": [{"tool": "shop.pya"}]}, "did you mean 'shop.pay'"),
     ],
 )
 async def test_a_bad_schedule_is_refused_with_the_reason(mesh, fields, reason):

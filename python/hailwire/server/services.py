@@ -116,7 +116,8 @@ async def build_services(
 
     task_service = TaskService(tasks, store, directory, settings.max_queued_tasks)
 
-    schedules, inbox = ScheduleService(store, tasks, clock), InboxService(store, tasks, bus)
+    schedules = ScheduleService(store, tasks, tools, clock)
+    inbox = InboxService(store, tasks, bus)
     models = ModelService(settings, store, providers)
 
     def method_grants() -> list[str]:

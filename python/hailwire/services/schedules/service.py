@@ -17,6 +17,7 @@ from hailwire.services.tasks.alarm import Alarm, Clock
 from hailwire.services.tasks.engine import EngineHolder
 from hailwire.services.tasks.lifecycle import note_bounds
 from hailwire.services.tasks.service import is_visible
+from hailwire.services.tools.service import ToolService
 from hailwire.store.store import Store
 from hailwire.v1 import schedule_pb2 as pb
 from hailwire.v1.task_pb2 import StartTaskRequest
@@ -29,9 +30,12 @@ log = logging.getLogger(__name__)
 
 
 class ScheduleService:
-    def __init__(self, store: Store, holder: EngineHolder, clock: Clock) -> None:
+    def __init__(
+        self, store: Store, holder: EngineHolder, tools: ToolService, clock: Clock
+    ) -> None:
         self._store = store
         self._holder = holder
+        self._tools = tools
         self._clock = clock
         self._turn = asyncio.Lock()
         """Keeps a change from falling between a run's start and its record."""
@@ -172,6 +176,7 @@ class ScheduleService:
             check_pins(approval)
             if not call.is_approved:
                 call.identity.require(f"approve:{approval.tool}")
+            self._tools.require_known(approval.tool, call)
         schedule.conversation_id, schedule.creator = f"schedule/{plan.name}", call.caller
         owner = record.authority.task
         owner.space, owner.agent, owner.caller_id = call.space, agent, call.identity.key_id

@@ -85,6 +85,13 @@ class ToolService:
         vetted.needs_approval = any(each.tool.needs_approval for each in able)
         return vetted
 
+    def require_known(self, tool: str, call: Call) -> None:
+        """Its agent need not be running."""
+        if tool not in self._own and all(
+            tool != each.name for each in self._entry(tool).card.tools
+        ):
+            raise self._unknown(tool, call)
+
     def caution_of(self, tool: str) -> ToolOption | None:
         """None unless the tool is the server's own."""
         return self._own[tool].caution if tool in self._own else None
@@ -102,8 +109,7 @@ class ToolService:
         entry = self._entry(tool)
         if instance := self._forwarder.choose(entry, tool, call):
             return instance
-        if all(tool != each.name for each in entry.card.tools):
-            raise self._unknown(tool, call)
+        self.require_known(tool, call)
         raise absent(entry, call)
 
     def _offered(self, identity: Identity) -> dict[str, Tool]:
