@@ -16,6 +16,7 @@ from tests.support.programs import until
 from tests.support.web import web_server
 
 HOURLY = {"cron": "0 * * * *", "timezone_id": "UTC"}
+LISTENING = ["agent:listener", "subscribe:*", "task:*"]
 on_both = pytest.mark.parametrize("backend", ["sqlite", "postgresql"])
 
 
@@ -373,3 +374,25 @@ async def test_a_tasks_schedule_keeps_its_allowance_but_not_its_deadline(hailwir
     held = (await mesh.task(run.task_id).get()).allowance
     assert (held.tools.patterns, held.tokens, held.children) == (["schedule_task"], 500, 2)
     assert not held.HasField("deadline_time")
+
+
+async def test_inbox_events_reach_only_those_who_oversee_every_task(hailwire, mesh):
+    def listener(pattern, topics):
+        agent = hw.Agent("listener", event_concurrency=1)
+        agent.on(pattern)(lambda event: topics.append(event.topic))
+        return agent
+
+    guest, overseen, seen = await hailwire.connect_as(LISTENING), [], []
+    for pattern in ("inbox.added", "inbox.#"):
+        with pytest.raises(hw.PermissionDenied, match=r"oversee:\*"):
+            await hailwire.run(listener(pattern, seen), guest)
+    await hailwire.run(listener("#", seen), guest)
+    await hailwire.run(listener("inbox.*", overseen))
+
+    await schedule(mesh, "s", agent="shop", **HOURLY)
+    await ask(mesh, "ScheduleService/RunSchedule", name="s")
+    await until(lambda: overseen)
+    await mesh.publish("done")
+
+    await until(lambda: seen)
+    assert (overseen, seen) == (["inbox.added"], ["done"])

@@ -12,6 +12,7 @@ from hailwire.rpc.content import text_of
 from hailwire.rpc.json_text import dump_json
 from hailwire.rpc.method import method_at
 from hailwire.services.bus.service import BusService
+from hailwire.services.bus.subscriptions import INBOX_TOPIC
 from hailwire.services.tasks.engine import EngineHolder
 from hailwire.services.tasks.live import LiveTask
 from hailwire.services.tasks.service import is_visible
@@ -20,12 +21,11 @@ from hailwire.store.store import Store
 from hailwire.v1 import inbox_pb2 as pb
 from hailwire.v1.bus_pb2 import NewEvent, PublishEventsRequest
 
-TOPIC = "inbox.added"
 MAX_CHARACTERS = 20_000
 BATCH = 200
 
 _PUBLISH = method_at("/hailwire.v1.BusService/PublishEvents")
-_SERVER = Identity("", "server", Patterns([f"publish:{TOPIC}"]), Patterns(["*"]))
+_SERVER = Identity("", "server", Patterns([f"publish:{INBOX_TOPIC}"]), Patterns(["*"]))
 
 
 class InboxService:
@@ -69,7 +69,7 @@ class InboxService:
             for task_id, sequence in rows:
                 task = await self._holder.engine.ledger.load(task_id)
                 if task and (entry := await self._entry(task, sequence)):
-                    event = NewEvent(topic=TOPIC, id=f"{task_id}/{sequence}")
+                    event = NewEvent(topic=INBOX_TOPIC, id=f"{task_id}/{sequence}")
                     event.data_json = dump_json(entry).decode()
                     call = Call(_PUBLISH, task.task.space, caller=_SERVER.name, identity=_SERVER)
                     await self._bus.publish_events(PublishEventsRequest(events=[event]), call)

@@ -1,7 +1,7 @@
 import asyncio
 import functools
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -24,7 +24,7 @@ from hailwire.rpc.paging import DEFAULT_PAGE_SIZE, fill_page, page_position, pag
 from hailwire.rpc.router import Router
 from hailwire.services.bus import dead_letters
 from hailwire.services.bus.storage import EventStorage
-from hailwire.services.bus.subscriptions import Subscriptions
+from hailwire.services.bus.subscriptions import Subscriptions, grants_for
 from hailwire.services.keys.guard import Guard
 from hailwire.services.registry.directory import Directory
 from hailwire.store.store import Store
@@ -56,12 +56,10 @@ class BusService:
         card, spaces = request.card, call.identity.spaces.listed
         name = queue_name(card.name, spaces)
         earlier = self._subscriptions.by_name.get(name)
-        for pattern in card.subscriptions:
-            call.identity.require(f"subscribe:{pattern}")
-        for pattern in (
-            earlier.patterns if earlier else ()
-        ):  # It will read, or end, what they brought.
-            if f"subscribe:{pattern}" not in call.identity.grants:
+        _require_patterns(card.subscriptions, call)
+        # It will read, or end, what they brought.
+        for pattern in earlier.patterns if earlier else ():
+            if not all(grant in call.identity.grants for grant in grants_for(pattern)):
                 raise PermissionDenied(
                     f"the subscription {name} has the pattern {pattern}, which key {call.caller!r} "
                     "may not subscribe to; grant that, or delete the subscription"
@@ -143,8 +141,7 @@ class BusService:
         queue = self._own_queue(request.agent, call)
         if self._directory.entry_or_blank(request.agent).paused:
             raise Unavailable(f"agent {request.agent!r} is paused")
-        for pattern in self._subscriptions.by_name[queue].patterns:
-            call.identity.require(f"subscribe:{pattern}")
+        _require_patterns(self._subscriptions.by_name[queue].patterns, call)
         await self._storage.declare(queue)
         secret, ack_ms = bytes(self._storage.box(queue)), round(self._storage.ack_seconds * 1000)
         return pb.OpenQueueResponse(queue=queue, secret=secret, ack_ms=ack_ms)
@@ -231,6 +228,12 @@ class BusService:
         if queue not in self._subscriptions.by_name:
             raise NotFound(f"agent {agent!r} has no subscription for the spaces of this key")
         return queue
+
+
+def _require_patterns(patterns: Iterable[str], call: Call) -> None:
+    for pattern in patterns:
+        for grant in grants_for(pattern):
+            call.identity.require(grant)
 
 
 def _stamped(new: pb.NewEvent, event_id: str, stamp: Event) -> bytes:

@@ -11,6 +11,20 @@ from hailwire.store.sql import upsert
 from hailwire.store.store import Store
 from hailwire.v1.bus_pb2 import Subscription
 
+INBOX_TOPIC = "inbox.added"
+"""Its events tell of every key's tasks."""
+
+
+def grants_for(pattern: str) -> list[str]:
+    """What it takes to subscribe."""
+    overseeing = ["task:*", "oversee:*"] if _receives(pattern, INBOX_TOPIC) else []
+    return [f"subscribe:{pattern}", *overseeing]
+
+
+def _receives(pattern: str, topic: str) -> bool:
+    """The inbox must be named, so that a key need not oversee it in order to subscribe to `#`."""
+    return matches(pattern, topic) and (topic != INBOX_TOPIC or pattern.startswith("inbox."))
+
 
 class Subscriptions:
     def __init__(self, store: Store) -> None:
@@ -40,7 +54,7 @@ class Subscriptions:
         return [
             (each, Patterns(each.spaces))
             for each in self.by_name.values()
-            if any(matches(pattern, topic) for pattern in each.patterns)
+            if any(_receives(pattern, topic) for pattern in each.patterns)
         ]
 
 
