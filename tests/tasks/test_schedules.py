@@ -396,3 +396,22 @@ async def test_inbox_events_reach_only_those_who_oversee_every_task(hailwire, me
 
     await until(lambda: seen)
     assert (overseen, seen) == (["inbox.added"], ["done"])
+
+
+@on_both
+async def test_a_full_inbox_drops_only_that_keys_oldest_results(hailwire, mesh, monkeypatch):
+    monkeypatch.setattr(inbox_module, "MAX_ENTRIES", 2)
+    ada = await hailwire.connect_as(["task:shop", "method:ScheduleService/*"])
+    runs = [
+        (ada, "shop", "Ada"),
+        (mesh, "shop.wonder", "ask"),
+        *((mesh, "shop", n) for n in "1234"),
+    ]
+    for key, agent, name in runs:
+        await schedule(key, name, agent=agent, description=name, **HOURLY)
+        await key.task((await ask(key, "ScheduleService/RunSchedule", name=name)).task_id).wait()
+
+    async def is_trimmed():
+        return [each.text for each in await inbox(mesh)] == ["Ada", "Which shelf?", "3", "4"]
+
+    await until(is_trimmed)

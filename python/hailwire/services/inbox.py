@@ -4,11 +4,11 @@ from collections.abc import AsyncIterator
 from typing import Any
 
 from pydantic_core import from_json
-from sqlalchemy import Connection, delete, select, update
+from sqlalchemy import Connection, delete, func, select, update
 
 from hailwire.rpc.authority import Identity, Patterns
 from hailwire.rpc.call import Call
-from hailwire.rpc.content import text_of
+from hailwire.rpc.content import FINAL_STATES, text_of
 from hailwire.rpc.json_text import dump_json
 from hailwire.rpc.method import method_at
 from hailwire.services.bus.service import BusService
@@ -16,13 +16,15 @@ from hailwire.services.bus.subscriptions import INBOX_TOPIC
 from hailwire.services.tasks.engine import EngineHolder
 from hailwire.services.tasks.live import LiveTask
 from hailwire.services.tasks.service import is_visible
-from hailwire.services.tasks.tables import TO_ANNOUNCE, TO_SHOW, inbox
+from hailwire.services.tasks.tables import TO_ANNOUNCE, TO_SHOW, inbox, tasks
 from hailwire.store.store import Store
 from hailwire.v1 import inbox_pb2 as pb
 from hailwire.v1.bus_pb2 import NewEvent, PublishEventsRequest
 
 MAX_CHARACTERS = 20_000
 BATCH = 200
+MAX_ENTRIES = 1000
+"""Of one key's finished tasks in one space. So no key crowds out another, nor any open prompt."""
 
 _PUBLISH = method_at("/hailwire.v1.BusService/PublishEvents")
 _SERVER = Identity("", "server", Patterns([f"publish:{INBOX_TOPIC}"]), Patterns(["*"]))
@@ -65,7 +67,7 @@ class InboxService:
     async def announce(self) -> None:
         while True:
             bell = self._holder.inbox_feed.bell.next
-            rows = await self._store.read(_unannounced)
+            rows, spaces = await self._store.read(_unannounced), set()
             for task_id, sequence in rows:
                 task = await self._holder.engine.ledger.load(task_id)
                 if task and (entry := await self._entry(task, sequence)):
@@ -73,6 +75,10 @@ class InboxService:
                     event.data_json = dump_json(entry).decode()
                     call = Call(_PUBLISH, task.task.space, caller=_SERVER.name, identity=_SERVER)
                     await self._bus.publish_events(PublishEventsRequest(events=[event]), call)
+                    spaces.add(task.task.space)
+            for space in spaces:
+                if surplus := await self._store.read(_surplus, space):
+                    await self._store.write(_discharge, surplus, TO_SHOW)
             await (self._store.write(_discharge, rows, TO_ANNOUNCE) if rows else bell.wait())
 
     async def _task(self, task_id: str, call: Call) -> LiveTask | None:
@@ -117,6 +123,20 @@ def _unshown(connection: Connection, space: str) -> list[Any]:
 def _unannounced(connection: Connection) -> list[Any]:
     query = select(inbox.c.task_id, inbox.c.sequence).where(inbox.c.duties >= TO_ANNOUNCE)
     return [*connection.execute(query.limit(BATCH))]
+
+
+def _surplus(connection: Connection, space: str) -> list[Any]:
+    newest_first = tasks.c.update_micros.desc(), inbox.c.sequence.desc()
+    place = func.row_number().over(partition_by=tasks.c.caller_id, order_by=newest_first)
+    ranked = (
+        select(inbox.c.task_id, inbox.c.sequence, place.label("place"))
+        .join(tasks, tasks.c.id == inbox.c.task_id)
+        .where(inbox.c.space == space, inbox.c.duties != TO_ANNOUNCE)
+        .where(tasks.c.state.in_(FINAL_STATES))
+        .subquery()
+    )
+    oldest = select(ranked.c.task_id, ranked.c.sequence).where(ranked.c.place > MAX_ENTRIES)
+    return [*connection.execute(oldest)]
 
 
 def _discharge(connection: Connection, rows: list[Any], duties: int) -> None:
