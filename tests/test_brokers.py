@@ -280,3 +280,15 @@ async def test_tls_and_credentials(backend, tmp_path, shell):
         line = await shell.failure("serve", "--broker", url.replace("p%40ss", "hunter2"))
         assert "refused the user name or password" in line
         assert "hunter2" not in line
+
+
+async def test_only_a_real_move_warns_of_events_left_behind(unstarted, caplog):
+    await (await unstarted.start(new_agent([]))).stop()
+
+    same = unstarted.settings.broker.replace("127.0.0.1", "localhost")
+    assert same != unstarted.settings.broker
+    await (await unstarted.set(broker=same).start()).stop()
+    assert "stay there" not in caplog.text
+
+    await unstarted.set(broker_prefix=uuid4().hex).start()
+    assert "stay there" in caplog.text

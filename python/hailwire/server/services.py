@@ -58,6 +58,7 @@ class Services:
     router: Router
     open_calls: OpenCalls
     events: EventStorage
+    subscriptions: Subscriptions
     pusher: Pusher
     tasks: EngineHolder
     directory: Directory
@@ -100,7 +101,6 @@ async def build_services(
     await subscriptions.load()
     await queues.recover()
     events = EventStorage(queues, keyring.data_key, settings)
-    events.report_moves(subscriptions.by_name.values())
     bus = BusService(store, router, guard, directory, subscriptions, events)
     control = ControlService(store, directory)
     foreign = ForeignServices(directory, forwarder, router)
@@ -154,6 +154,7 @@ async def build_services(
         router,
         open_calls,
         events,
+        subscriptions,
         pusher,
         tasks,
         directory,

@@ -116,6 +116,7 @@ class Term(AsyncExitStack):
         if lasting.site:
             for key in lasting.keys:
                 await self._open_broker_door(lasting.site, key)
+        await services.events.report_moves(services.subscriptions.by_name.values())
         relay = await local_dial(self._new_relay())("", serve_relay)
         self._peers.add(relay)
         return Route(relay, keyring.own_key, self._dial)

@@ -130,6 +130,10 @@ class NatsBroker:
             stream, subject = self._stream(queue), self._subject(queue)
             await self._streams.declare(stream, subject, max_events, ack_seconds)
 
+    async def has(self, queue: str) -> bool:
+        with self._translated():
+            return await self._streams.has(self._stream(queue))
+
     async def delete(self, queue: str) -> None:
         with self._translated():
             await self._streams.delete(self._stream(queue))

@@ -50,6 +50,12 @@ class NatsStreams:
             await self._add(stream)
         await self._ask(lambda jsm: jsm.add_consumer(name, consumer))
 
+    async def has(self, name: str) -> bool:
+        with suppress(js_errors.NotFoundError):
+            await self._hasty.stream_info(name)
+            return True
+        return False
+
     async def delete(self, name: str) -> None:
         with suppress(js_errors.NotFoundError):
             await self._patient.delete_stream(name)

@@ -98,6 +98,13 @@ class RabbitBroker:
             with suppress(aiormq.ChannelPreconditionFailed):
                 await channel.queue_declare(self._name(queue), durable=True, arguments=limits)
 
+    async def has(self, queue: str) -> bool:
+        async with self._own_channel() as channel:
+            with suppress(aiormq.ChannelNotFoundEntity):
+                await channel.queue_declare(self._name(queue), passive=True)
+                return True
+        return False
+
     async def delete(self, queue: str) -> None:
         async with self._own_channel() as channel:
             await channel.queue_delete(self._name(queue))

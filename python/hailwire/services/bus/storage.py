@@ -6,6 +6,7 @@ import logging
 import math
 import time
 from collections.abc import Iterable
+from contextlib import suppress
 
 from nacl.secret import SecretBox
 
@@ -13,7 +14,7 @@ from hailwire.bus.brokers.broker import Broker, BrokerSite
 from hailwire.bus.consumer import DEFAULT_CONCURRENCY, Source
 from hailwire.bus.queues import QueueFull
 from hailwire.rpc.backoff import backoff_seconds
-from hailwire.rpc.errors import NotFound, ResourceExhausted, Unavailable
+from hailwire.rpc.errors import Error, NotFound, ResourceExhausted, Unavailable
 from hailwire.services.bus.sql_queues import SqlQueues
 from hailwire.services.keys.server_keys import derive
 from hailwire.settings import Settings
@@ -49,13 +50,16 @@ class EventStorage:
         ]
         await (writes[0] if len(writes) == 1 else asyncio.gather(*writes))
 
-    def report_moves(self, subscriptions: Iterable[Subscription]) -> None:
-        for each in subscriptions:
-            if each.broker not in ("", self.site):
-                log.warning(
-                    "any events of %s that wait on %s stay there until the server uses that again",
-                    *(each.name, each.broker),
-                )
+    async def report_moves(self, subscriptions: Iterable[Subscription]) -> None:
+        """One broker can have many URLs, so it is asked whether it has the queue."""
+        with suppress(Error):  # A warning is not worth a failed start.
+            for each in [each for each in subscriptions if each.broker not in ("", self.site)]:
+                if not (self.broker and await self.broker.has(each.name)):
+                    log.warning(
+                        "any events of %s that wait on %s stay there "
+                        "until the server uses that again",
+                        *(each.name, each.broker),
+                    )
 
     async def declare(self, queue: str) -> Broker:
         if (broker := self.broker) is None:
