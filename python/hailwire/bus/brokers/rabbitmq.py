@@ -92,6 +92,7 @@ class RabbitBroker:
             "x-queue-type": "quorum",
             "x-max-length": max_events,
             "x-overflow": "reject-publish",
+            "x-delivery-limit": 2**31 - 1,  # By default RabbitMQ 4 drops an event after 20.
         }
         async with self._own_channel() as channel:
             # It exists with other limits, which stay.
