@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -21,20 +21,24 @@ from hailwire.v1.bus_pb2_grpc import BusServiceStub
 
 DEFAULT_PORT = 5201
 DIAL_SECONDS = 10
-CHANNEL_OPTIONS = (
-    ("grpc.minimal_stack", 1),
+# A stock server hangs up on a caller that pings it more often than every five minutes.
+CHANNEL_OPTIONS = (("grpc.keepalive_time_ms", 360_000), ("grpc.http2.max_pings_without_data", 0))
+_OWN_SERVER_OPTIONS = (
     ("grpc.keepalive_time_ms", 20_000),
     ("grpc.http2.max_pings_without_data", 0),
+    ("grpc.minimal_stack", 1),  # Quicker, but it drops the limit on an answer's size.
 )
 
 _running: set[asyncio.Task[None]] = set()
 
 
-def open_channel(url: str, authorities: str | None) -> grpc.aio.Channel:
+def open_channel(
+    url: str, authorities: str | None, options: Sequence[tuple[str, int]] = CHANNEL_OPTIONS
+) -> grpc.aio.Channel:
     trusted = None
     if urlsplit(url).scheme != "grpc":
         trusted = grpc.ssl_channel_credentials(authorities.encode() if authorities else None)
-    return new_channel(_target_of(url), trusted, MAX_FRAME_BYTES, CHANNEL_OPTIONS)
+    return new_channel(_target_of(url), trusted, MAX_FRAME_BYTES, options)
 
 
 async def call_plainly(
@@ -62,7 +66,7 @@ def grpc_dial(url: str, authorities: str | None) -> Dial:
 
     async def dial(secret: str, serve: Handler) -> Peer:
         parse_secret(secret)
-        channel = open_channel(url, authorities)
+        channel = open_channel(url, authorities, _OWN_SERVER_OPTIONS)
         exchange = BusServiceStub(channel).Exchange(
             metadata=[("authorization", f"Bearer {secret}")]
         )
