@@ -27,6 +27,11 @@ def load_json(text: str | bytes, what: str) -> Any:
         raise InvalidArgument.for_fields("bad JSON", [(what, fault)]) from None
 
 
+def check_object(text: str, field: str, subject: str) -> None:
+    if not isinstance(load_json(text, field), dict):
+        raise InvalidArgument.for_fields(subject, [(field, "must be a JSON object")])
+
+
 def field_path(steps: Iterable[str | int]) -> str:
     path = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in steps)
     return path.removeprefix(".") or "arguments"

@@ -28,6 +28,14 @@ def fill_page(items: Iterable[Item], page_size: int) -> tuple[list[Item], bool]:
     return page, False
 
 
+def page_of(
+    items: Iterable[Item], page_size: int, position_of: Callable[[Item], int | str]
+) -> tuple[list[Item], str]:
+    """A page, and a token with the position of its last item if more follow."""
+    page, more = fill_page(items, page_size)
+    return page, page_token(position_of(page[-1])) if more else ""
+
+
 def page_token(position: int | str) -> str:
     return base64.urlsafe_b64encode(f"at:{position}".encode()).decode()
 

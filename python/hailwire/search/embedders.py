@@ -35,9 +35,8 @@ class Embedder:
     async def embed(self, texts: Sequence[str]) -> Vectors:
         """Raises Unavailable, or InvalidArgument if an endpoint refuses one of the texts."""
         cut = [text[:MAX_CHARACTERS].strip() or "-" for text in texts]
-        order = np.argsort(
-            [*map(len, cut)]
-        )  # Texts of a length share a batch, so padding is small.
+        # Texts of a length share a batch, so padding is small.
+        order = np.argsort([*map(len, cut)])
         batches = [
             await self._model.run([cut[each] for each in order[start : start + BATCH_TEXTS]])
             for start in range(0, len(cut), BATCH_TEXTS)

@@ -6,13 +6,12 @@ from typing import Any
 from hailwire.rpc.call import Call, Peer
 from hailwire.rpc.errors import (
     Error,
-    InvalidArgument,
     NotFound,
     Unavailable,
     Unimplemented,
     suggest,
 )
-from hailwire.rpc.json_text import load_json
+from hailwire.rpc.json_text import check_object, load_json
 from hailwire.rpc.method import method_at
 from hailwire.services.registry import records
 from hailwire.services.registry.directory import Directory, Entry, Instance
@@ -63,8 +62,7 @@ class ControlService:
         self, request: pb.ConfigureAgentRequest, call: Call
     ) -> pb.ConfigureAgentResponse:
         entry = self._entry(request.agent, call)
-        if not isinstance(load_json(request.config_json, "config_json"), dict):
-            raise InvalidArgument.for_fields("bad config", [("config_json", "must be an object")])
+        check_object(request.config_json, "config_json", "bad config")
         await asyncio.shield(self._configure(entry, request))
         return pb.ConfigureAgentResponse()
 

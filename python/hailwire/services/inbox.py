@@ -91,10 +91,8 @@ class InboxService:
         """One that has nothing left to tell is dropped."""
         if live.saved_sequence < sequence:  # A reader can see a commit before the ledger hears.
             await self._holder.engine.ledger.committed()
-        found, task = (
-            await self._holder.engine.ledger.entries(live, sequence - 1, sequence),
-            live.task,
-        )
+        found = await self._holder.engine.ledger.entries(live, sequence - 1, sequence)
+        task = live.task
         open_ids = "", *(prompt.id for prompt in task.prompts)
         if not found or found[0].is_erased or found[0].prompt.id not in open_ids:
             await self._store.write(_discharge, [(task.id, sequence)], TO_SHOW | TO_ANNOUNCE)

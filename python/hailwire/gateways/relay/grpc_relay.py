@@ -35,9 +35,8 @@ class GrpcRelay(grpc.GenericRpcHandler):
 
         async def handle(raw: Any, context: grpc.aio.ServicerContext[Any, Any]) -> None:
             try:
-                if (
-                    path in REFLECTION_PATHS
-                ):  # It needs no key, so an idle stream must hold no room.
+                # Reflection needs no key, so an idle stream must hold no room.
+                if path in REFLECTION_PATHS:
                     async for request in raw:
                         await self._relay(path, request, context)
                 else:

@@ -1,8 +1,8 @@
 from hailwire.rpc.call import Call
-from hailwire.rpc.errors import InvalidArgument, NotFound, PermissionDenied
+from hailwire.rpc.errors import NotFound, PermissionDenied
 from hailwire.rpc.ids import new_id
-from hailwire.rpc.json_text import load_json
-from hailwire.rpc.paging import fill_page, page_position, page_token
+from hailwire.rpc.json_text import check_object
+from hailwire.rpc.paging import page_of, page_position
 from hailwire.services.approvals import records
 from hailwire.store.store import Store
 from hailwire.v1 import approval_pb2 as pb
@@ -31,8 +31,8 @@ class ApprovalService:
         self, request: pb.ListApprovalsRequest, call: Call
     ) -> pb.ListApprovalsResponse:
         after, found = page_position(request.page_token, ""), await self._within_reach(call)
-        page, more = fill_page((each for each in found if each.id > after), request.page_size)
-        token = page_token(page[-1].id) if more else ""
+        later = (each for each in found if each.id > after)
+        page, token = page_of(later, request.page_size, lambda each: each.id)
         return pb.ListApprovalsResponse(approvals=page, next_page_token=token)
 
     async def revoke_approval(
@@ -49,8 +49,7 @@ class ApprovalService:
 
 
 def check_pins(approval: pb.StandingApproval) -> None:
-    if not isinstance(load_json(approval.pinned_json or "{}", "pinned_json"), dict):
-        raise InvalidArgument.for_fields("bad approval", [("pinned_json", "must be a JSON object")])
+    check_object(approval.pinned_json or "{}", "pinned_json", "bad approval")
 
 
 def _may_decide(approval: pb.StandingApproval, call: Call) -> bool:

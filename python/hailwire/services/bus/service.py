@@ -20,7 +20,7 @@ from hailwire.rpc.errors import (
 from hailwire.rpc.ids import new_id
 from hailwire.rpc.json_text import load_json
 from hailwire.rpc.limits import check_content_size
-from hailwire.rpc.paging import DEFAULT_PAGE_SIZE, fill_page, page_position, page_token
+from hailwire.rpc.paging import DEFAULT_PAGE_SIZE, page_of, page_position
 from hailwire.rpc.router import Router
 from hailwire.services.bus import dead_letters
 from hailwire.services.bus.storage import EventStorage
@@ -151,8 +151,7 @@ class BusService:
     ) -> pb.ListSubscriptionsResponse:
         after, by_name = page_position(request.page_token, ""), self._subscriptions.by_name
         later = (by_name[name] for name in sorted(by_name) if name > after)
-        page, more = fill_page(later, request.page_size)
-        token = page_token(page[-1].name) if more else ""
+        page, token = page_of(later, request.page_size, lambda each: each.name)
         return pb.ListSubscriptionsResponse(subscriptions=page, next_page_token=token)
 
     async def delete_subscription(
@@ -194,8 +193,7 @@ class BusService:
         found = await self._store.read(
             dead_letters.page, call.space, request.agent, after, size + 1
         )
-        page, more = fill_page(found, size)
-        token = page_token(page[-1].id) if more else ""
+        page, token = page_of(found, size, lambda each: each.id)
         return pb.ListDeadLettersResponse(dead_letters=page, next_page_token=token)
 
     async def get_dead_letter(

@@ -93,12 +93,11 @@ class Dreaming:
         self._note(kind, old, outdated)
 
     def _current(self, kind: Kind, item_id: str, version: int) -> Any:
-        _, item = stored = reads.by_id(self._changes.connection, self._changes.space, item_id) or (
-            None,
-            None,
-        )
-        is_as_read = stored[0] is kind and item and getattr(item, "version", None) == version
-        if not (item and is_as_read) or (kind is MEMORY and item.superseded_by):
+        stored = reads.by_id(self._changes.connection, self._changes.space, item_id)
+        item = stored.item if stored and stored.kind is kind else None
+        if not (item and getattr(item, "version", None) == version) or (
+            kind is MEMORY and item.superseded_by
+        ):
             raise Aborted(
                 f"{kind.name} {item_id} has changed since it was read; nothing has changed"
             )

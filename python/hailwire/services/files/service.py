@@ -3,7 +3,7 @@ from collections.abc import AsyncIterator
 from hailwire.rpc.call import Call
 from hailwire.rpc.errors import FailedPrecondition, OutOfRange
 from hailwire.rpc.ids import new_id
-from hailwire.rpc.paging import DEFAULT_PAGE_SIZE, fill_page, page_position, page_token
+from hailwire.rpc.paging import DEFAULT_PAGE_SIZE, page_of, page_position
 from hailwire.services.files import records
 from hailwire.store.store import Store
 from hailwire.v1 import file_pb2 as pb
@@ -29,10 +29,8 @@ class FileService:
     async def download_file(
         self, request: pb.DownloadFileRequest, call: Call
     ) -> AsyncIterator[pb.DownloadFileResponse]:
-        file, offset = (
-            await self._store.read(records.get, call.space, request.id),
-            request.offset_bytes,
-        )
+        file = await self._store.read(records.get, call.space, request.id)
+        offset = request.offset_bytes
         if not file.is_complete:
             raise FailedPrecondition(f"file {file.id} is still being uploaded")
         if offset > file.size_bytes:
@@ -49,12 +47,9 @@ class FileService:
 
     async def list_files(self, request: pb.ListFilesRequest, call: Call) -> pb.ListFilesResponse:
         after, size = page_position(request.page_token, ""), request.page_size or DEFAULT_PAGE_SIZE
-        page, more = fill_page(
-            await self._store.read(records.page, call.space, after, size + 1), size
-        )
-        return pb.ListFilesResponse(
-            files=page, next_page_token=page_token(page[-1].id) if more else ""
-        )
+        found = await self._store.read(records.page, call.space, after, size + 1)
+        page, token = page_of(found, size, lambda each: each.id)
+        return pb.ListFilesResponse(files=page, next_page_token=token)
 
     async def delete_file(self, request: pb.DeleteFileRequest, call: Call) -> pb.DeleteFileResponse:
         await self._store.write(records.remove, call.space, request.id)

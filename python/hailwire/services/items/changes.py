@@ -149,8 +149,7 @@ class Changes:
     def remove(self, kind: Kind, item_id: str, leaves_tombstone: bool = False) -> None:
         row = self._row(item_id)
         if leaves_tombstone or kind.leaves_tombstone:
-            blank = Content()._asdict()
-            _REWRITE.rows(self.connection, sequence=self._next_sequence(), **row, **blank)
+            self.retire(item_id)
         else:
             _DELETE.rows(self.connection, **row)
         _DELETE_VERSIONS.rows(self.connection, **row)

@@ -7,7 +7,7 @@ from hailwire.rpc.authority import SPACE_NAME, Patterns
 from hailwire.rpc.call import Call
 from hailwire.rpc.errors import InvalidArgument, PermissionDenied, suggest
 from hailwire.rpc.ids import new_id
-from hailwire.rpc.paging import DEFAULT_PAGE_SIZE, fill_page, page_position, page_token
+from hailwire.rpc.paging import DEFAULT_PAGE_SIZE, page_of, page_position
 from hailwire.services.keys import records
 from hailwire.services.keys.guard import Guard
 from hailwire.services.keys.keyring import REPLACED, Keyring
@@ -104,20 +104,16 @@ class KeyService:
         found = await self._store.read(
             records.page, root_id, request.include_revoked, after, size + 1
         )
-        keys, more = fill_page(found, size)
-        return key_pb2.ListKeysResponse(
-            keys=keys, next_page_token=page_token(keys[-1].id) if more else ""
-        )
+        keys, token = page_of(found, size, lambda each: each.id)
+        return key_pb2.ListKeysResponse(keys=keys, next_page_token=token)
 
     async def rotate_key(
         self, request: key_pb2.RotateKeyRequest, call: Call
     ) -> key_pb2.RotateKeyResponse:
         if call.acting_for or call.identity.task:
             raise PermissionDenied("an agent cannot get a secret for its caller")
-        if (
-            call.identity.public_key in self._keyring.end_micros
-        ):  # Or it could lock the new one out.
-            raise PermissionDenied(REPLACED)
+        if call.identity.public_key in self._keyring.end_micros:
+            raise PermissionDenied(REPLACED)  # Or it could lock the new one out.
         is_given = request.HasField("overlap_seconds")
         overlap_seconds = request.overlap_seconds if is_given else DEFAULT_OVERLAP_SECONDS
         key, secret = await asyncio.shield(

@@ -1,8 +1,7 @@
 from typing import Any
 
 from hailwire.rpc.call import Call
-from hailwire.rpc.errors import InvalidArgument
-from hailwire.rpc.json_text import load_json
+from hailwire.rpc.json_text import check_object
 from hailwire.rpc.paging import page_position, page_token
 from hailwire.search.index import Filter
 from hailwire.services.items import reads
@@ -22,8 +21,7 @@ class SkillService:
         self._items = items
 
     async def save_skill(self, request: pb.SaveSkillRequest, call: Call) -> pb.SaveSkillResponse:
-        if not isinstance(load_json(request.metadata_json or "{}", "metadata_json"), dict):
-            raise InvalidArgument.for_fields("bad skill", [("metadata_json", "must be an object")])
+        check_object(request.metadata_json or "{}", "metadata_json", "bad skill")
         draft = Skill(name=request.name, **{name: getattr(request, name) for name in WRITTEN})
         first_line = request.body.strip().partition("\n")[0].strip("# \r")
         draft.summary = draft.summary or first_line[:SUMMARY_CHARACTERS]

@@ -89,11 +89,8 @@ class ScheduleService:
         self, request: pb.RunScheduleRequest, call: Call
     ) -> pb.RunScheduleResponse:
         async with self._turn:
-            row, engine, now = (
-                await self._own_row(request.name, call),
-                self._holder.engine,
-                self._clock(),
-            )
+            row = await self._own_row(request.name, call)
+            engine, now = self._holder.engine, self._clock()
             await start_run(engine, row, new_id(), now, now, call.traceparent)
             await engine.ledger.committed()
             await self._store.write(records.advance, [row])
@@ -130,11 +127,8 @@ class ScheduleService:
             return 0 if due else next((row.due_micros for row in rows), None)
 
     async def _fire(self, row: Row) -> None:
-        engine, schedule, due = (
-            self._holder.engine,
-            row.record.schedule,
-            (row.due_micros or 0) / 1e6,
-        )
+        engine, schedule = self._holder.engine, row.record.schedule
+        due = (row.due_micros or 0) / 1e6
         last = await engine.ledger.load(schedule.last_task_id) if schedule.last_task_id else None
         is_last = schedule.definition.run_once or bool(schedule.definition.local_time)
         try:

@@ -105,10 +105,8 @@ class Appending:
             self._lifecycle.settle(task, entry.step, Payload(json=json.dumps(entry.child_id)))
 
     def _withdraw(self, task: LiveTask, step: str) -> None:
-        wait, error = (
-            task.record.waits.get(step),
-            Cancelled(f"task {task.id} stopped waiting for {step}"),
-        )
+        wait = task.record.waits.get(step)
+        error = Cancelled(f"task {task.id} stopped waiting for {step}")
         if wait and wait.child_id:
             self._ledger.chores.start(self._cancel_child(wait.child_id, error))
         elif wait and wait.is_sent:
@@ -146,10 +144,8 @@ class Appending:
         if kind == kinds.ENTRY_KIND_FINISHED:
             self._lifecycle.finish(task, entry)
             return
-        has_news, payload = (
-            record.outcome_sequence > entry.sequence,
-            Payload(message=entry.payload.message),
-        )
+        has_news = record.outcome_sequence > entry.sequence
+        payload = Payload(message=entry.payload.message)
         entry.ClearField("payload")
         self._ledger.append(task, entry)
         if kind == kinds.ENTRY_KIND_STALLED or (
@@ -171,11 +167,8 @@ class Appending:
 
 
 def _check(task: LiveTask, request: AppendJournalRequest) -> None:
-    is_large, last, new_waits = (
-        request.ByteSize() > MAX_CONTENT_BYTES,
-        len(request.entries) - 1,
-        set(),
-    )
+    is_large, last = request.ByteSize() > MAX_CONTENT_BYTES, len(request.entries) - 1
+    new_waits = set()
     for position, entry in enumerate(request.entries):
         kind, fault = entry.kind, ""
         if is_large:

@@ -5,7 +5,7 @@ from hailwire.rpc.authority import Identity
 from hailwire.rpc.call import Call
 from hailwire.rpc.errors import Error, FailedPrecondition, NotFound, suggest
 from hailwire.rpc.ids import digest
-from hailwire.rpc.paging import fill_page, page_position, page_token
+from hailwire.rpc.paging import page_of, page_position
 from hailwire.rpc.router import Router
 from hailwire.services.registry.directory import Directory, Entry, Instance
 from hailwire.services.registry.forwarding import Forwarder, absent
@@ -36,8 +36,8 @@ class ToolService:
             return tool_pb2.ListToolsResponse(etag=etag)
         prefix = f"{request.agent}." if request.agent else ""
         names = sorted(name for name in offered if name > after and name.startswith(prefix))
-        tools, more = fill_page((offered[name] for name in names), request.page_size)
-        token = page_token(tools[-1].name) if more else ""
+        later = (offered[name] for name in names)
+        tools, token = page_of(later, request.page_size, lambda each: each.name)
         return tool_pb2.ListToolsResponse(tools=tools, next_page_token=token, etag=etag)
 
     async def list_guides(
