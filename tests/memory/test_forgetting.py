@@ -150,6 +150,38 @@ async def test_a_running_task_keeps_no_copy_of_what_was_just_forgotten(mesh, des
 
 
 @pytest.mark.parametrize("backend", ["sqlite"])
+@pytest.mark.parametrize("is_hosted", [True, False])
+async def test_stopping_the_server_does_not_skip_a_running_tasks_copy(unstarted, is_hosted):
+    clerk = hw.Agent("clerk")
+    has_read, is_forgotten, has_written = asyncio.Event(), asyncio.Event(), asyncio.Event()
+
+    @clerk.task
+    async def copy(task):
+        hits = await task.call("search_memories", query="locker")
+        has_read.set()
+        await is_forgotten.wait()
+        text = hits["results"][0]["memory"]["content"]
+        await task.call("save_to_working_memory", key="note", value=text)
+        has_written.set()
+        await task.step("linger", asyncio.Event().wait)
+
+    await unstarted.set(drain_seconds=0.1).start(*[clerk] * is_hosted)
+    if not is_hosted:
+        await unstarted.run(clerk)
+    mesh = await unstarted.connect()
+    secret = await save(mesh, SECRET)
+    await mesh.start("clerk")
+    await has_read.wait()
+    await forget(mesh, secret.id)
+    is_forgotten.set()
+    await has_written.wait()
+
+    await unstarted.stop()
+
+    assert b"Zugzwang" not in bytes_on_disk(unstarted)
+
+
+@pytest.mark.parametrize("backend", ["sqlite"])
 async def test_rows_that_sqlite_has_moved_leave_no_bytes_behind(hailwire, mesh):
     chance, root = random.Random(1), await save(mesh, "root")
     texts = [f"Zugzwang {n} " + "x" * chance.randrange(300) for n in range(1000)]
