@@ -51,9 +51,8 @@ class Overload:
         if not calls.has_room(key, space, self._limit):
             raise _refusal("too many calls are open", call)
         # Waiting for a task takes a stream, and by then a refusal would be too late.
-        if (is_start := method.path == START_TASK) and not self._streams.has_room(
-            key, space, self._limit
-        ):
+        is_start = method.path == START_TASK
+        if is_start and not self._streams.has_room(key, space, self._limit):
             raise _refusal("too many streams are open", call)
         amount = 1 + request.ByteSize() // BYTES_PER_CALL
         calls.take(key, space, amount)

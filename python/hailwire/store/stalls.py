@@ -6,6 +6,7 @@ TCP's own timeouts do not, if a proxy or a frozen server keeps the connection op
 import asyncio
 import socket
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, TypeVar, TypeVarTuple
 from weakref import WeakKeyDictionary
@@ -16,6 +17,8 @@ Arguments = TypeVarTuple("Arguments")
 Result = TypeVar("Result")
 
 _connections: WeakKeyDictionary[Engine, set[Any]] = WeakKeyDictionary()
+# Not the default pool, which hosted agents' slow tools can fill.
+_askers = ThreadPoolExecutor(thread_name_prefix="hailwire-lead")
 
 
 def track_connections(engine: Engine) -> None:
@@ -42,7 +45,7 @@ async def ask_within(
 ) -> Result:
     timer = asyncio.get_running_loop().call_later(seconds, sever, engine)
     try:
-        return await asyncio.to_thread(function, engine, *arguments)
+        return await asyncio.wrap_future(_askers.submit(function, engine, *arguments))
     except asyncio.CancelledError:
         sever(engine)
         raise

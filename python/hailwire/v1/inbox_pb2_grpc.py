@@ -28,7 +28,8 @@ if _version_not_supported:
 class InboxServiceStub:
     """What tasks that nobody was watching have to tell the person: a result, a failure or a prompt. A
     key sees the entries of the tasks that it can read. Each is also published, at least once, as the
-    event "inbox.added".
+    event "inbox.added", whose subscribers need the grants "task:*" and "oversee:*". Of one key's
+    finished tasks, the newest 1,000 entries are kept.
     """
 
     def __init__(self, channel):
@@ -52,7 +53,8 @@ class InboxServiceStub:
 class InboxServiceServicer:
     """What tasks that nobody was watching have to tell the person: a result, a failure or a prompt. A
     key sees the entries of the tasks that it can read. Each is also published, at least once, as the
-    event "inbox.added".
+    event "inbox.added", whose subscribers need the grants "task:*" and "oversee:*". Of one key's
+    finished tasks, the newest 1,000 entries are kept.
     """
 
     def WatchInbox(self, request, context):
@@ -93,7 +95,8 @@ def add_InboxServiceServicer_to_server(servicer, server):
 class InboxService:
     """What tasks that nobody was watching have to tell the person: a result, a failure or a prompt. A
     key sees the entries of the tasks that it can read. Each is also published, at least once, as the
-    event "inbox.added".
+    event "inbox.added", whose subscribers need the grants "task:*" and "oversee:*". Of one key's
+    finished tasks, the newest 1,000 entries are kept.
     """
 
     @staticmethod

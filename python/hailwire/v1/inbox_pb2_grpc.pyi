@@ -29,7 +29,8 @@ GRPC_VERSION: str
 class InboxServiceStub:
     """What tasks that nobody was watching have to tell the person: a result, a failure or a prompt. A
     key sees the entries of the tasks that it can read. Each is also published, at least once, as the
-    event "inbox.added".
+    event "inbox.added", whose subscribers need the grants "task:*" and "oversee:*". Of one key's
+    finished tasks, the newest 1,000 entries are kept.
     """
 
     @_typing.overload
@@ -45,7 +46,8 @@ class InboxServiceStub:
 class InboxServiceAsyncStub(InboxServiceStub):
     """What tasks that nobody was watching have to tell the person: a result, a failure or a prompt. A
     key sees the entries of the tasks that it can read. Each is also published, at least once, as the
-    event "inbox.added".
+    event "inbox.added", whose subscribers need the grants "task:*" and "oversee:*". Of one key's
+    finished tasks, the newest 1,000 entries are kept.
     """
 
     def __init__(self, channel: _aio.Channel) -> None: ...
@@ -57,7 +59,8 @@ class InboxServiceAsyncStub(InboxServiceStub):
 class InboxServiceServicer(metaclass=_abc_1.ABCMeta):
     """What tasks that nobody was watching have to tell the person: a result, a failure or a prompt. A
     key sees the entries of the tasks that it can read. Each is also published, at least once, as the
-    event "inbox.added".
+    event "inbox.added", whose subscribers need the grants "task:*" and "oversee:*". Of one key's
+    finished tasks, the newest 1,000 entries are kept.
     """
 
     @_abc_1.abstractmethod
