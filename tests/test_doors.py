@@ -14,7 +14,7 @@ from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 from grpc_health.v1.health_pb2_grpc import HealthStub
 from grpc_status import rpc_status
 
-from hailwire import Agent, NotDelivered, connect
+from hailwire import Agent, DeadlineExceeded, NotDelivered, ResourceExhausted, connect
 from hailwire.settings import Settings
 from hailwire.v1.tool_pb2 import CallToolRequest, CallToolResponse
 from hailwire.v1.tool_pb2_grpc import ToolServiceStub
@@ -119,6 +119,55 @@ async def test_a_bad_body_is_refused_with_its_cause(http, body, code, cause):
 
     assert reply.json()["code"] == code
     assert cause in reply.json()["message"]
+
+
+@pytest.mark.parametrize("path", [CALL_TOOL, "/mcp", "/metrics"])
+async def test_a_missing_key_is_met_with_a_challenge(http, path):
+    method = "GET" if path == "/metrics" else "POST"
+    reply = await http.request(method, path, json={}, headers={"x-api-key": ""})
+
+    assert (reply.status_code, reply.headers["www-authenticate"]) == (401, "Bearer")
+
+
+@pytest.mark.parametrize("path", [CALL_TOOL, "/mcp", "/metrics"])
+@pytest.mark.parametrize(
+    ("error", "status", "wait"),
+    [(ResourceExhausted.for_now("busy", 1.5), 429, "2"), (DeadlineExceeded("late"), 504, None)],
+    ids=["busy", "late"],
+)
+async def test_an_error_has_the_same_status_at_every_door(tmp_path, path, error, status, wait):
+    is_refusing = False
+
+    async def refuse(request, call, proceed):
+        if is_refusing:
+            raise error
+        return await proceed(request, call)
+
+    async with Installation(tmp_path, allowed_origins=["https://app.test"]) as site:
+        await site.start(middleware=[refuse])
+        headers = {"x-api-key": site.key, "origin": "https://app.test"}
+        method, is_refusing = "GET" if path == "/metrics" else "POST", True
+        async with httpx.AsyncClient(headers=headers, trust_env=False) as http:
+            reply = await http.request(method, site.http_url + path, json=GREET)
+        is_refusing = False
+
+    assert (reply.status_code, reply.headers.get("retry-after")) == (status, wait)
+    assert "retry-after" in reply.headers["access-control-expose-headers"]
+
+
+@pytest.mark.parametrize("path", ["/", "/console/sign-in"])
+async def test_a_client_that_leaves_in_mid_request_is_no_fault(hailwire, caplog, path):
+    reader, writer = await asyncio.open_connection(*hailwire.settings.http.split(":"))
+    writer.write(
+        f"POST {path} HTTP/1.1\r\nhost: localhost\r\nexpect: 100-continue\r\ncontent-length: 9\r\n"
+        "content-type: application/x-www-form-urlencoded\r\n\r\n".encode()
+    )
+    assert b"100 Continue" in await reader.readline()
+
+    writer.close()
+    await hailwire.stop()
+
+    assert "ClientDisconnect" not in caplog.text
 
 
 async def test_grpc_web(http):

@@ -17,7 +17,7 @@ from google.protobuf.message import Message
 from protobuf.wkt import Any as PackedDetail
 from pydantic_core import to_json
 
-from hailwire.gateways.statuses import retry_headers
+from hailwire.gateways.refusals import connect_code, refusal_headers
 from hailwire.rpc.call import Call, Handler, pull
 from hailwire.rpc.errors import Error
 from hailwire.rpc.limits import MAX_MESSAGE_BYTES
@@ -84,7 +84,7 @@ def _endpoint(method: Method, handler: Handler) -> Endpoint[Any, Any]:
         try:
             return await handler(request, call_from(context))
         except Error as error:
-            context.response_headers.update(retry_headers(error))
+            context.response_headers.update(refusal_headers(error))
             raise connect_error(error) from None
 
     async def stream(request: Any, context: RequestContext[Any, Any]) -> AsyncIterator[Any]:
@@ -114,6 +114,5 @@ def method_info(method: Method) -> MethodInfo[Any, Any]:
 
 
 def connect_error(error: Error) -> ConnectError:
-    code = Code[error.code().name.replace("CANCELLED", "CANCELED")]
     details = [PackedDetail(type_url=d.type_url, value=d.value) for d in error.status.details]
-    return ConnectError(code, str(error), details)
+    return ConnectError(Code(connect_code(error)), str(error), details)

@@ -1,12 +1,13 @@
 """What answers on the two ports of a server that leads."""
 
+from contextlib import suppress
 from functools import partial
 from typing import Any, cast
 
 import grpc
 from starlette.applications import Starlette
-from starlette.requests import Request
-from starlette.responses import JSONResponse, Response
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
 from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
@@ -17,7 +18,8 @@ from hailwire.gateways.grpc_door import GrpcDoor
 from hailwire.gateways.mcp.door import McpDoor
 from hailwire.gateways.metrics_door import scrape
 from hailwire.gateways.reflection import reflection_doors
-from hailwire.rpc.errors import suggest
+from hailwire.gateways.refusals import json_refusal
+from hailwire.rpc.errors import Unimplemented, suggest
 from hailwire.rpc.router import Router
 
 
@@ -43,17 +45,18 @@ class Doors(grpc.GenericRpcHandler):
         return None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        with suppress(ClientDisconnect):  # Or uvicorn would log it as a fault of ours.
+            await self._door_for(scope)(scope, receive, send)
+
+    def _door_for(self, scope: Scope) -> ASGIApp:
         method = self.router.methods.get(scope["path"])
         if method and not method.streams_requests:
-            await self._connect(scope, receive, send)
-        elif self._console.serves(scope):
-            await self._console(scope, receive, send)
-        elif self._a2a.serves(scope["path"]):
-            await self._a2a(scope, receive, send)
-        else:
-            await self._pages(scope, receive, send)
+            return self._connect
+        if self._console.serves(scope):
+            return self._console
+        return self._a2a if self._a2a.serves(scope["path"]) else self._pages
 
     async def _not_found(self, request: Request, _: Exception) -> Response:
         path = request.url.path[:200]
         message = f"there is nothing at {path!r}{suggest(path, self.router.methods)}"
-        return JSONResponse({"code": "unimplemented", "message": message}, 404)
+        return json_refusal(Unimplemented(message), 404)

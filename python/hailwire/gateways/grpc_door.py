@@ -7,6 +7,7 @@ from typing import Any
 
 import grpc
 
+from hailwire.gateways.refusals import abort
 from hailwire.rpc.call import Call, Handler
 from hailwire.rpc.errors import Error
 from hailwire.rpc.limits import MAX_FRAME_BYTES
@@ -53,7 +54,7 @@ def _rpc_handler(method: Method, handler: Handler) -> "grpc.RpcMethodHandler[Any
                 return await handler(decode_each(raw), call)
             return await handler(decode(method.request_type, raw), call)
         except Error as error:
-            await context.abort(error.code(), str(error), tuple(error.trailing_metadata()))
+            await abort(context, error)
 
     build: Callable[..., grpc.RpcMethodHandler[Any, Any]] = grpc.unary_unary_rpc_method_handler
     if method.streams_requests:

@@ -10,7 +10,8 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from hailwire.gateways.origins import OriginCheck
 from hailwire.settings import Settings, split_address
 
-GRPC_WEB_HEADERS = ("grpc-status", "grpc-message", "grpc-status-details-bin")
+# A browser hides all but a few headers from a page of another origin.
+EXPOSED_HEADERS = ("grpc-status", "grpc-message", "grpc-status-details-bin", "retry-after")
 
 
 def http_app(doors: ASGIApp, settings: Settings, is_ready: Callable[[], bool]) -> ASGIApp:
@@ -24,7 +25,7 @@ def http_app(doors: ASGIApp, settings: Settings, is_ready: Callable[[], bool]) -
     app: ASGIApp = route
     if origins := settings.allowed_origins:
         app = CORSMiddleware(
-            app, origins, ["GET", "POST", "DELETE"], ["*"], expose_headers=GRPC_WEB_HEADERS
+            app, origins, ["GET", "POST", "DELETE"], ["*"], expose_headers=EXPOSED_HEADERS
         )
     hosts = [split_address(settings.http)[0], urlsplit(settings.public_url).hostname or "localhost"]
     return OriginCheck(app, [*hosts, *settings.allowed_hosts], origins)

@@ -4,8 +4,10 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 
 from hailwire.gateways.addresses import follower
+from hailwire.gateways.refusals import refusal_headers
+from hailwire.gateways.statuses import http_status
 from hailwire.rpc.call import Call
-from hailwire.rpc.errors import Error, PermissionDenied, Unauthenticated
+from hailwire.rpc.errors import Error
 from hailwire.rpc.method import method_at
 from hailwire.rpc.router import Router
 from hailwire.v1.metrics_pb2 import GetMetricsRequest
@@ -21,10 +23,8 @@ async def scrape(router: Router, request: Request) -> Response:
     call = Call.from_headers(GET_METRICS, request.headers)
     try:
         metrics = await router.dispatch(GetMetricsRequest(), call)
-    except Unauthenticated as error:
-        return PlainTextResponse(f"{error}\n", 401, {"www-authenticate": "Bearer"})
     except Error as error:
-        return PlainTextResponse(f"{error}\n", 403 if isinstance(error, PermissionDenied) else 503)
+        return PlainTextResponse(f"{error}\n", http_status(error), refusal_headers(error))
     # Only the leader gives its figures, or a sum over servers would count each call many times.
     text = f"{LEADING}0\n" if follower.get() else f"{metrics.text}{LEADING}1\n"
     return PlainTextResponse(text, media_type="text/plain; version=0.0.4")

@@ -5,8 +5,10 @@ from collections.abc import Collection
 from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers
-from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
+
+from hailwire.gateways.refusals import json_refusal
+from hailwire.rpc.errors import PermissionDenied
 
 
 class OriginCheck:
@@ -18,7 +20,7 @@ class OriginCheck:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         app = self._app
         if scope["type"] == "http" and (fault := self._fault(Headers(scope=scope))):
-            app = JSONResponse({"code": "permission_denied", "message": fault}, 403)
+            app = json_refusal(PermissionDenied(fault))
         await app(scope, receive, send)
 
     def _fault(self, headers: Headers) -> str | None:

@@ -16,6 +16,7 @@ from hailwire.gateways.a2a.callers import Callers
 from hailwire.gateways.a2a.doors import OLD_SERVICE, SERVICE
 from hailwire.gateways.a2a.errors import check_version
 from hailwire.gateways.a2a.operations import Operations
+from hailwire.gateways.refusals import abort
 from hailwire.rpc.errors import Error, Unimplemented
 from hailwire.rpc.method import decode, method_of
 
@@ -33,7 +34,7 @@ class _Refusing:
     async def abort_context(self, error: A2AError, context: Any) -> None:
         caller = _state.get({}).get("caller")
         if refusal := caller and caller.refusal:
-            await context.abort(refusal.code(), str(refusal), tuple(refusal.trailing_metadata()))
+            await abort(context, refusal)
         await super().abort_context(error, context)  # type: ignore[misc]
 
 
@@ -72,7 +73,7 @@ class GrpcBinding:
             # The service's name says which version is meant, so only a wrong header counts.
             check_version(headers.get("a2a-version") or ("" if is_old else "1.0"), is_old)
         except Error as error:
-            await context.abort(error.code(), str(error), tuple(error.trailing_metadata()))
+            await abort(context, error)
         except A2AError as error:
             await adapter.abort_context(error, context)
         assert method is not None

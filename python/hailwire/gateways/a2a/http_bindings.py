@@ -31,20 +31,14 @@ from hailwire.gateways.a2a.cards import Cards
 from hailwire.gateways.a2a.errors import check_version
 from hailwire.gateways.a2a.files import download
 from hailwire.gateways.a2a.operations import Operations
-from hailwire.gateways.statuses import retry_headers
+from hailwire.gateways.refusals import refusal_headers
+from hailwire.gateways.statuses import http_status
 from hailwire.rpc.errors import Error, ResourceExhausted
 
 MAX_BODY_BYTES = 8 * 2**20
 CARD_PATHS = ("/.well-known/agent-card.json", "/.well-known/agent.json")
 FILE_PATH = re.compile(r"/tasks/([^/]+)/files/([^/]+)")
 JSON_TYPES = ("application/json", "application/a2a+json")
-STATUSES = {
-    "UNAUTHENTICATED": 401,
-    "PERMISSION_DENIED": 403,
-    "NOT_FOUND": 404,
-    "RESOURCE_EXHAUSTED": 429,
-    "UNAVAILABLE": 503,
-}
 
 
 class _Contexts(ServerCallContextBuilder):
@@ -82,7 +76,7 @@ class HttpBindings:
         try:
             app = await self._app_for(found[1] or "", request)
         except Error as error:
-            app = _refusal(error, STATUSES.get(error.code().name, 400))
+            app = _refusal(error)
         await app(request.scope, receive, send)
 
     async def _app_for(self, agent: str, request: Request) -> ASGIApp:
@@ -227,7 +221,7 @@ def _refusing(app: ASGIApp, caller: Caller) -> ASGIApp:
             nonlocal is_replaced
             if message["type"] == "http.response.start" and caller.refusal:
                 is_replaced = True
-                await _refusal(caller.refusal, 429)(scope, receive, send)
+                await _refusal(caller.refusal)(scope, receive, send)
             elif not is_replaced:
                 await send(message)
 
@@ -236,12 +230,12 @@ def _refusing(app: ASGIApp, caller: Caller) -> ASGIApp:
     return run
 
 
-def _refusal(error: Error, status: int) -> Response:
-    headers = {"www-authenticate": "Bearer"} if status == 401 else retry_headers(error)
+def _refusal(error: Error, status: int | None = None) -> Response:
+    status = status or http_status(error)
     return JSONResponse(
         {"error": {"code": status, "status": error.code().name, "message": str(error)}},
         status,
-        headers,
+        refusal_headers(error),
     )
 
 

@@ -5,12 +5,11 @@ import importlib
 from typing import Any
 
 from starlette.datastructures import Headers
-from starlette.responses import JSONResponse, Response
 from starlette.types import Receive, Scope, Send
 
 from hailwire.gateways.identity import identity_of
 from hailwire.gateways.mcp.traces import in_trace
-from hailwire.gateways.statuses import http_status
+from hailwire.gateways.refusals import json_refusal
 from hailwire.rpc.call import SPACE_HEADER, secret_in
 from hailwire.rpc.connection import Connection
 from hailwire.rpc.errors import Error
@@ -31,7 +30,7 @@ class McpDoor:
         try:
             await identity_of(mesh)
         except Error as error:
-            await _refusal(error)(scope, receive, send)
+            await json_refusal(error)(scope, receive, send)
         else:
             self._transports = self._transports or await asyncio.to_thread(
                 importlib.import_module,
@@ -40,9 +39,3 @@ class McpDoor:
             await self._transports.answer_http(mesh, scope, receive, send)
         finally:
             await mesh.connection.close()
-
-
-def _refusal(error: Error) -> Response:
-    status = http_status(error)
-    body = {"code": error.code().name.lower(), "message": str(error)}
-    return JSONResponse(body, status, {"www-authenticate": "Bearer"} if status == 401 else None)
