@@ -3,9 +3,11 @@
 import json
 import re
 from collections.abc import Iterable
+from typing import Protocol
+
+import grpc
 
 from hailwire.rpc.content import DEFAULT_ARTIFACT, state_name
-from hailwire.sdk.mesh import Mesh
 from hailwire.v1 import journal_pb2 as kinds
 from hailwire.v1.journal_pb2 import JournalEntry, Prompt
 from hailwire.v1.message_pb2 import Part
@@ -19,11 +21,18 @@ BLANK = re.compile(
 )
 
 
-async def read_journal(mesh: Mesh, task_id: str, last: int, after: int = 0) -> list[JournalEntry]:
+class Client(Protocol):
+    @property
+    def channel(self) -> grpc.aio.Channel: ...
+
+
+async def read_journal(
+    client: Client, task_id: str, last: int, after: int = 0
+) -> list[JournalEntry]:
     """The entries up to `last`, without waiting for more."""
     entries: list[JournalEntry] = []
     request = WatchTaskRequest(id=task_id, after_sequence=after)
-    stream = TaskServiceStub(mesh.channel).WatchTask(request)
+    stream = TaskServiceStub(client.channel).WatchTask(request)
     async for news in stream:
         entries += news.entries
         if after + len(entries) >= last:

@@ -4,13 +4,16 @@ import time
 from collections import OrderedDict
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
+
+import grpc
 
 from hailwire.gateways.addresses import Addresses
 from hailwire.rpc.authority import Identity, Patterns
 from hailwire.rpc.call import SPACE_HEADER, Call, Send, secret_in
+from hailwire.rpc.channel import StubChannel
 from hailwire.rpc.errors import NotFound, ResourceExhausted
-from hailwire.rpc.method import method_at
+from hailwire.rpc.method import Method, method_at
 from hailwire.rpc.router import Router
 from hailwire.rpc.tracing import TRACEPARENT_HEADER, checked
 from hailwire.services.keys.keyring import Keyring
@@ -48,6 +51,13 @@ class Caller:
     @property
     def is_owner(self) -> bool:
         return self.identity.key_id == OWNER_ID
+
+    @property
+    def channel(self) -> grpc.aio.Channel:
+        def new_call(method: Method, _: float | None) -> Call:
+            return self.call(method.path.removeprefix("/hailwire.v1."))
+
+        return cast(grpc.aio.Channel, StubChannel(new_call, self.router.dispatch))
 
     async def ask(self, method: str, request: Any, receive: Send | None = None) -> Any:
         try:

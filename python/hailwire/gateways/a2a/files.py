@@ -7,12 +7,13 @@ from dataclasses import replace
 from starlette.responses import Response, StreamingResponse
 
 from hailwire.gateways.a2a.callers import Caller
-from hailwire.gateways.a2a.tasks import journal_of, own_task
+from hailwire.gateways.a2a.tasks import own_task
 from hailwire.rpc.authority import Patterns
 from hailwire.rpc.call import pull
 from hailwire.rpc.errors import NotFound
 from hailwire.v1 import journal_pb2 as kinds
 from hailwire.v1.file_pb2 import DownloadFileRequest, GetFileRequest
+from hailwire.views.journal import read_journal
 
 READING = Patterns(["method:FileService/GetFile", "method:FileService/DownloadFile"])
 FROM_CALLER = (kinds.ENTRY_KIND_CREATED, kinds.ENTRY_KIND_PROMPT_CLOSED)
@@ -48,7 +49,7 @@ async def download(caller: Caller, task_id: str, file_id: str) -> Response:
 async def _was_given(caller: Caller, task_id: str, file_id: str) -> bool:
     """Whoever named it first counts, or an agent that echoes would hand over any file."""
     task = await own_task(caller, task_id)
-    for entry in await journal_of(caller, task.id, task.last_sequence):
+    for entry in await read_journal(caller, task.id, task.last_sequence):
         parts = (*entry.payload.message.parts, *entry.payload.artifact.parts)
         if entry.kind in FROM_CALLER + FROM_AGENT and any(p.file_id == file_id for p in parts):
             return entry.kind in FROM_AGENT

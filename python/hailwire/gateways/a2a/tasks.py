@@ -19,6 +19,7 @@ from hailwire.v1.envelope_pb2 import Status
 from hailwire.v1.journal_pb2 import JournalEntry
 from hailwire.v1.message_pb2 import Artifact, Message, Part
 from hailwire.v1.task_pb2 import GetTaskRequest, Task, WatchTaskRequest, WatchTaskResponse
+from hailwire.views.journal import read_journal
 
 STATES: dict[int, Any] = {
     number: a2a.TaskState.Value(name) for name, number in kinds.TaskState.items()
@@ -65,7 +66,7 @@ async def task_out(caller: Caller, ours: Task, history_length: int | None = None
     )
     artifacts: Sequence[Artifact] = ours.artifacts
     if ours.is_truncated:
-        artifacts = fold_artifacts(await journal_of(caller, ours.id, ours.last_sequence))
+        artifacts = fold_artifacts(await read_journal(caller, ours.id, ours.last_sequence))
     for artifact in (*artifacts, *_result(ours.result_json)):
         artifact_out(artifact, task.artifacts.add(), caller.files_url(task.id))
     first = 0 if history_length is None else max(0, len(ours.history) - history_length)
@@ -78,7 +79,7 @@ async def task_out(caller: Caller, ours: Task, history_length: int | None = None
 async def snapshot_at(caller: Caller, task_id: str, sequence: int) -> a2a.Task:
     """As much of the task at this entry as `updates` needs in order to go on from there."""
     ours = (await caller.ask("TaskService/GetTask", GetTaskRequest(id=task_id))).task
-    entries = await journal_of(caller, task_id, sequence)
+    entries = await read_journal(caller, task_id, sequence)
     task = a2a.Task(id=task_id, context_id=caller.context_of(ours))
     task.status.state = STATES[entries[-1].state]
     task.artifacts.extend(a2a.Artifact(artifact_id=each.id) for each in fold_artifacts(entries))
@@ -119,7 +120,7 @@ async def _artifacts_of(
     if entry.kind != kinds.ENTRY_KIND_RETRACTED:
         return []
     # A2A cannot take parts back, so what they were in is sent again without them.
-    entries = await journal_of(caller, task.id, entry.sequence)
+    entries = await read_journal(caller, task.id, entry.sequence)
     touched = {
         e.payload.artifact.id
         for e in entries
@@ -194,13 +195,3 @@ def _result(result_json: str) -> list[Artifact]:
 def _watch(caller: Caller, task_id: str, after: int) -> AsyncGenerator[WatchTaskResponse]:
     request = WatchTaskRequest(id=task_id, after_sequence=after)
     return pull(caller.router.dispatch, request, caller.call("TaskService/WatchTask"))
-
-
-async def journal_of(caller: Caller, task_id: str, last: int) -> list[JournalEntry]:
-    entries: list[JournalEntry] = []
-    async with aclosing(_watch(caller, task_id, 0)) as stream:
-        async for news in stream:
-            entries += news.entries
-            if len(entries) >= last:
-                break
-    return entries[:last]
