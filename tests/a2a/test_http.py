@@ -1,5 +1,6 @@
 """Cards, keys, versions and hand-typed requests."""
 
+import asyncio
 import json
 from pathlib import Path
 
@@ -9,9 +10,10 @@ from a2a.types import a2a_pb2 as a2a
 from a2a.utils import errors
 
 from hailwire import Agent
+from hailwire.rpc.content import FINAL_STATES
 from tests.support import a2a_agents
 from tests.support.a2a_clients import json_rpc, texts
-from tests.support.programs import program
+from tests.support.programs import program, until
 
 LOOSE = {
     "message": {"role": "user", "parts": [{"text": "tea"}]},
@@ -142,6 +144,63 @@ async def test_data_that_is_too_deep_is_refused_and_not_stored(http):
 
     assert sent.json()["error"]["details"][0]["reason"] == "INVALID_PARAMS"
     assert (await http.get("/tasks?includeArtifacts=true")).json()["totalSize"] == 1
+
+
+async def test_a_blocking_send_ends_when_its_caller_hangs_up(unstarted):
+    slow, waits = Agent("slow"), []
+
+    @slow.task
+    async def doze(task):
+        await task.sleep(3600)
+
+    async def note(request, call, proceed):
+        if call.method.name != "AwaitTask":
+            return await proceed(request, call)
+        waits.append(request.id)
+        try:
+            return await proceed(request, call)
+        finally:
+            waits.remove(request.id)
+
+    site = await unstarted.start(slow, middleware=[note])
+    async with httpx.AsyncClient(headers={"x-api-key": site.key}, trust_env=False) as http:
+        url = f"{site.http_url}/message:send"
+        sending = asyncio.create_task(http.post(url, json=STRICT, timeout=None))
+        [task_id] = await until(lambda: waits)
+        sending.cancel()
+
+    await until(lambda: not waits)
+    assert (await site.server.mesh.task(task_id).get()).state not in FINAL_STATES
+
+
+async def test_a_list_leaves_out_a_task_that_is_deleted_meanwhile(unstarted):
+    async def delete_one(request, call, proceed):
+        response = await proceed(request, call)
+        if call.method.name == "ListTasks" and request.only_own:
+            await site.server.mesh.task(response.tasks[0].id).delete()
+        return response
+
+    site = await unstarted.start(a2a_agents.agent, middleware=[delete_one])
+    options = {"base_url": site.http_url, "headers": {"x-api-key": site.key}, "trust_env": False}
+    async with httpx.AsyncClient(**options) as http:
+        for name in "ab":
+            message = STRICT["message"] | {"messageId": name}
+            await http.post("/message:send", json={"message": message})
+
+        assert len((await http.get("/tasks")).json()["tasks"]) == 1
+
+
+async def test_push_settings_come_in_pages(hailwire, http):
+    task = (await http.post("/message:send", json=STRICT)).json()["task"]
+    path = f"/tasks/{task['id']}/pushNotificationConfigs"
+    for name in "cab":  # The task has finished, so nothing is posted.
+        (await http.post(path, json={"id": name, "url": hailwire.http_url})).raise_for_status()
+
+    first = (await http.get(path, params={"pageSize": 2})).json()
+    rest = (await http.get(path, params={"pageToken": first["nextPageToken"]})).json()
+
+    ids = [[each["id"] for each in page["configs"]] for page in (first, rest)]
+    assert (ids, rest.get("nextPageToken", "")) == ([["a", "b"], ["c"]], "")
 
 
 async def test_keys_and_grants(hailwire, http):

@@ -22,6 +22,7 @@ from hailwire.gateways.a2a.callers import Callers
 from hailwire.gateways.a2a.cards import Cards
 from hailwire.gateways.a2a.errors import check_version
 from hailwire.gateways.a2a.files import download
+from hailwire.gateways.a2a.hang_ups import until_hang_up
 from hailwire.gateways.a2a.http_bodies import (
     MAX_BODY_BYTES,
     json_object,
@@ -125,7 +126,7 @@ class HttpBindings:
             "headers": {"a2a-version": version},
         }
         wants_a2a_type = JSON_TYPES[1] in (media_type, headers.get("accept"))
-        return replaying(refusing(self._routes, caller), bytes(body), wants_a2a_type)
+        return until_hang_up(replaying(refusing(self._routes, caller), bytes(body), wants_a2a_type))
 
 
 def _check_status(params: Any) -> None:

@@ -2,7 +2,7 @@
 
 import uuid
 from collections.abc import AsyncGenerator
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from typing import Any
 
 from a2a.server.context import ServerCallContext
@@ -18,6 +18,7 @@ from hailwire.gateways.a2a.push import Push
 from hailwire.gateways.a2a.sending import answer, start
 from hailwire.gateways.a2a.tasks import STATES, own_task, require_unfinished, task_out, updates
 from hailwire.rpc.errors import FailedPrecondition, NotFound
+from hailwire.rpc.paging import fill_page, page_position, page_token
 from hailwire.toolkits.a2a.parts import message_in, message_out
 from hailwire.v1 import journal_pb2 as kinds
 from hailwire.v1 import task_pb2 as pb
@@ -106,12 +107,12 @@ class Operations(RequestHandler):
             listed = a2a.ListTasksResponse(
                 page_size=size, total_size=page.total_count, next_page_token=page.next_page_token
             )
-            for task in page.tasks:
-                listed.tasks.append(
-                    await task_out(caller, await own_task(caller, task.id), history_length)
-                )
-                if not params.include_artifacts:
-                    listed.tasks[-1].ClearField("artifacts")
+            for each in page.tasks:
+                with suppress(NotFound):  # It has been deleted since.
+                    task = await own_task(caller, each.id)
+                    listed.tasks.append(
+                        await task_out(caller, task, history_length, params.include_artifacts)
+                    )
             return listed
 
     async def on_cancel_task(
@@ -150,8 +151,15 @@ class Operations(RequestHandler):
     ) -> a2a.ListTaskPushNotificationConfigsResponse:
         with translated():
             task = await own_task(_caller(context), params.task_id)
+            if params.page_size < 0:
+                raise errors.InvalidParamsError("pageSize must not be negative")
+            after = page_position(params.page_token, "")
+            left = [each for each in await self._push.configs_of(task.id) if each.id > after]
+            left.sort(key=lambda each: each.id)
+            # Version 0.3 has no pages, so no size means all.
+            configs, has_more = fill_page(left, params.page_size or len(left))
             return a2a.ListTaskPushNotificationConfigsResponse(
-                configs=await self._push.configs_of(task.id)
+                configs=configs, next_page_token=page_token(configs[-1].id) if has_more else ""
             )
 
     async def on_delete_task_push_notification_config(

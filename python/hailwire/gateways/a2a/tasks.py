@@ -56,7 +56,9 @@ def require_unfinished(task: Task) -> None:
         raise UnsupportedOperationError(f"task {task.id} has finished as {state_name(task.state)}")
 
 
-async def task_out(caller: Caller, ours: Task, history_length: int | None = None) -> a2a.Task:
+async def task_out(
+    caller: Caller, ours: Task, history_length: int | None = None, has_artifacts: bool = True
+) -> a2a.Task:
     task = a2a.Task(id=ours.id, context_id=caller.context_of(ours))
     state, said = STATES[ours.state], _last_words(ours.status_message, ours.error)
     if ours.prompts and ours.prompts[0].kind not in QUESTIONS:
@@ -64,11 +66,12 @@ async def task_out(caller: Caller, ours: Task, history_length: int | None = None
     _status_out(
         caller, task, state, ours.update_time, said, f"{ours.id}-{ours.last_sequence}", task.status
     )
-    artifacts: Sequence[Artifact] = ours.artifacts
-    if ours.is_truncated:
-        artifacts = fold_artifacts(await read_journal(caller, ours.id, ours.last_sequence))
-    for artifact in (*artifacts, *_result(ours.result_json)):
-        artifact_out(artifact, task.artifacts.add(), caller.files_url(task.id))
+    if has_artifacts:
+        artifacts: Sequence[Artifact] = ours.artifacts
+        if ours.is_truncated:
+            artifacts = fold_artifacts(await read_journal(caller, ours.id, ours.last_sequence))
+        for artifact in (*artifacts, *_result(ours.result_json)):
+            artifact_out(artifact, task.artifacts.add(), caller.files_url(task.id))
     first = 0 if history_length is None else max(0, len(ours.history) - history_length)
     for position, message in enumerate(ours.history[first:], first):
         turn = task.history.add(task_id=task.id, context_id=task.context_id)
