@@ -73,6 +73,32 @@ async def test_a_chat_with_an_attachment_and_an_approval(page, model, house):
     await expect(page.get_by_label("Message")).to_have_value("Mail Bo")
 
 
+async def test_approving_and_rating_keep_the_chosen_attachments(page, model):
+    model.will(call("house__send", to="bo", text="Hi"), "Sent.", "Read.")
+    await say(page, "Mail Bo")
+    await expect(button(page, "Approve")).to_be_visible()
+    upload = {"name": "dates.toml", "mimeType": "", "buffer": b"day = 5"}
+    await page.get_by_label("Attach files").set_input_files(upload)
+
+    await button(page, "Approve").click()
+    await button(page, "Thumbs up").click()
+    await expect(page.locator(".note")).to_contain_text("Thank you")
+    await say(page, "And this")
+
+    await expect(page.locator(".said").last).to_contain_text("dates.toml")
+
+
+async def test_an_idle_chat_shows_turns_that_begin_elsewhere(hailwire, page, mesh, model):
+    model.will("One.", "Two.")
+    await page.goto(f"{hailwire.http_url}/console/chat?conversation=c")
+
+    for text in ("First", "Second"):
+        await (await mesh.start("assistant", text, conversation="c")).result()
+
+    await expect(page.locator(".turn .prose")).to_have_text(["One.", "Two."])
+    await expect(page.get_by_text("Talk to assistant")).to_be_hidden()
+
+
 async def test_a_reload_resumes_mid_answer(page, model):
     model.will(held_answer("First half,", gate := asyncio.Event(), " second half."))
     await say(page, "Go")

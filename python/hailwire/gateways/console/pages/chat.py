@@ -5,7 +5,7 @@ from typing import Any
 from urllib.parse import quote
 
 from starlette.datastructures import UploadFile
-from starlette.responses import Response, StreamingResponse
+from starlette.responses import JSONResponse, Response, StreamingResponse
 
 from hailwire.gateways.console.live import Following
 from hailwire.gateways.console.turns import Turn
@@ -27,11 +27,8 @@ RECENT_CONVERSATIONS = 10
 
 @get("/chat")
 async def chat(visit: Visit) -> Response:
-    conversation, found = visit["conversation"], None
-    if conversation:
-        found = await visit.ask_page("TaskService/ListTasks", conversation_id=conversation)
-    tasks = [each for each in found.tasks if each.root_id == each.id] if found else []
-    tasks.sort(key=lambda task: task.create_time.ToNanoseconds())
+    conversation = visit["conversation"]
+    tasks, next_page = await _tasks_of(visit, conversation)
     cards = [each.card for each in await visit.mesh.discover(include_down=True)]
     agents = {
         card.name: card
@@ -47,7 +44,7 @@ async def chat(visit: Visit) -> Response:
         conversation=conversation or new_id(),
         turns=[await _turn(visit, each) for each in tasks],
         recorded=await _recorded(visit, conversation) if conversation and not tasks else [],
-        next_page=found.next_page_token if found else "",
+        next_page=next_page,
         recent=await _recent(visit, agent) if agent in agents else {},
     )
 
@@ -71,6 +68,12 @@ async def say(visit: Visit) -> Response:
         visit["agent"], content, conversation=conversation, request_id=digest.hexdigest()
     )
     return visit.go(visit.url("/chat", conversation=conversation))
+
+
+@get("/chat/turns")
+async def turn_ids(visit: Visit) -> Response:
+    tasks, _ = await _tasks_of(visit, visit["conversation"])
+    return JSONResponse([each.id for each in tasks])
 
 
 @get("/chat/live")
@@ -108,6 +111,15 @@ async def download(visit: Visit) -> Response:
         media_type="application/octet-stream",
         headers={"content-disposition": saving},
     )
+
+
+async def _tasks_of(visit: Visit, conversation: str) -> tuple[list[Task], str]:
+    """A page of its turns, oldest first, and the token of the page before."""
+    if not conversation:
+        return [], ""
+    found = await visit.ask_page("TaskService/ListTasks", conversation_id=conversation)
+    tasks = [each for each in found.tasks if each.root_id == each.id]
+    return sorted(tasks, key=lambda task: task.create_time.ToNanoseconds()), found.next_page_token
 
 
 async def _turn(visit: Visit, task: Task) -> Turn:

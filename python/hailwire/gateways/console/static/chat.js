@@ -1,8 +1,10 @@
-// Keeps unfinished turns up to date, and makes the message box pleasant.
+// Keeps a chat's turns up to date.
 
+import { setUpComposer } from "./composer.js";
 import { localiseTimes } from "./console.js";
+import { postInPlace } from "./posting.js";
 
-const RECALLED_MESSAGES = 50;
+const LOOK_MILLISECONDS = 3000;
 const turns = document.getElementById("turns");
 const offline = document.getElementById("offline");
 const composer = document.getElementById("composer");
@@ -52,55 +54,29 @@ function patch(old, fresh) {
   });
   for (const block of kept.values()) if (!blocks.includes(block)) block.remove();
   blocks.forEach((block, at) => old.children[at] === block || old.insertBefore(block, old.children[at]));
+  old.className = fresh.className;
   if (!fresh.dataset.live) delete old.dataset.live;
 }
 
-function setUpComposer() {
-  const box = composer.text;
-  const draftKey = `draft ${location.search}`;
-  const sent = JSON.parse(sessionStorage.getItem("sent") ?? "[]");
-  let recalled = sent.length;
-  box.oninput = () => sessionStorage.setItem(draftKey, box.value);
-  if (box.value) box.oninput(); // Typed before this script arrived.
-  else box.value = sessionStorage.getItem(draftKey) ?? "";
-  box.onkeydown = (event) => {
-    const step = { ArrowUp: -1, ArrowDown: 1 }[event.key];
-    if (event.key === "Enter" && !event.shiftKey && !event.isComposing) {
-      event.preventDefault();
-      composer.requestSubmit();
-    } else if (step && !box.readOnly && box.value === (sent[recalled] ?? "")) {
-      event.preventDefault();
-      recalled = Math.min(sent.length, Math.max(0, recalled + step));
-      box.value = sent[recalled] ?? "";
-    }
-  };
-  // What was added to a message on its way would be lost with the page.
-  const lock = (isSending) => {
-    box.readOnly = composer.files.disabled = isSending;
-    composer.querySelector("button").textContent = isSending ? "Sending…" : "Send";
-  };
-  addEventListener("pageshow", (event) => event.persisted && location.reload());
-  composer.onsubmit = async (event) => {
-    event.preventDefault();
-    if (box.readOnly || (!box.value.trim() && !composer.files.files.length)) return;
-    const body = new FormData(composer);
-    lock(true);
-    // Sent from here, so that a refusal or an outage loses neither the text nor its attachments.
-    const reply = await fetch(composer.action, { method: "POST", body }).catch(() => null);
-    if (reply?.ok && reply.url.includes("conversation=")) {
-      sessionStorage.setItem("sent", JSON.stringify([...sent, box.value].slice(-RECALLED_MESSAGES)));
-      sessionStorage.removeItem(draftKey);
-    }
-    if (reply?.ok) return location.assign(reply.url);
-    lock(false);
-    const page = new DOMParser().parseFromString((await reply?.text()) ?? "", "text/html");
-    const fault = document.getElementById("unsent");
-    fault.textContent = `Not sent: ${page.querySelector("[role=alert]")?.textContent ?? "the server cannot be reached"}`;
-    fault.hidden = false;
-  };
+// Each gets an empty place, in order, which the stream then fills.
+async function lookForTurnsBegunElsewhere() {
+  if (document.hidden) return;
+  const ids = await fetch(turns.dataset.listing).then((reply) => reply.json()).catch(() => []);
+  const unknown = ids.filter((id) => !document.getElementById(`turn-${id}`));
+  if (!unknown.length) return;
+  for (const id of unknown) {
+    const place = Object.assign(document.createElement("article"), { id: `turn-${id}` });
+    place.dataset.live = id;
+    turns.append(place);
+  }
+  turns.querySelector(":scope > .empty")?.remove();
+  follow();
 }
 
 document.addEventListener("visibilitychange", follow);
+// After console.js has asked for any confirmation.
+addEventListener("submit", postInPlace);
+if (turns.dataset.listing) setInterval(lookForTurnsBegunElsewhere, LOOK_MILLISECONDS);
 turns.scrollTop = turns.scrollHeight;
 follow();
-if (composer) setUpComposer();
+if (composer) setUpComposer(composer);
