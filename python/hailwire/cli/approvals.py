@@ -10,13 +10,14 @@ from hailwire import Mesh, NotFound
 from hailwire.cli.arguments import parse_arguments
 from hailwire.cli.connection import connected
 from hailwire.cli.listing import Limit, first_items, print_items, print_removed
-from hailwire.cli.output import AsJson, print_json
-from hailwire.cli.tools import ToolName, tools_near
+from hailwire.cli.output import AsJson, print_result
+from hailwire.cli.tools import ToolName
 from hailwire.rpc.errors import suggest
 from hailwire.v1 import approval_pb2 as pb
 from hailwire.views.journal import visible
 from hailwire.views.schemas import Schema
 from hailwire.views.times import local_time
+from hailwire.views.tools import tools_near
 
 app = typer.Typer(name="approvals", help="Let the assistant call a tool without asking each time.")
 
@@ -61,10 +62,7 @@ async def add(
     if free and not pin:
         raise typer.BadParameter("--free goes only with --pin")
     approval = await create(mesh, await checked(mesh, tool, pin or [], free or []))
-    if as_json:
-        print_json(approval)
-    else:
-        print(describe(approval))
+    print_result(approval, as_json, describe(approval))
 
 
 @app.command()

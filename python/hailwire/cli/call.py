@@ -6,9 +6,10 @@ from hailwire import Mesh
 from hailwire.cli.arguments import parse_arguments
 from hailwire.cli.connection import connected
 from hailwire.cli.output import AsJson, inert, print_json
-from hailwire.cli.tools import ToolName, tools_near
+from hailwire.cli.tools import ToolName
 from hailwire.v1.tool_pb2 import Tool
 from hailwire.views.schemas import Schema
+from hailwire.views.tools import tools_near
 
 
 @connected

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from hailwire import process
-from hailwire.cli.connection import Data, Key
+from hailwire.cli.connection import Data, Key, as_grpc
 from hailwire.cli.output import one_line
 from hailwire.settings import SetupError, load_settings
 
@@ -43,12 +43,12 @@ def conformance(
     from hailwire.conformance.junit import junit_xml
     from hailwire.conformance.subject import Target
 
-    # The same rules hold for both, such as where the owner's key may be sent.
-    as_grpc = f"grpc{url.removeprefix('http')}" if url.startswith("http") else url
-    keys = [load_settings(url=each, key=key, data=data) for each in (agent_url or as_grpc, as_grpc)]
-    secret, _ = (each.client_key() for each in keys)
+    settings = load_settings(url=as_grpc(url), key=key, data=data)
+    secret = settings.client_key()
+    if agent_url:  # Refuses now what may not have the key.
+        load_settings(url=agent_url, key=key, data=data).client_key()
     name = service.removeprefix("hailwire.v1.")
-    target = Target(url, secret, keys[1], name, agent_url, exchange)
+    target = Target(url, secret, settings, name, agent_url, exchange)
     if junit:
         _write(junit, b"")  # A run that is cut short must not leave an earlier one's results.
     outcomes = process.run(_report(target))

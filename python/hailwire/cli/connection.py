@@ -1,6 +1,5 @@
 """The options that find a server, and the connection that a command gets from them."""
 
-import functools
 import inspect
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
@@ -10,6 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from hailwire import Unavailable, connect, process
+from hailwire.cli.options import declare
 from hailwire.settings import load_settings
 
 Url = Annotated[
@@ -58,7 +58,10 @@ def connected(command: Callable[..., Awaitable[None]]) -> Callable[..., None]:
 
     _mesh, *own = inspect.signature(command).parameters.values()
     *shared, _rest = inspect.signature(run).parameters.values()
-    functools.update_wrapper(run, command)
-    run.__signature__ = inspect.Signature(own + shared)  # type: ignore[attr-defined]
-    run.__annotations__ = {each.name: each.annotation for each in own + shared}
+    declare(run, command, own + shared)
     return run
+
+
+def as_grpc(url: str) -> str:
+    """For settings, so that the owner's key goes over HTTP only where it would over gRPC."""
+    return f"grpc{url.removeprefix('http')}" if url.startswith("http") else url

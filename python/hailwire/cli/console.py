@@ -2,7 +2,7 @@ from typing import Annotated
 
 import typer
 
-from hailwire.cli.connection import Data, Key
+from hailwire.cli.connection import Data, Key, as_grpc
 from hailwire.settings import HTTP_URL_FILE, SetupError, load_settings, read_text
 
 
@@ -22,8 +22,7 @@ def console(
 
     if url and not url.startswith(("http://", "https://")):
         raise typer.BadParameter("URL must start with http:// or https://")
-    # The owner's key goes only where it would over gRPC.
-    settings = load_settings(url=f"grpc{url[4:]}" if url else None, key=key, data=data)
+    settings = load_settings(url=as_grpc(url) or None, key=key, data=data)
     secret, url = settings.client_key(), url or read_text(settings.data / HTTP_URL_FILE).strip()
     if not url:
         raise SetupError("start `hailwire serve` here, or give the server's HTTP address")

@@ -10,7 +10,7 @@ from google.protobuf.json_format import ParseDict
 from hailwire import FailedPrecondition, Mesh
 from hailwire.cli.connection import connected
 from hailwire.cli.listing import Limit, first_items, print_items
-from hailwire.cli.output import AsJson, inert, print_json
+from hailwire.cli.output import AsJson, inert, print_json, print_result
 from hailwire.cli.tasks import report_prompts
 from hailwire.v1 import dream_pb2 as pb
 from hailwire.v1.space_pb2 import Dream, DreamChange
@@ -87,10 +87,7 @@ async def run(
 async def undo(mesh: Mesh, dream_id: Id, as_json: AsJson = False) -> None:
     """Put back all that a dream changed."""
     await mesh.send("DreamService/UndoDream", pb.UndoDreamRequest(id=dream_id))
-    if as_json:
-        print_json({"id": dream_id})
-    else:
-        print(f"Undid {dream_id}.")
+    print_result({"id": dream_id}, as_json, f"Undid {dream_id}.")
 
 
 def _row(dream: Dream) -> tuple[object, ...]:

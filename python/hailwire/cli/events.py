@@ -4,7 +4,8 @@ import typer
 
 from hailwire import Mesh
 from hailwire.cli.connection import connected
-from hailwire.cli.output import AsJson, print_fields, print_json, print_table
+from hailwire.cli.listing import print_items
+from hailwire.cli.output import AsJson, print_fields, print_json
 from hailwire.cli.stdin import text_or_stdin
 from hailwire.rpc.paging import every_item
 from hailwire.v1 import bus_pb2 as pb
@@ -45,11 +46,13 @@ async def list_subscriptions(mesh: Mesh, as_json: AsJson = False) -> None:
     """List every agent's subscription."""
     list_page = BusServiceStub(mesh.channel).ListSubscriptions
     found = await every_item(list_page, pb.ListSubscriptionsRequest(), "subscriptions")
-    if as_json:
-        print_json(found)
-    else:
-        rows = [(each.name, " ".join(each.patterns), " ".join(each.spaces)) for each in found]
-        print_table(("SUBSCRIPTION", "PATTERNS", "SPACES"), rows, "No subscriptions.")
+    print_items(
+        found,
+        as_json,
+        ("SUBSCRIPTION", "PATTERNS", "SPACES"),
+        lambda each: (each.name, " ".join(each.patterns), " ".join(each.spaces)),
+        "No subscriptions.",
+    )
 
 
 @subscriptions.command("delete")
@@ -72,11 +75,13 @@ async def list_dead_letters(
     """List this space's dead letters, oldest first."""
     list_page = BusServiceStub(mesh.channel).ListDeadLetters
     found = await every_item(list_page, pb.ListDeadLettersRequest(agent=agent), "dead_letters")
-    if as_json:
-        print_json(found)
-    else:
-        rows = [(d.id, d.agent, d.event.topic, local_time(d.create_time), d.reason) for d in found]
-        print_table(("ID", "AGENT", "TOPIC", "TIME", "REASON"), rows, "No dead letters.")
+    print_items(
+        found,
+        as_json,
+        ("ID", "AGENT", "TOPIC", "TIME", "REASON"),
+        lambda d: (d.id, d.agent, d.event.topic, local_time(d.create_time), d.reason),
+        "No dead letters.",
+    )
 
 
 @dead_letters.command()

@@ -1,6 +1,5 @@
 """The commands that erase for good, and ask first."""
 
-import asyncio
 import sys
 from collections.abc import Callable
 from contextlib import redirect_stdout, suppress
@@ -10,7 +9,8 @@ import typer
 
 from hailwire import Mesh, NotFound
 from hailwire.cli.connection import connected
-from hailwire.cli.output import AsJson, one_line, print_json, print_table
+from hailwire.cli.output import AsJson, one_line, print_json, print_result, print_table
+from hailwire.cli.stdin import agrees_to
 from hailwire.settings import SetupError
 from hailwire.v1.conversation_pb2 import ForgetConversationRequest
 from hailwire.v1.memory_pb2 import ForgetMemoryRequest
@@ -78,10 +78,9 @@ async def erase_space(
     await _confirm(f"Erase every item, task and file of the space {name!r} for good?", yes)
     within = mesh.space(name).with_timeout(None)
     erased = await within.send("SpaceService/EraseSpace", EraseSpaceRequest(space=name))
-    if as_json:
-        print_json(erased)
-    else:
-        print(f"Erased {erased.item_count} item(s) and {erased.task_count} task(s).")
+    print_result(
+        erased, as_json, f"Erased {erased.item_count} item(s) and {erased.task_count} task(s)."
+    )
 
 
 async def _confirm(question: str, yes: bool) -> None:
@@ -89,9 +88,7 @@ async def _confirm(question: str, yes: bool) -> None:
         return
     if not sys.stdin.isatty():
         raise SetupError("nothing was erased: with no terminal to ask on, give --yes")
-    print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
-    # In a thread, so that the connection stays alive and Ctrl-C is heard.
-    if (await asyncio.to_thread(sys.stdin.readline)).strip().lower() not in ("y", "yes"):
+    if not await agrees_to(question):
         print("Nothing was erased.", file=sys.stderr)
         raise typer.Exit(1)
 

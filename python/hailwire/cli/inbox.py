@@ -8,7 +8,7 @@ import typer
 
 from hailwire import Mesh, NotFound
 from hailwire.cli.connection import connected
-from hailwire.cli.output import AsJson, inert, one_line, print_json
+from hailwire.cli.output import AsJson, inert, one_line, print_json, print_result
 from hailwire.cli.task_replies import reply_command
 from hailwire.rpc.content import state_name
 from hailwire.v1.inbox_pb2 import DismissInboxEntryRequest, InboxEntry, WatchInboxRequest
@@ -54,10 +54,7 @@ async def dismiss_entries(
         raise NotFound(f"the inbox has nothing from task {min(absent)!r}; check the id")
     for entry in entries:
         await dismiss(mesh, entry)
-    if as_json:
-        print_json(entries)
-    else:
-        print(f"Dismissed {len(entries)}.")
+    print_result(entries, as_json, f"Dismissed {len(entries)}.")
 
 
 async def waiting(mesh: Mesh) -> list[InboxEntry]:

@@ -9,7 +9,7 @@ from hailwire import Mesh, NotFound
 from hailwire.cli.connection import connected
 from hailwire.cli.listing import Version, excerpt
 from hailwire.cli.output import AsJson, one_line, print_fields, print_json
-from hailwire.views.items import Source, fields_of, inner_of, sources_of, text_of_item, versions_of
+from hailwire.views.items import Source, fields_of, history_of, inner_of, text_of_item, versions_of
 from hailwire.views.times import local_time
 
 MAX_EARLIER_VERSIONS = 100
@@ -24,9 +24,7 @@ async def show(mesh: Mesh, item_id: Id, version: Version = 0, as_json: AsJson = 
         at = f" at version {version}" if version else ""
         raise NotFound(f"this space has no item {item_id!r}{at}; check the id")
     item = found[0]
-    numbers = range(getattr(inner_of(item), "version", 1) - 1, 0, -1)[:MAX_EARLIER_VERSIONS]
-    earlier = await versions_of(mesh, item_id, numbers)
-    sources = await sources_of(mesh, [item, *earlier], {item_id})
+    earlier, sources = await history_of(mesh, item, MAX_EARLIER_VERSIONS)
     if as_json:
         print_json({"item": item, "earlierVersions": earlier, "sources": sources})
         return

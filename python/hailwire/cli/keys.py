@@ -8,7 +8,8 @@ from hailwire import Mesh
 from hailwire.bus.brokers.permissions import nats_user, rabbitmq_definitions
 from hailwire.cli.connection import Data, connected
 from hailwire.cli.durations import parse_seconds
-from hailwire.cli.output import AsJson, print_json, print_table
+from hailwire.cli.listing import print_items
+from hailwire.cli.output import AsJson, print_json, print_result
 from hailwire.rpc.errors import NotFound, suggest
 from hailwire.rpc.paging import every_item
 from hailwire.settings import load_settings
@@ -87,12 +88,9 @@ async def list_keys(
     """List keys, oldest first, without their secrets."""
     request = ListKeysRequest(include_revoked=include_revoked)
     keys = await every_item(KeyServiceStub(mesh.channel).ListKeys, request, "keys")
-    if as_json:
-        print_json(keys)
-    else:
-        print_table(
-            ("KEY", "STATE", "CREATED", "SPACES", "GRANTS", "ID"), map(_row, keys), "No keys."
-        )
+    print_items(
+        keys, as_json, ("KEY", "STATE", "CREATED", "SPACES", "GRANTS", "ID"), _row, "No keys."
+    )
 
 
 @app.command()
@@ -126,10 +124,7 @@ async def revoke(
 ) -> None:
     """End a key, the keys made with it and their connections."""
     revoked = await KeyServiceStub(mesh.channel).RevokeKey(RevokeKeyRequest(key=name))
-    if as_json:
-        print_json(revoked.key)
-    else:
-        print(f"Revoked {revoked.key.name}.")
+    print_result(revoked.key, as_json, f"Revoked {revoked.key.name}.")
 
 
 @app.command()

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from hailwire import Mesh
-from hailwire.cli.output import one_line, print_json, print_table
+from hailwire.cli.output import one_line, print_json, print_result, print_table
 
 MAX_PAGE_SIZE = 1000
 MAX_UINT32 = 2**32 - 1
@@ -52,7 +52,4 @@ def excerpt(text: str) -> str:
 
 
 def print_removed(key: str, value: str, as_json: bool) -> None:
-    if as_json:
-        print_json({key: value})
-    else:
-        print(f"Deleted {one_line(value)}.")
+    print_result({key: value}, as_json, f"Deleted {one_line(value)}.")

@@ -1,8 +1,6 @@
-from datetime import UTC, datetime
 from typing import Annotated, Any
 
 import typer
-from google.protobuf.timestamp_pb2 import Timestamp
 
 from hailwire import Mesh
 from hailwire.cli import forgetting, items, transfer
@@ -16,7 +14,8 @@ from hailwire.cli.listing import (
     print_items,
     print_removed,
 )
-from hailwire.cli.output import AsJson, print_fields, print_json
+from hailwire.cli.memory_options import CONTENT, Category, Importance, Sources, Tags, Time, filtered
+from hailwire.cli.output import AsJson, print_fields, print_json, print_result
 from hailwire.cli.stdin import text_or_stdin
 from hailwire.v1 import memory_pb2 as pb
 from hailwire.views.items import fields_of
@@ -30,35 +29,6 @@ app.command("forget")(forgetting.forget_items)
 app.command("export")(transfer.export_items)
 app.command("import")(transfer.import_items)
 app.command("erase-space")(forgetting.erase_space)
-
-
-def _instant(text: str) -> Timestamp:
-    instant = Timestamp()
-    try:
-        instant.FromDatetime(datetime.fromisoformat(text).astimezone(UTC))
-    except (ValueError, OverflowError, OSError):
-        raise typer.BadParameter("give a time such as 2026-03-01 or 2026-03-01T14:30Z") from None
-    return instant
-
-
-def _time_option(name: str, meaning: str) -> object:
-    return typer.Option(name, metavar="TIME", parser=_instant, help=f"{meaning}, in ISO 8601.")
-
-
-CONTENT = typer.Argument(metavar="TEXT", help="The content, or - to read standard input.")
-Tags = Annotated[
-    list[str] | None, typer.Option("--tag", metavar="TAG", help="A label; repeat it for more.")
-]
-Category = Annotated[str | None, typer.Option(metavar="PATH", help="Such as preferences/food.")]
-Importance = Annotated[float | None, typer.Option(metavar="N", min=0, max=1, help="From 0 to 1.")]
-Time = Annotated[Timestamp | None, _time_option("--time", "When it happened")]
-Since = Annotated[Timestamp | None, _time_option("--since", "Happened at or after this")]
-Before = Annotated[Timestamp | None, _time_option("--before", "Happened before this")]
-Superseded = Annotated[bool, typer.Option("--superseded", help="Include superseded memories.")]
-Sources = Annotated[
-    list[str] | None,
-    typer.Option("--source", metavar="ID", help="An item it is derived from; repeat it for more."),
-]
 
 
 @app.command()
@@ -91,10 +61,7 @@ async def save(
         request_id=request_id,
     )
     saved = await mesh.send("MemoryService/SaveMemory", request)
-    if as_json:
-        print_json(saved.memory)
-    else:
-        print(saved.memory.id)
+    print_result(saved.memory, as_json, saved.memory.id)
 
 
 @app.command()
@@ -148,19 +115,14 @@ async def delete(mesh: Mesh, memory_id: items.Id, as_json: AsJson = False) -> No
 
 @app.command("list")
 @connected
+@filtered
 async def list_memories(
     mesh: Mesh,
-    category: Category = None,
-    tags: Tags = None,
-    min_importance: Importance = None,
-    since: Since = None,
-    before: Before = None,
-    superseded: Superseded = False,
+    only: pb.MemoryFilter,
     limit: Limit = 50,
     as_json: AsJson = False,
 ) -> None:
     """List memories, newest first."""
-    only = _filter(category, tags, min_importance, since, before, superseded)
     request = pb.ListMemoriesRequest(filter=only)
     print_items(
         await first_items(mesh, "MemoryService/ListMemories", request, "memories", limit),
@@ -173,20 +135,15 @@ async def list_memories(
 
 @app.command()
 @connected
+@filtered
 async def search(
     mesh: Mesh,
     words: Words,
-    category: Category = None,
-    tags: Tags = None,
-    min_importance: Importance = None,
-    since: Since = None,
-    before: Before = None,
-    superseded: Superseded = False,
+    only: pb.MemoryFilter,
     limit: Limit = 8,
     as_json: AsJson = False,
 ) -> None:
     """Find the memories that best match some words."""
-    only = _filter(category, tags, min_importance, since, before, superseded)
     request = pb.SearchMemoriesRequest(query=" ".join(words), limit=limit, filter=only)
     print_items(
         (await mesh.send("MemoryService/SearchMemories", request)).results,
@@ -208,24 +165,6 @@ async def categories(mesh: Mesh, limit: Limit = 1000, as_json: AsJson = False) -
         ("CATEGORY", "MEMORIES"),
         lambda category: (category.name, category.memory_count),
         "No categories in this space.",
-    )
-
-
-def _filter(
-    category: str | None,
-    tags: list[str] | None,
-    min_importance: float | None,
-    since: Timestamp | None,
-    before: Timestamp | None,
-    superseded: bool,
-) -> pb.MemoryFilter:
-    return pb.MemoryFilter(
-        category=category or "",
-        tags=tags,
-        min_importance=min_importance or 0,
-        since_time=since,
-        before_time=before,
-        includes_superseded=superseded,
     )
 
 

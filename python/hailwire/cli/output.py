@@ -35,6 +35,13 @@ def print_json(value: Any, indent: int | None = 2) -> None:
     print(inert(json.dumps(value, indent=indent, ensure_ascii=False, default=_as_dict)))
 
 
+def print_result(value: Any, as_json: bool, text: str) -> None:
+    if as_json:
+        print_json(value)
+    else:
+        print(text)
+
+
 def print_fields(fields: Mapping[str, object]) -> None:
     """One thing, a field to a line. Empty fields are left out."""
     width = max(map(len, fields)) + 2

@@ -5,7 +5,7 @@ import typer
 from hailwire import Mesh
 from hailwire.cli.connection import connected
 from hailwire.cli.listing import print_items, print_removed
-from hailwire.cli.output import AsJson, print_json
+from hailwire.cli.output import AsJson, print_result
 from hailwire.cli.stdin import text_or_stdin
 from hailwire.v1 import rule_pb2 as pb
 from hailwire.views.times import local_time
@@ -35,10 +35,7 @@ async def add(
 ) -> None:
     """Add a rule and print its id."""
     added = await mesh.send("RuleService/AddRule", pb.AddRuleRequest(text=text_or_stdin(text)))
-    if as_json:
-        print_json(added.rule)
-    else:
-        print(added.rule.id)
+    print_result(added.rule, as_json, added.rule.id)
 
 
 @app.command()

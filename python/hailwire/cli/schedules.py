@@ -11,7 +11,14 @@ from hailwire import AlreadyExists, Mesh, NotFound
 from hailwire.cli import approvals
 from hailwire.cli.connection import connected
 from hailwire.cli.listing import Limit, first_items, print_items, print_removed
-from hailwire.cli.output import AsJson, one_line, print_fields, print_json, print_table
+from hailwire.cli.output import (
+    AsJson,
+    one_line,
+    print_fields,
+    print_json,
+    print_result,
+    print_table,
+)
 from hailwire.cli.stdin import text_or_stdin
 from hailwire.rpc.content import state_name
 from hailwire.rpc.errors import suggest
@@ -148,10 +155,7 @@ async def resume(mesh: Mesh, name: Name, as_json: AsJson = False) -> None:
 async def run(mesh: Mesh, name: Name, as_json: AsJson = False) -> None:
     """Start a schedule's task now, and print its id. Its times stay as they are."""
     started = await mesh.send("ScheduleService/RunSchedule", pb.RunScheduleRequest(name=name))
-    if as_json:
-        print_json(started)
-    else:
-        print(started.task_id)
+    print_result(started, as_json, started.task_id)
 
 
 @app.command()

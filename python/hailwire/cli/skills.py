@@ -18,7 +18,7 @@ from hailwire.cli.listing import (
     print_items,
     print_removed,
 )
-from hailwire.cli.output import AsJson, inert, one_line, print_fields, print_json
+from hailwire.cli.output import AsJson, inert, one_line, print_fields, print_json, print_result
 from hailwire.v1 import skill_pb2 as pb
 from hailwire.views.items import fields_of
 
@@ -109,10 +109,7 @@ async def export_skills(
 
     skills = [await _get(mesh, each.name) for each in await _outlines(mesh, MAX_UINT32)]
     paths = await asyncio.to_thread(write_skills, skills, folder, overwrite)
-    if as_json:
-        print_json(list(map(str, paths)))
-    else:
-        print(f"Exported {len(paths)} skill(s).")
+    print_result(list(map(str, paths)), as_json, f"Exported {len(paths)} skill(s).")
 
 
 async def _outlines(mesh: Mesh, limit: int) -> list[pb.Skill]:

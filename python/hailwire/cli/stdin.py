@@ -1,3 +1,4 @@
+import asyncio
 import sys
 
 import typer
@@ -11,3 +12,9 @@ def text_or_stdin(argument: str) -> str:
         return sys.stdin.buffer.read().decode("utf-8-sig")
     except UnicodeDecodeError:
         raise typer.BadParameter("standard input is not valid UTF-8") from None
+
+
+async def agrees_to(question: str) -> bool:
+    print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
+    # In a thread, so that the connection stays alive and Ctrl-C is heard.
+    return (await asyncio.to_thread(sys.stdin.readline)).strip().lower() in ("y", "yes")

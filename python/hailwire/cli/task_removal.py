@@ -9,10 +9,12 @@ import typer
 from hailwire import Mesh, NotFound
 from hailwire.cli.connection import connected
 from hailwire.cli.durations import parse_seconds
-from hailwire.cli.output import AsJson, print_json
+from hailwire.cli.output import AsJson, print_result
 from hailwire.cli.task_replies import TaskId
 from hailwire.rpc.content import FINAL_STATES
+from hailwire.rpc.paging import every_item
 from hailwire.v1 import task_pb2 as pb
+from hailwire.v1.task_pb2_grpc import TaskServiceStub
 
 
 @connected
@@ -25,10 +27,7 @@ async def cancel(
     """Cancel a task and all below it. Nothing is undone."""
     request = pb.CancelTaskRequest(id=task_id, reason=reason)
     response = await mesh.send("TaskService/CancelTask", request)
-    if as_json:
-        print_json(response.task)
-    else:
-        print(f"Cancelled {task_id}.")
+    print_result(response.task, as_json, f"Cancelled {task_id}.")
 
 
 @connected
@@ -63,19 +62,14 @@ async def prune(
     task_ids: list[str] = []
     for state in FINAL_STATES:
         request.state, request.page_token = state, ""
-        while True:
-            page = await mesh.send("TaskService/ListTasks", request)
-            task_ids += [task.id for task in page.tasks if task.root_id == task.id]
-            if not page.next_page_token:
-                break
-            request.page_token = page.next_page_token
+        tasks = await every_item(TaskServiceStub(mesh.channel).ListTasks, request, "tasks")
+        task_ids += [task.id for task in tasks if task.root_id == task.id]
     for each in () if dry_run else task_ids:
         with suppress(NotFound):  # Someone else was quicker.
             await mesh.task(each).delete()
-    if as_json:
-        print_json(task_ids)
-    else:
-        print(f"{'Would delete' if dry_run else 'Deleted'} {len(task_ids)} task(s).")
+    print_result(
+        task_ids, as_json, f"{'Would delete' if dry_run else 'Deleted'} {len(task_ids)} task(s)."
+    )
 
 
 COMMANDS = (cancel, delete, prune)

@@ -1,6 +1,5 @@
 """The commands with which a person replies to a task."""
 
-import asyncio
 import sys
 from collections.abc import Collection
 from enum import StrEnum
@@ -10,8 +9,8 @@ import typer
 
 from hailwire import FailedPrecondition, Mesh
 from hailwire.cli.connection import connected
-from hailwire.cli.output import AsJson, one_line, print_fields, print_json
-from hailwire.cli.stdin import text_or_stdin
+from hailwire.cli.output import AsJson, one_line, print_fields, print_json, print_result
+from hailwire.cli.stdin import agrees_to, text_or_stdin
 from hailwire.rpc.content import FINAL_STATES, QUESTIONS, state_name
 from hailwire.sdk.content import to_message
 from hailwire.v1 import journal_pb2 as kinds
@@ -52,10 +51,7 @@ async def answer(
     message = to_message(text_or_stdin(text), ROLE_USER)
     request = pb.AnswerTaskRequest(id=task_id, prompt_id=prompt_id, message=message)
     response = await mesh.send("TaskService/AnswerTask", request)
-    if as_json:
-        print_json(response.task)
-    else:
-        print(f"Answered {task_id}.")
+    print_result(response.task, as_json, f"Answered {task_id}.")
 
 
 @connected
@@ -186,8 +182,7 @@ async def _confirm_retry(prompt: Prompt) -> None:
     risk = f"{_in_doubt(prompt)} may already have run. {RETRY_RISK}"
     if not sys.stdin.isatty():
         raise FailedPrecondition(f"{risk} Then pass --yes.")
-    print(f"{risk}\nRun it again? [y/N] ", end="", file=sys.stderr, flush=True)
-    if (await asyncio.to_thread(sys.stdin.readline)).strip().lower() not in ("y", "yes"):
+    if not await agrees_to(f"{risk}\nRun it again?"):
         raise FailedPrecondition("nothing was retried")
 
 

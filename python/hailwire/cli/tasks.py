@@ -9,8 +9,9 @@ from hailwire import Allowance, Mesh, Run
 from hailwire.cli import task_removal, task_replies
 from hailwire.cli.connection import connected
 from hailwire.cli.durations import parse_seconds
+from hailwire.cli.listing import Limit, first_items, print_items
 from hailwire.cli.model_context import print_context
-from hailwire.cli.output import AsJson, inert, print_fields, print_json, print_table
+from hailwire.cli.output import AsJson, inert, print_fields, print_json
 from hailwire.cli.stdin import text_or_stdin
 from hailwire.cli.task_replies import TaskId, print_prompt, reply_command
 from hailwire.cli.timeline import print_entry
@@ -113,27 +114,20 @@ async def list_tasks(
     state: Annotated[StateName | None, typer.Option(help="Only those in this state.")] = None,
     conversation: Annotated[str, typer.Option(metavar="ID", help="Only this one's.")] = "",
     parent: Annotated[str, typer.Option(metavar="TASK", help="Only this task's children.")] = "",
-    limit: Annotated[int, typer.Option(metavar="N", min=1, help="At most this many.")] = 50,
+    limit: Limit = 50,
     as_json: AsJson = False,
 ) -> None:
     """List this space's tasks, the latest change first."""
     request = pb.ListTasksRequest(agent=agent, conversation_id=conversation, parent_id=parent)
     if state:
         request.state = TaskState.Value(f"TASK_STATE_{state.upper().replace('-', '_')}")
-    tasks: list[pb.Task] = []
-    while len(tasks) < limit:
-        request.page_size = min(limit - len(tasks), 1000)
-        page = await mesh.send("TaskService/ListTasks", request)
-        tasks += page.tasks
-        request.page_token = page.next_page_token
-        if not request.page_token:
-            break
-    if as_json:
-        print_json(tasks)
-    else:
-        print_table(("TASK", "HANDLER", "STATE", "CHANGED", "NEEDS"), map(_row, tasks), "No tasks.")
-    if request.page_token:
-        print("There are more; raise --limit.", file=sys.stderr)
+    print_items(
+        await first_items(mesh, "TaskService/ListTasks", request, "tasks", limit),
+        as_json,
+        ("TASK", "HANDLER", "STATE", "CHANGED", "NEEDS"),
+        _row,
+        "No tasks.",
+    )
 
 
 @app.command()

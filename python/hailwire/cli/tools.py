@@ -10,6 +10,7 @@ from hailwire.cli.output import AsJson, print_fields, print_json, print_table, s
 from hailwire.rpc.errors import suggest
 from hailwire.v1.tool_pb2 import Effect, Tool
 from hailwire.views.schemas import Schema
+from hailwire.views.tools import tools_near
 
 app = typer.Typer(name="tools", help="List tools and show their arguments.")
 
@@ -55,12 +56,6 @@ async def show(mesh: Mesh, name: ToolName, as_json: AsJson = False) -> None:
     schema = Schema.of_arguments(tool)
     rows = [_argument_row(each, schema) for each in schema.names]
     print_table(("ARGUMENT", "TYPE", "DEFAULT", "DESCRIPTION"), rows, "It names no arguments.")
-
-
-async def tools_near(mesh: Mesh, name: str) -> dict[str, Tool]:
-    """The tools, by name, of whichever agent would offer this one."""
-    agent, dot, _ = name.partition(".")
-    return {tool.name: tool for tool in await mesh.tools(agent if dot else "")}
 
 
 def print_tools(tools: Iterable[Tool]) -> None:

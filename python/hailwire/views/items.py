@@ -54,7 +54,15 @@ async def versions_of(mesh: Mesh, item_id: str, versions: Iterable[int]) -> list
     return found
 
 
-async def sources_of(
+async def history_of(mesh: Mesh, item: Item, count: int) -> tuple[list[Item], list[Source]]:
+    """That many of its earlier versions, the latest first, and the sources of them all."""
+    inner = inner_of(item)
+    numbers = range(getattr(inner, "version", 1) - 1, 0, -1)[:count]
+    earlier = await versions_of(mesh, inner.id, numbers)
+    return earlier, await _sources_of(mesh, [item, *earlier], {inner.id})
+
+
+async def _sources_of(
     mesh: Mesh, versions: list[Item], seen: set[str], depth: int = MAX_SOURCE_DEPTH
 ) -> list[Source]:
     """Each is opened once: sources can be shared, and can form a circle."""
@@ -68,7 +76,7 @@ async def sources_of(
             source["omitted"] = "show it to go on"
         elif found := await versions_of(mesh, source_id, [0]):
             seen.add(source_id)
-            source |= {"item": found[0], "sources": await sources_of(mesh, found, seen, depth - 1)}
+            source |= {"item": found[0], "sources": await _sources_of(mesh, found, seen, depth - 1)}
         else:
             source["omitted"] = "deleted"
         sources.append(source)

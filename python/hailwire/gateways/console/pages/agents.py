@@ -8,6 +8,7 @@ from hailwire.gateways.console.visit import Visit, get, post
 from hailwire.rpc.errors import Error, InvalidArgument, NotFound
 from hailwire.v1.tool_pb2 import Tool
 from hailwire.views.schemas import Schema
+from hailwire.views.tools import tools_near
 from hailwire.views.values import parse_json, typed_value
 
 
@@ -84,10 +85,9 @@ async def discard(visit: Visit) -> Response:
 
 
 async def _tool(visit: Visit) -> Tool:
-    agent, dot, _ = (name := visit["name"]).partition(".")
-    for tool in await visit.mesh.tools(agent if dot else ""):
-        if tool.name == name:
-            return tool
+    name = visit["name"]
+    if tool := (await tools_near(visit.mesh, name)).get(name):
+        return tool
     raise NotFound(f"there is no tool {name!r} that this key can call now")
 
 

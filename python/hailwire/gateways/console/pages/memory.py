@@ -2,7 +2,7 @@ from starlette.responses import Response
 
 from hailwire.gateways.console.visit import PAGE_SIZE, Visit, get, post
 from hailwire.rpc.errors import NotFound
-from hailwire.views.items import inner_of, sources_of, versions_of
+from hailwire.views.items import history_of, versions_of
 
 EARLIER_VERSIONS = 20
 
@@ -26,9 +26,7 @@ async def remember(visit: Visit) -> Response:
 async def item(visit: Visit) -> Response:
     if not (found := await versions_of(visit.mesh, visit["id"], [0])):
         raise NotFound("this space has no such item; it may have been forgotten")
-    numbers = range(getattr(inner_of(found[0]), "version", 1) - 1, 0, -1)[:EARLIER_VERSIONS]
-    earlier = await versions_of(visit.mesh, visit["id"], numbers)
-    sources = await sources_of(visit.mesh, [*found, *earlier], {visit["id"]})
+    earlier, sources = await history_of(visit.mesh, found[0], EARLIER_VERSIONS)
     return visit.page("item", item=found[0], earlier=earlier, sources=sources)
 
 

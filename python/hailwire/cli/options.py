@@ -1,0 +1,13 @@
+"""Lets several commands share options that are declared once."""
+
+import functools
+from collections.abc import Callable
+from inspect import Parameter, Signature
+from typing import Any
+
+
+def declare(wrapper: Any, command: Callable[..., Any], parameters: list[Parameter]) -> None:
+    """Typer then takes the wrapper for the command, with these parameters."""
+    functools.update_wrapper(wrapper, command)
+    wrapper.__signature__ = Signature(parameters)
+    wrapper.__annotations__ = {each.name: each.annotation for each in parameters}
