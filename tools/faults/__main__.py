@@ -3,36 +3,21 @@
 import argparse
 import asyncio
 import random
-import shutil
-import signal
 import sys
-import tempfile
-import time
 from pathlib import Path
 
-from tools.bench.processes import ProcessFailed
 from tools.brokers import BROKERS
 from tools.faults import report
 from tools.faults.backing import Backing, backing_for
 from tools.faults.fleet import Fleet
 from tools.faults.trial import Outcome, run_trial
+from tools.verdict import judge
 
 
 def main() -> int:
     options = _options()
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # Or the children would be left.
     print(f"wire {options.wire}, {options.servers} server(s), seed {options.seed}", flush=True)
-    folder, began = Path(tempfile.mkdtemp(prefix="faults-")), time.monotonic()
-    try:
-        is_sound = _run(options, folder)
-    except (ProcessFailed, TimeoutError) as error:
-        print(f"The run broke off: {str(error) or 'the final reading took too long'}")
-        is_sound = False
-    verdict = f"{'Passed' if is_sound else 'FAILED'} in {time.monotonic() - began:.0f} s."
-    if is_sound:
-        shutil.rmtree(folder)
-    print(verdict if is_sound else f"{verdict} The ledger, data and logs are in {folder}")
-    return 0 if is_sound else 1
+    return judge("faults", lambda folder: _run(options, folder))
 
 
 def _run(options: argparse.Namespace, folder: Path) -> bool:

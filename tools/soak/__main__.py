@@ -1,40 +1,37 @@
 """Keeps real servers under a steady load and then floods them, and checks that they bear both."""
 
 import argparse
-import shutil
-import signal
 import sys
-import tempfile
 from pathlib import Path
 
 from hailwire import process
-from tools.bench.processes import ProcessFailed
 from tools.soak.fleet import running
 from tools.soak.overload import overload
 from tools.soak.steady import soak
+from tools.verdict import judge
 
 TRIAL_SECONDS = 3
 
 
 def main() -> int:
     options = _options()
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # Or the children would be left.
-    folder, broken = Path(tempfile.mkdtemp(prefix="soak-")), []
-    try:
-        with running(folder, options.single) as fleet:
-            if not options.overload:
-                seconds = TRIAL_SECONDS if options.trial else options.minutes * 60
-                broken += process.run(soak(fleet, seconds, options.trial))
-            if not options.steady:
-                broken += process.run(overload(fleet, options.wire, options.trial))
-    except ProcessFailed as error:
-        broken.append(str(error))
-    for promise in broken:
-        print(f"Broken: {promise}")
-    if not broken:
-        shutil.rmtree(folder)
-    print(f"FAILED. The logs are in {folder}" if broken else "Passed.")
-    return 1 if broken else 0
+    return judge("soak", lambda folder: _run(options, folder))
+
+
+def _run(options: argparse.Namespace, folder: Path) -> bool:
+    def is_kept(broken: list[str]) -> bool:
+        for promise in broken:
+            print(f"Broken: {promise}")
+        return not broken
+
+    is_sound = True
+    with running(folder, options.single) as fleet:
+        if not options.overload:
+            seconds = TRIAL_SECONDS if options.trial else options.minutes * 60
+            is_sound &= is_kept(process.run(soak(fleet, seconds, options.trial)))
+        if not options.steady:
+            is_sound &= is_kept(process.run(overload(fleet, options.wire, options.trial)))
+    return is_sound
 
 
 def _options() -> argparse.Namespace:

@@ -1,11 +1,12 @@
 """What a process holds, read from Linux's /proc, and the rule for calling that flat."""
 
 import asyncio
-import os
 import statistics
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
+
+from tools.bench.processes import cpu_seconds
 
 Footprint = dict[str, float]
 ALLOWED_GROWTH = {"MB": 3, "threads": 1, "descriptors": 3}
@@ -15,12 +16,11 @@ ALLOWED_GROWTH = {"MB": 3, "threads": 1, "descriptors": 3}
 def footprint_of(pid: int) -> Footprint:
     home = Path(f"/proc/{pid}")
     status = dict(line.split(":", 1) for line in (home / "status").read_text().splitlines())
-    user_ticks, system_ticks = (home / "stat").read_text().rpartition(")")[2].split()[11:13]
     return {
         "MB": int(status.get("VmRSS", "0").split()[0]) * 1024 / 1e6,
         "threads": int(status["Threads"]),
         "descriptors": len([*(home / "fd").iterdir()]),
-        "CPU seconds": (int(user_ticks) + int(system_ticks)) / os.sysconf("SC_CLK_TCK"),
+        "CPU seconds": cpu_seconds(pid),
     }
 
 
