@@ -1,6 +1,7 @@
 """What a follower passes on, where it is large, slow or unusual."""
 
 import asyncio
+import gc
 
 import grpc
 import pytest
@@ -9,6 +10,7 @@ from grpc_reflection.v1alpha.reflection_pb2 import ServerReflectionRequest
 from grpc_reflection.v1alpha.reflection_pb2_grpc import ServerReflectionStub
 
 import hailwire as hw
+from hailwire.v1.bus_pb2_grpc import BusServiceStub
 from hailwire.v1.tool_pb2 import CallToolRequest
 from hailwire.v1.tool_pb2_grpc import ToolServiceStub
 from tests.support.a2a_clients import request, texts
@@ -97,3 +99,12 @@ async def test_idle_reflection_streams_take_no_room(hailwire, channel, monkeypat
         )
 
     await hailwire.connect()
+
+
+async def test_a_refused_connection_leaves_no_warning(hailwire, channel, recwarn):
+    exchange = BusServiceStub(channel).Exchange(metadata=[("authorization", "Bearer no")])
+    assert await exchange.code() is grpc.StatusCode.UNAUTHENTICATED
+
+    await hailwire.stop()
+    gc.collect()
+    assert not [each for each in recwarn if "never awaited" in str(each.message)]

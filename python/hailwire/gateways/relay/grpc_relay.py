@@ -9,6 +9,7 @@ import grpc
 
 from hailwire.bus.session import Session
 from hailwire.gateways.reflection import SERVICES as REFLECTION
+from hailwire.gateways.refusals import abort
 from hailwire.gateways.relay.arrivals import EXCHANGE, RELAY_GRPC, flattened
 from hailwire.gateways.relay.line import Line, Passage, Route, leaving
 from hailwire.rpc.call import Call, Handler, Peer, pull
@@ -42,7 +43,7 @@ class GrpcRelay(grpc.GenericRpcHandler):
                 else:
                     await self._relay(path, raw, context)
             except Error as error:
-                await context.abort(error.code(), str(error), tuple(error.trailing_metadata()))
+                await abort(context, error)
 
         # On the wire, a single response is a stream of one.
         if path == EXCHANGE or path in REFLECTION_PATHS:
@@ -69,7 +70,7 @@ class GrpcRelay(grpc.GenericRpcHandler):
             arrival=Arrival(path=path, headers=headers, client=context.peer())
         )
         if path == EXCHANGE:
-            passage = Passage((_fitting(each) async for each in raw), is_stream=True)
+            passage = Passage(_each_fitting(raw), is_stream=True)
         else:
             request.arrival.input, passage = _fitting(raw), Passage(None, is_stream(path))
             if request.ByteSize() > MAX_FRAME_BYTES // 4:  # A call's own payload has less room.
@@ -151,6 +152,12 @@ def _fitting(payload: bytes) -> bytes:
     if len(payload) > MAX_FRAME_BYTES - WRAPPING_BYTES:
         check_size(len(payload), "the request")
     return payload
+
+
+async def _each_fitting(payloads: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+    # A generator expression would open gRPC's reader at once, which warns if it is never read.
+    async for payload in payloads:
+        yield _fitting(payload)
 
 
 async def _only(payload: bytes) -> AsyncIterator[bytes]:

@@ -1,16 +1,14 @@
 """Passes HTTP requests to the leader, and its responses back as they come."""
 
 import asyncio
-import base64
 from collections.abc import AsyncIterator
 
-from starlette.responses import JSONResponse, Response
 from starlette.types import Receive, Scope, Send
 
+from hailwire.gateways.refusals import json_refusal
 from hailwire.gateways.relay.arrivals import RELAY_HTTP, flattened, paired
 from hailwire.gateways.relay.grpc_relay import is_stream
 from hailwire.gateways.relay.line import Line, Passage
-from hailwire.gateways.statuses import http_status, retry_headers
 from hailwire.rpc.call import Call
 from hailwire.rpc.errors import Cancelled, Error
 from hailwire.v1.relay_pb2 import Arrival, RelayHttpRequest, RelayHttpResponse
@@ -79,14 +77,4 @@ class HttpRelay:
         except Error as error:
             # A response that is left unfinished closes its connection, which the client sees.
             if not has_begun:
-                await _refusal(error)(scope, receive, send)
-
-
-def _refusal(error: Error) -> Response:
-    """In Connect's form, whose status is also right for the other protocols."""
-    details = [
-        {"type": each.TypeName(), "value": base64.b64encode(each.value).decode().rstrip("=")}
-        for each in error.status.details
-    ]
-    body = {"code": error.code().name.lower(), "message": str(error), "details": details}
-    return JSONResponse(body, http_status(error), retry_headers(error))
+                await json_refusal(error)(scope, receive, send)
