@@ -1,24 +1,31 @@
 """The README and the manual, run as printed.
 
-A Python block whose first line names a file is saved as that file, one that starts "# From FILE"
-must be part of that file, and any other is run. In a shell block, a comment is text that the
+A block whose first line names a file is saved as that file, one that starts "# From FILE" must be
+part of that file, and any other in Python is run. In a shell block, a comment is text that the
 command before it must print, `&` starts an agent or a server, and `kill -9 $!` kills that.
+Settings and `mcp.json` are only read, since they name other people's servers.
 """
 
+import json
 import re
-import shlex
 import shutil
 import signal
 
 import pytest
 
+from hailwire.settings import load_settings
 from tests.support.commands import EXAMPLES
+from tests.support.languages import BUILD_SECONDS
 from tests.support.programs import ROOT, program
+from tests.support.scripted_model import ScriptedModel
+from tests.support.web import web_server
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-BLOCK = re.compile(r"^```(sh|python)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+BLOCK = re.compile(r"^```(sh|python|yaml(?=\n# ))\n(.*?)^```", re.MULTILINE | re.DOTALL)
 # The test's own server and PATH stand for these; test_install.py runs them.
 SET_UP = ("make ", ". .venv/bin/activate")
+NEED_A_MODEL = ("assistant.md", "chat.md")
+PROGRAMS = {"curl": "curl", "grpcurl": "grpcurl", "go ": "go", "hailwire call scripts.": "bwrap"}
 
 
 class Reader:
@@ -36,7 +43,7 @@ class Reader:
                 await self.run_lines(code)
             elif quoted := re.match(r"# From (\S+\.py)\n", code):
                 assert code[quoted.end() :] in (ROOT / quoted[1]).read_text()
-            elif named := re.match(r"# (\S+\.py)\n", code):
+            elif named := re.match(r"# (\S+\.(?:py|yaml))\n", code):
                 (self.shell.folder / named[1]).write_text(code)
             else:
                 printed = await self.shell.output("python", "-c", code)
@@ -44,29 +51,34 @@ class Reader:
 
     async def run_lines(self, code):
         shell, printed = self.shell, ""
-        for line in code.replace("\\\n", "").splitlines():
+        lines = iter(code.replace("\\\n", "").splitlines())
+        for line in lines:
             if line.startswith("# "):
                 assert line[2:] in printed
             elif line.endswith(" &"):
-                await self.start(shlex.split(line[:-2]))
+                await self.start(line[:-2], is_ready_at=next(lines).removeprefix("# "))
             elif line == "kill -9 $!":
                 self.last_started.signal(signal.SIGKILL)
                 assert await self.last_started.status() == -signal.SIGKILL
             elif variable := re.fullmatch(r"(\w+)=\$\((.*)\)", line):
                 shell.env[variable[1]] = (await shell.output("sh", "-c", variable[2])).strip()
             elif not line.startswith(SET_UP):
-                if line.startswith(("grpcurl", "curl")):
-                    program(line.split()[0])
+                for start, name in PROGRAMS.items():
+                    if line.startswith(start):
+                        program(name)
                 printed = await shell.output("sh", "-c", re.sub("^curl", "curl --fail", line))
 
-    async def start(self, command):
-        if command[:2] == ["hailwire", "serve"]:  # The page has its reader stop `make run` first.
+    async def start(self, command, is_ready_at):
+        if command.startswith("hailwire serve"):  # The page has its reader stop `make run` first.
             self.server.signal(signal.SIGTERM)
             await self.server.status()
-            command += ["--grpc", self.server.grpc, "--http", self.server.http]
-        self.last_started = await self.shell.start(*command).says("Ctrl-C stops")
+            command += f" --grpc {self.server.grpc} --http {self.server.http}"
+        self.last_started = await self.shell.start("sh", "-c", f"exec env {command}").says(
+            is_ready_at
+        )
 
 
+@pytest.mark.timeout(BUILD_SECONDS)
 @pytest.mark.parametrize(
     "page", [p for p in PAGES if BLOCK.search(p.read_text())], ids=lambda p: p.name
 )
@@ -74,7 +86,34 @@ async def test_a_page_works_as_printed(page, shell):
     built = shutil.ignore_patterns("bin", "gen", "node_modules", "target")
     shutil.copytree(EXAMPLES, shell.folder / "examples", ignore=built)
 
-    await Reader(shell, await shell.serve("examples/agents")).follow(page)
+    model = ScriptedModel()
+    async with web_server(lambda _: model.app) as url:
+        if page.name in NEED_A_MODEL:
+            shell.env |= {"LLM_ENDPOINT": f"{url}/v1", "LLM_MODEL_ID": "scripted"}
+        await Reader(shell, await shell.serve("examples/agents")).follow(page)
+
+    assert bool(model.requests) == (page.name in NEED_A_MODEL)
+
+
+def blocks(language):
+    pattern = re.compile(rf"^```{language}\n(.*?)^```", re.MULTILINE | re.DOTALL)
+    return [code for page in PAGES for code in pattern.findall(page.read_text())]
+
+
+def test_printed_settings_are_valid(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for code in blocks("toml"):
+        (tmp_path / "hailwire.toml").write_text(code)
+        assert load_settings().model_fields_set, code
+
+
+async def test_printed_mcp_servers_are_valid(shell):
+    shell.env["WIKI_TOKEN"] = "any"
+    for code in blocks("json"):
+        if names := json.loads(code).get("mcpServers"):
+            (shell.folder / "mcp.json").write_text(code)
+            rows = json.loads(await shell.hailwire("mcp", "list", "--json"))
+            assert {row["name"]: row["state"] for row in rows} == dict.fromkeys(names, "enabled")
 
 
 def test_links_lead_somewhere():
