@@ -43,3 +43,11 @@ async def test_an_install_serves_outside_the_checkout(shell, source):
     assert await shell.output(hailwire, "call", "greeter.greet", "name=Ada") == "Hello, Ada!\n"
     await shell.output(hailwire, "protos", "protos")
     await shell.output("diff", "-r", "protos/hailwire", ROOT / "proto/hailwire")
+
+
+@pytest.mark.parametrize("platform", ["linux", "macos", "windows"])
+async def test_the_newest_python_needs_no_compiler(shell, platform):
+    target = ["--python-version", "3.15", "--python-platform", platform]
+    await shell.output(
+        UV, "pip", "compile", *target, "--only-binary", ":all:", ROOT / "pyproject.toml"
+    )

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from ahocorasick_rs import BytesAhoCorasick
+from daachorse import DoubleArrayAhoCorasick
 
 from hailwire.services.items.kinds import ENTITY, SKILL, TURN, Kind
 from hailwire.v1.journal_pb2 import JournalEntry
@@ -23,7 +23,7 @@ class Quotes:
     def __init__(self) -> None:
         self._patterns: set[bytes] = set()
         self._ids: set[bytes] = set()
-        self._matcher: BytesAhoCorasick | None = None
+        self._matcher: DoubleArrayAhoCorasick | None = None
 
     def __len__(self) -> int:
         return len(self._patterns)
@@ -52,5 +52,5 @@ class Quotes:
         """Naming one as a source counts too: what was proposed may never have been stored."""
         if any(self._ids.intersection(each.split(b'"')) for each in _SOURCES.findall(data)):
             return True
-        self._matcher = self._matcher or BytesAhoCorasick(self._patterns)
-        return bool(self._matcher.find_matches_as_indexes(data))
+        self._matcher = self._matcher or DoubleArrayAhoCorasick([*self._patterns])
+        return bool(self._matcher.find(data))
