@@ -11,6 +11,7 @@ from hailwire.server.audit import ACTIONS
 from hailwire.v1.approval_pb2 import CreateApprovalRequest, StandingApproval
 from hailwire.v1.key_pb2 import RevokeKeyRequest
 from hailwire.v1.memory_pb2 import ListMemoriesRequest
+from tests.support.commands import EXAMPLES
 
 
 @pytest.fixture
@@ -70,6 +71,14 @@ async def test_the_log_level_cannot_silence_it(shell):
 
     (line,) = [json.loads(each) for each in server.output.splitlines() if "CreateKey" in each]
     assert (line["logger"], line["action"]) == ("hailwire.audit", "KeyService/CreateKey")
+
+
+async def test_only_an_agent_outside_the_server_has_its_key_recorded(shell):
+    server = await shell.serve(EXAMPLES / "agents/orders.py")
+    await shell.run_agents(EXAMPLES / "agents/greeter.py")
+
+    (line,) = [each for each in server.output.splitlines() if "CreateAgentKey" in each]
+    assert '"agent": "greeter"' in line
 
 
 def test_a_traceback_stays_on_its_json_line():

@@ -8,7 +8,7 @@ from weakref import WeakSet
 
 from google.protobuf.message import Message
 
-from hailwire.rpc.call import Call, Handler
+from hailwire.rpc.call import IN_PROCESS, Call, Handler
 from hailwire.rpc.errors import clip, code_name
 from hailwire.rpc.method import Method
 from hailwire.v1 import options_pb2
@@ -40,6 +40,7 @@ _ACTIONS = {
 }
 ACTIONS = {f"/hailwire.v1.{name}": fields for name, fields in _ACTIONS.items()}
 CALL_TOOL = "/hailwire.v1.ToolService/CallTool"
+CREATE_AGENT_KEY = "/hailwire.v1.KeyService/CreateAgentKey"
 SAVE_SCHEDULE = "/hailwire.v1.ScheduleService/SaveSchedule"
 MAX_VALUE_BYTES = 300
 MAX_VALUES = 200
@@ -81,7 +82,9 @@ class Audit:
             self._recorded.add(fault)
             _write(call.method.path, call, target, code_name(fault))
             raise
-        _write(call.method.path, call, target | _pick(response, answered), "OK")
+        # A hosted agent's key stays in the server, which asks for it again at each start.
+        if (call.method.path, call.wire) != (CREATE_AGENT_KEY, IN_PROCESS):
+            _write(call.method.path, call, target | _pick(response, answered), "OK")
         return response
 
     async def _record_refused_tool(self, request: Any, call: Call, proceed: Handler) -> Any:
