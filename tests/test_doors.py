@@ -105,7 +105,12 @@ async def test_json_and_its_errors(http):
     [
         pytest.param('{"tol": "x"}', "invalid_argument", "tol", id="mistyped"),
         pytest.param('{"tool": ', "invalid_argument", "JSON", id="cut short"),
-        pytest.param('{"arguments":' + '{"a":' * 9999, "invalid_argument", "recursion", id="deep"),
+        pytest.param(
+            '{"arguments":' + '{"a":' * 9999 + "1" + "}" * 10_000,
+            "invalid_argument",
+            "recursion",
+            id="deep",
+        ),
         pytest.param(
             json.dumps({"tool": "x", "argumentsJson": "x" * 5_000_000}),
             "resource_exhausted",
