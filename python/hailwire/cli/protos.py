@@ -1,15 +1,14 @@
 """Hands out the contracts, for generating a client with no clone."""
 
-from importlib import import_module, resources
+from importlib import resources
 from pathlib import Path
 from typing import Annotated
 from zipfile import ZipFile
 
 import typer
-from google.protobuf.descriptor import FileDescriptor
-from google.protobuf.descriptor_pb2 import FileDescriptorProto, FileDescriptorSet
+from google.protobuf.descriptor_pb2 import FileDescriptorSet
 
-from hailwire.rpc.contracts import commented_files
+from hailwire.rpc.contracts import commented_files, generated_modules, with_imports
 from hailwire.settings import SetupError
 
 DESCRIPTOR_SET = "hailwire.binpb"
@@ -37,20 +36,5 @@ def _descriptor_set() -> FileDescriptorSet:
     from a2a.types import a2a_pb2
     from google.rpc import error_details_pb2, status_pb2
 
-    modules = [import_module(_module_of(name)) for name in commented_files()]
-    found: dict[str, FileDescriptorProto] = {}
-    for module in (*modules, a2a_pb2, status_pb2, error_details_pb2):
-        _add_after_imports(module.DESCRIPTOR, found)
-    return FileDescriptorSet(file=found.values())
-
-
-def _module_of(proto: str) -> str:
-    return proto.removesuffix(".proto").replace("/", ".") + "_pb2"
-
-
-def _add_after_imports(file: FileDescriptor, found: dict[str, FileDescriptorProto]) -> None:
-    if file.name not in found:
-        for imported in file.dependencies:
-            _add_after_imports(imported, found)
-        commented = commented_files().get(file.name)
-        found[file.name] = commented or FileDescriptorProto.FromString(file.serialized_pb)
+    modules = (*generated_modules(), a2a_pb2, status_pb2, error_details_pb2)
+    return FileDescriptorSet(file=with_imports(each.DESCRIPTOR for each in modules))

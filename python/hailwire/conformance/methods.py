@@ -1,10 +1,8 @@
 """The methods that the kit can call knowing nothing but their descriptors."""
 
-import importlib
-
 from google.protobuf.descriptor_pb2 import MethodOptions
 
-from hailwire.rpc.contracts import commented_files
+from hailwire.rpc.contracts import commented_files, generated_modules
 from hailwire.rpc.method import Method, method_of, service_named
 from hailwire.rpc.rules import rule_of
 
@@ -12,8 +10,7 @@ NOT_THE_SERVERS = ("EventHandlerService", "RelayService", "ScriptService")
 
 
 def service_names() -> list[str]:
-    for name in commented_files():  # So that each of their methods can be looked up.
-        importlib.import_module(f"{name.removesuffix('.proto').replace('/', '.')}_pb2")
+    generated_modules()  # So that each of their methods can be looked up.
     return [each.name for file in commented_files().values() for each in file.service]
 
 

@@ -10,7 +10,7 @@ from grpc_reflection.v1alpha.reflection_pb2 import ServerReflectionRequest, Serv
 
 from hailwire.gateways.a2a.doors import SERVICE as A2A_SERVICE
 from hailwire.gateways.a2a.doors import A2aDoors
-from hailwire.rpc.contracts import commented_files
+from hailwire.rpc.contracts import with_imports
 from hailwire.rpc.router import Router
 
 HEALTH = "grpc.health.v1.Health"
@@ -73,7 +73,8 @@ def _answer(
             file = _file_with(pool, request.file_containing_symbol)
         case _:
             file = pool.FindFileByName(request.file_by_filename)
-    response.file_descriptor_response.file_descriptor_proto.extend(_with_imports(file, {}).values())
+    described = [each.SerializeToString() for each in reversed(with_imports([file]))]
+    response.file_descriptor_response.file_descriptor_proto.extend(described)
 
 
 def _file_with(pool: Any, symbol: str) -> FileDescriptor:
@@ -82,12 +83,3 @@ def _file_with(pool: Any, symbol: str) -> FileDescriptor:
     except KeyError:  # The pool does not index methods.
         file = pool.FindMethodByName(symbol).containing_service.file
     return file
-
-
-def _with_imports(file: FileDescriptor, found: dict[str, bytes]) -> dict[str, bytes]:
-    if file.name not in found:
-        commented = commented_files().get(file.name)
-        found[file.name] = commented.SerializeToString() if commented else file.serialized_pb
-        for imported in file.dependencies:
-            _with_imports(imported, found)
-    return found

@@ -2,9 +2,11 @@
 
 import functools
 from collections.abc import Iterable, Iterator
-from importlib import resources
+from importlib import import_module, resources
+from types import ModuleType
 from typing import Any
 
+from google.protobuf.descriptor import FileDescriptor
 from google.protobuf.descriptor_pb2 import FileDescriptorProto, FileDescriptorSet
 
 _CHILDREN = ("message_type", "nested_type", "field", "service", "method")
@@ -14,6 +16,28 @@ _CHILDREN = ("message_type", "nested_type", "field", "service", "method")
 def commented_files() -> dict[str, FileDescriptorProto]:
     packaged = resources.files("hailwire.v1").joinpath("contracts.binpb").read_bytes()
     return {file.name: file for file in FileDescriptorSet.FromString(packaged).file}
+
+
+def generated_modules() -> list[ModuleType]:
+    """Importing them makes every contract known to protobuf."""
+    names = (name.removesuffix(".proto").replace("/", ".") for name in commented_files())
+    return [import_module(f"{name}_pb2") for name in names]
+
+
+def with_imports(files: Iterable[FileDescriptor]) -> list[FileDescriptorProto]:
+    """Each comes after those that it imports, and ours have their comments."""
+    found: dict[str, FileDescriptorProto] = {}
+
+    def add(file: FileDescriptor) -> None:
+        if file.name not in found:
+            for imported in file.dependencies:
+                add(imported)
+            commented = commented_files().get(file.name)
+            found[file.name] = commented or FileDescriptorProto.FromString(file.serialized_pb)
+
+    for file in files:
+        add(file)
+    return [*found.values()]
 
 
 def comment_on(full_name: str) -> str:
