@@ -1,85 +1,125 @@
 """Lists of tasks. Each range of an index is read no further than a page."""
 
+import functools
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import Connection, Select, func, select, tuple_, union_all
+from sqlalchemy import (
+    BigInteger,
+    Connection,
+    Integer,
+    Select,
+    Text,
+    bindparam,
+    func,
+    select,
+    tuple_,
+    union_all,
+)
 
 from hailwire.rpc.authority import Identity
 from hailwire.services.tasks.tables import tasks
+from hailwire.store.statements import Among, Statement
 from hailwire.v1.journal_pb2 import TaskState
 from hailwire.v1.task_pb2 import ListTasksRequest, Task
 from hailwire.v1.task_record_pb2 import TaskRecord
 
-MAX_SELECTS = 400
 MAX_COUNT = 10_000
 
 _ORDER = (tasks.c.update_micros, tasks.c.id)
+_SIZE = bindparam("size", type_=Integer)
+_BODIES = Statement(select(tasks.c.id, tasks.c.body).where(Among(tasks.c.id)))
+
+
+@dataclass(frozen=True)
+class Range:
+    """What one statement reads."""
+
+    matching: dict[str, Any]
+    """Values of columns. Without an agent, it is of any agent in `among`."""
+    among: list[str]
+    since_micros: int
+    before: tuple[int, str]
+
+    def values(self, before: tuple[int, str] | None, size: int) -> dict[str, Any]:
+        micros, task_id = min(self.before, before or self.before)
+        bounds = {"since": self.since_micros, "before": micros, "before_id": task_id, "size": size}
+        return self.matching | bounds | ({"among": self.among} if self.among else {})
 
 
 def ranges(
     space: str, agents: Sequence[str], caller: Identity, request: ListTasksRequest
-) -> list[Select[Any, Any]]:
-    query = select(*_ORDER).filter_by(space=space)
-    overseen = [each for each in agents if f"oversee:{each}" in caller.grants]
-    is_own = tasks.c.caller_id == caller.key_id
-    if request.only_own or not overseen:
-        query = query.where(is_own)
-    elif len(overseen) < len(agents):
-        query = query.where(is_own | (tasks.c.agent + "").in_(overseen))
-    if request.HasField("since_time"):
-        query = query.where(tasks.c.update_micros >= request.since_time.ToMicroseconds())
-    if request.HasField("before_time"):
-        query = query.where(tasks.c.update_micros < request.before_time.ToMicroseconds())
-    states = [request.state] if request.state else TaskState.values()[1:]
-    narrow = {
+) -> list[Range]:
+    since = request.since_time.ToMicroseconds()
+    before = request.before_time.ToMicroseconds() if request.HasField("before_time") else 2**63 - 1
+    asked = {"space": space} | {
         name: getattr(request, name)
-        for name in ("conversation_id", "parent_id")
+        for name in ("state", "conversation_id", "parent_id")
         if getattr(request, name)
     }
-    if narrow:  # The sums keep SQLite on the narrow index.
-        return [
-            query.filter_by(**narrow).where(
-                (tasks.c.state + 0).in_(states), (tasks.c.agent + "").in_(agents)
-            )
-        ]
-    return [query.filter_by(agent=agent, state=state) for agent in agents for state in states]
+    overseen: list[str] = []
+    others: list[str] = []
+    for agent in agents:
+        sees_all = not request.only_own and f"oversee:{agent}" in caller.grants
+        (overseen if sees_all else others).append(agent)
+    groups = [(asked, overseen), (asked | {"caller_id": caller.key_id}, others)]
+    if request.conversation_id or request.parent_id:
+        return [Range(matching, names, since, (before, "")) for matching, names in groups if names]
+    return [
+        Range(matching | {"agent": name}, [], since, (before, ""))
+        for matching, names in groups
+        for name in names
+    ]
 
 
 def page(
-    connection: Connection,
-    queries: list[Select[Any, Any]],
-    before: tuple[int, str] | None,
-    size: int,
+    connection: Connection, ranges: list[Range], before: tuple[int, str] | None, size: int
 ) -> list[Task]:
     found: list[Any] = []
-    for start in range(0, len(queries), MAX_SELECTS):
-        some = [
-            each.where(tuple_(*_ORDER) < before) if before else each
-            for each in queries[start : start + MAX_SELECTS]
-        ]
-        merged = union_all(
-            *(select(_newest(each, _ORDER, size).subquery()) for each in some)
-        ).subquery()
-        found += map(tuple, connection.execute(_newest(select(merged), merged.c, size)))
+    for each in ranges:
+        found += _newest_of(*each.matching).rows(connection, **each.values(before, size))
     ids = [task_id for _, task_id in sorted(found, reverse=True)[:size]]
-    bodies = dict(
-        connection.execute(select(tasks.c.id, tasks.c.body).where(tasks.c.id.in_(ids))).all()
-    )
+    bodies = dict(_BODIES.rows(connection, among=ids))
     return [TaskRecord.FromString(bodies[each]).task for each in ids if each in bodies]
 
 
-def count(connection: Connection, queries: list[Select[Any, Any]]) -> int:
+def count(connection: Connection, ranges: list[Range]) -> int:
     total = 0
-    for query in queries:
-        total += (
-            connection.scalar(
-                select(func.count()).select_from(query.limit(MAX_COUNT - total).subquery())
-            )
-            or 0
-        )
+    for each in ranges:
+        values = each.values(None, MAX_COUNT - total)
+        total += _count_of(*each.matching).first(connection, **values)[0]
     return total
 
 
-def _newest(query: Select[Any, Any], order: Any, size: int) -> Select[Any, Any]:
-    return query.order_by(*(column.desc() for column in order)).limit(size)
+@functools.cache
+def _newest_of(*columns: str) -> Statement:
+    branches = (select(_newest(each, _ORDER).subquery()) for each in _index_ranges(columns))
+    merged = union_all(*branches).subquery()
+    return Statement(_newest(select(merged), merged.c))
+
+
+@functools.cache
+def _count_of(*columns: str) -> Statement:
+    counted = union_all(*_index_ranges(columns)).limit(_SIZE).subquery()
+    return Statement(select(func.count()).select_from(counted))
+
+
+def _index_ranges(columns: Sequence[str]) -> list[Select[Any, Any]]:
+    before = tuple_(bindparam("before", type_=BigInteger), bindparam("before_id", type_=Text))
+    query = select(*_ORDER).where(
+        tasks.c.update_micros >= bindparam("since"),
+        tuple_(*_ORDER) < before,
+        *(tasks.c[name] == bindparam(name) for name in columns if name != "state"),
+    )
+    if "agent" not in columns:  # The sums keep SQLite on the narrow index.
+        query = query.where(Among(tasks.c.agent + ""))
+        return [
+            query.where(tasks.c.state + 0 == bindparam("state")) if "state" in columns else query
+        ]
+    states: list[Any] = [bindparam("state")] if "state" in columns else TaskState.values()[1:]
+    return [query.where(tasks.c.state == each) for each in states]
+
+
+def _newest(query: Select[Any, Any], order: Any) -> Select[Any, Any]:
+    return query.order_by(*(column.desc() for column in order)).limit(_SIZE)
