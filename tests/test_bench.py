@@ -10,12 +10,17 @@ import nats
 import psycopg
 import pytest
 
+from hailwire.rpc.contracts import commented_files
 from tests.support.programs import program
 from tools.bench import corpus, locomo, recall, schedules, task_costs
 from tools.bench.load import Operation, Sample, closed_loop, echoes, fastest
 from tools.bench.meters import Usage, metered
 from tools.bench.report import table
 from tools.bench.results import Reading, Row, gather_rounds
+from tools.bench.sweep.doors import BARE_LABEL
+from tools.bench.sweep.operations import NOT_TIMED, OPERATIONS, SDK_OPERATIONS
+from tools.bench.sweep.scenario import summary, sweep
+from tools.bench.sweep.timing import Timing
 
 SECONDS = 0.02
 
@@ -209,3 +214,49 @@ def test_recall_is_the_mean_share_of_evidence_that_names_a_turn(
 
     assert locomo.read(data)[0].conversations["session_1"] == {"D1:1": "Ann: kayak"}
     assert [next(readings).hailwire.value for _ in ("memories", "turns")] == [75, 75]
+
+
+def test_the_sweep_times_every_method_or_says_why_not() -> None:
+    methods = {
+        service.name if service.name in NOT_TIMED else f"{service.name}/{method.name}"
+        for file in commented_files().values()
+        if file.package == "hailwire.v1"
+        for service in file.service
+        for method in service.method
+    }
+    timed = {operation.method for operation in OPERATIONS + SDK_OPERATIONS}
+
+    assert methods - timed == set(NOT_TIMED)
+    assert timed <= methods
+    assert len({operation.label for operation in OPERATIONS}) == len(OPERATIONS)
+
+
+def test_the_sweep_excuses_growth_only_where_the_job_grows_and_hides_no_error() -> None:
+    times = [(BARE_LABEL, "", 1, 1), ("get", "", 2, 6), ("send", "payload", 4, 400)]
+    timings = [
+        Timing("SDK", label, grows, scale, wall_ms)
+        for label, grows, *walls in times
+        for scale, wall_ms in zip((1, 100), walls, strict=True)
+    ]
+
+    failed, *rest = summary([*timings, Timing("SDK", "list", "", 100, error="refused")])
+
+    assert failed.hailwire.first_error == "refused"
+    assert {each.row.label.removeprefix("sweep: SDK, "): each.hailwire.value for each in rest} == {
+        BARE_LABEL: 1,
+        "median operation": 3,
+        "slowest (send)": 4,
+        "worst growth to 100x (get)": 3,
+    }
+
+
+@pytest.mark.slow
+def test_the_server_takes_every_request_of_the_sweep(
+    tmp_path: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    monkeypatch.setenv("BENCH_CACHE", str(tmp_path))
+
+    timings = list(sweep(1, ["SDK", "A2A", "MCP", "console"]))
+
+    assert len(timings) > len(OPERATIONS)
+    assert [each for each in timings if each.error] == []

@@ -27,5 +27,5 @@ def hosted(in_flight: int, seconds: float) -> Sample:
 
 
 async def load(job: Job, client_name: str) -> Sample:
-    async with CLIENTS[client_name](job) as client:
-        return await closed_loop(client.echo, echoes(), job.in_flight, job.seconds)
+    async with CLIENTS[client_name](job) as echo:
+        return await closed_loop(echo, echoes(), job.in_flight, job.seconds)

@@ -16,10 +16,13 @@ from tools.bench.load import Sample
 from tools.bench.processes import scratch_folder
 from tools.bench.product import Server, serving
 from tools.bench.results import Reading, Row
+from tools.bench.sweep.operations import DREAM, ENTITY, SCHEDULE, SKILL, TRIPLE
+from tools.bench.sweep.stock import repeat
 from tools.bench.task_scale import copy_a_finished_task
 from tools.bench.tasks import TASK_AGENT
 
 FEW, MANY = 30, 100_000
+MANY_OF_THE_REST = 5000  # Triples, entities, skills, dreams and schedules have no batch call.
 VISITS = 40
 LISTS = (
     "chat chat?conversation=0 inbox inbox/waiting tasks tasks?state=failed agents agents/worker "
@@ -57,6 +60,8 @@ async def _fill(server: Server, memory_count: int) -> dict[str, str]:
     """Gives each page's path, by a name that is the same on both servers."""
     async with connect(server.url, key=server.key) as mesh:
         memory_id = await _remember(mesh, list(corpus.memories(memory_count)))
+        rest = [TRIPLE, ENTITY, SKILL, DREAM, SCHEDULE]
+        await repeat(mesh, rest, min(memory_count, MANY_OF_THE_REST), 1, {"memory": memory_id})
         for number in range(FEW):
             run = await mesh.start("worker", "tea", conversation=str(number))
             await run.result()

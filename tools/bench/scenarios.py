@@ -17,7 +17,6 @@ from tools.bench import (
     recall,
     schedules,
     scripts,
-    sizes,
     startup,
     task_costs,
     task_scale,
@@ -30,6 +29,7 @@ from tools.bench.load import Sample
 from tools.bench.peer import Peer
 from tools.bench.processes import cache_folder
 from tools.bench.results import Reading, Row
+from tools.bench.sweep import scenario as sweep
 from tools.brokers import BROKERS
 
 
@@ -176,5 +176,5 @@ SCENARIOS = [
     Scenario("mcp-bridge", mcp_bridge.measure),
     Scenario("console", console.measure),
     Scenario("startup", startup.measure),
-    Scenario("sizes", sizes.measure),
+    Scenario("sweep", sweep.measure, is_deterministic=True),
 ]

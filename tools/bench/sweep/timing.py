@@ -1,0 +1,88 @@
+"""Times each operation of one interface, one call at a time."""
+
+import json
+import re
+import time
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, closing
+from dataclasses import dataclass
+from http.client import HTTPConnection
+from statistics import median
+
+import grpc
+
+from hailwire import connect
+from tools.bench.roles import Job
+from tools.bench.sweep import doors, wires
+from tools.bench.sweep.doors import BARE_LABEL, Probe
+from tools.bench.sweep.operations import SDK_OPERATIONS, Case
+from tools.bench.sweep.stock import KNOWN_FILE
+
+LEAST_CALLS, MOST_CALLS = 3, 8
+BARE_CALLS = 50
+ENOUGH_SECONDS = 0.1
+
+
+@dataclass(frozen=True)
+class Timing:
+    interface: str
+    label: str
+    grows: str
+    scale: int
+    wall_ms: float = 0
+    server_cpu_ms: float = 0
+    error: str = ""
+
+
+async def time_all(
+    job: Job, interfaces: list[str], pattern: str, pid: int, scale: int
+) -> list[Timing]:
+    known = json.loads((job.folder / KNOWN_FILE).read_text())
+    timings = []
+    for interface in interfaces:
+        async with _probes(job, interface) as probes:
+            for probe in probes:
+                if probe.label != BARE_LABEL and not re.search(pattern, probe.label):
+                    continue
+                about = interface, probe.label, probe.grows, scale
+                try:
+                    timings.append(Timing(*about, *await _medians_ms(probe, pid, scale, known)))
+                except Exception as error:
+                    timings.append(Timing(*about, error=repr(error)[:400]))
+    return timings
+
+
+async def _medians_ms(
+    probe: Probe, pid: int, scale: int, known: dict[str, str]
+) -> tuple[float, float]:
+    # Linux's clock for another process's CPU time. /proc counts only in steps of 10 ms.
+    server_clock = ~pid << 3 | 2
+    walls: list[float] = []
+    cpus: list[float] = []
+    for _ in range(BARE_CALLS if probe.label == BARE_LABEL else MOST_CALLS):
+        ready = await probe.prepare(Case(scale, known))
+        cpu, start = time.clock_gettime(server_clock), time.perf_counter()
+        await ready()
+        walls.append(time.perf_counter() - start)
+        cpus.append(time.clock_gettime(server_clock) - cpu)
+        if len(walls) >= LEAST_CALLS and sum(walls[1:]) > ENOUGH_SECONDS:
+            break
+    return median(walls) * 1000, median(cpus) * 1000
+
+
+@asynccontextmanager
+async def _probes(job: Job, interface: str) -> AsyncIterator[Iterator[Probe]]:
+    async with (
+        connect(job.url, key=job.key) as mesh,
+        grpc.aio.insecure_channel(job.address) as stock,
+    ):
+        with closing(HTTPConnection(job.http_address, timeout=60)) as http:
+            others = {
+                "gRPC": doors.contracts(mesh, wires.stock_grpc(stock, job.key)),
+                "HTTP/JSON": doors.contracts(mesh, wires.http_json(http, job.key)),
+                "A2A": doors.a2a(mesh, http, job.key),
+                "MCP": doors.mcp(mesh, http, job.key),
+                "console": doors.console(http, job.key),
+                "CLI": doors.cli(job),
+            }
+            yield others.get(interface) or doors.contracts(mesh, wires.sdk(mesh), *SDK_OPERATIONS)
