@@ -22,6 +22,11 @@ async def buy(task: Task) -> None:
     await task.call("clerk.pay")
 
 
+@agent.task(notifies=True)
+async def report(task: Task) -> str:
+    return "Done."
+
+
 @agent.on("one")
 async def hear(event: Event) -> None:
     pass

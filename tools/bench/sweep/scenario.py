@@ -16,7 +16,8 @@ from tools.brokers import BROKERS
 
 SCALES = (1, 10, 100)
 WIRES = {"NATS": "nats", "RabbitMQ": "amqp"}
-INTERFACES = ("SDK", "gRPC", "HTTP/JSON", "A2A", "MCP", "console", "CLI", *WIRES)
+# Those that write least go first, since what is written stays.
+INTERFACES = ("console", "CLI", "MCP", "A2A", "SDK", "gRPC", "HTTP/JSON", *WIRES)
 AGENTS = (ECHO_AGENT, TASK_AGENT, Path(__file__).with_name("agents.py"))
 
 

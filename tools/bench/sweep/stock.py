@@ -16,7 +16,8 @@ KNOWN_FILE = "known.json"
 IN_FLIGHT = 32
 COUNTS_AT_1X = [
     (20, [ops.MEMORY, ops.TURN, ops.ENTRY, ops.TRIPLE, ops.SKILL, ops.FILE, ops.LETTER]),
-    (20, [ops.ENTITY, ops.SCHEDULE, ops.NOTICED]),
+    (20, [ops.ENTITY, ops.SCHEDULE]),
+    (10, [ops.FINISHED, ops.NOTICED]),
     (5, [ops.KEY, ops.APPROVAL, ops.FEEDBACK, ops.DREAM]),
     (1, [ops.RULE]),
 ]
