@@ -60,8 +60,10 @@ async def _fill(server: Server, memory_count: int) -> dict[str, str]:
     """Gives each page's path, by a name that is the same on both servers."""
     async with connect(server.url, key=server.key) as mesh:
         memory_id = await _remember(mesh, list(corpus.memories(memory_count)))
+        # Dreams get a source of their own, or the forget page would have to list them all.
+        known = {"memory": await _remember(mesh, ["tea"])}
         rest = [TRIPLE, ENTITY, SKILL, DREAM, SCHEDULE]
-        await repeat(mesh, rest, min(memory_count, MANY_OF_THE_REST), 1, {"memory": memory_id})
+        await repeat(mesh, rest, min(memory_count, MANY_OF_THE_REST), 1, known)
         for number in range(FEW):
             run = await mesh.start("worker", "tea", conversation=str(number))
             await run.result()
