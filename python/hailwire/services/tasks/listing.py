@@ -94,9 +94,10 @@ def count(connection: Connection, ranges: list[Range]) -> int:
 
 @functools.cache
 def _newest_of(*columns: str) -> Statement:
-    branches = (select(_newest(each, _ORDER).subquery()) for each in _index_ranges(columns))
-    merged = union_all(*branches).subquery()
-    return Statement(_newest(select(merged), merged.c))
+    """The newest of each state. To merge them in SQL would take a temporary table for each."""
+    order = [column.desc() for column in _ORDER]
+    pages = (each.order_by(*order).limit(_SIZE).subquery() for each in _index_ranges(columns))
+    return Statement(union_all(*map(select, pages)))
 
 
 @functools.cache
@@ -119,7 +120,3 @@ def _index_ranges(columns: Sequence[str]) -> list[Select[Any, Any]]:
         ]
     states: list[Any] = [bindparam("state")] if "state" in columns else TaskState.values()[1:]
     return [query.where(tasks.c.state == each) for each in states]
-
-
-def _newest(query: Select[Any, Any], order: Any) -> Select[Any, Any]:
-    return query.order_by(*(column.desc() for column in order)).limit(_SIZE)
