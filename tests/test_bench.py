@@ -18,7 +18,7 @@ from tools.bench.meters import Usage, metered
 from tools.bench.report import table
 from tools.bench.results import Reading, Row, gather_rounds
 from tools.bench.sweep.doors import BARE_LABEL
-from tools.bench.sweep.operations import NOT_TIMED, OPERATIONS, SDK_OPERATIONS
+from tools.bench.sweep.operations import ERASURES, NOT_TIMED, OPERATIONS, SDK_OPERATIONS
 from tools.bench.sweep.scenario import summary, sweep
 from tools.bench.sweep.timing import Timing
 
@@ -224,7 +224,7 @@ def test_the_sweep_times_every_method_or_says_why_not() -> None:
         for service in file.service
         for method in service.method
     }
-    timed = {operation.method for operation in OPERATIONS + SDK_OPERATIONS}
+    timed = {operation.method for operation in OPERATIONS + ERASURES + SDK_OPERATIONS}
 
     assert methods - timed == set(NOT_TIMED)
     assert timed <= methods

@@ -181,12 +181,10 @@ OPERATIONS = [
     Op(MEMORIES.method, MEMORIES.request, grows="batch", has_own_space=True),
     Op("MemoryService/UpdateMemory", lambda c: _id_of("memory")(c) | {"content": "b"}, MEMORY),
     Op("MemoryService/DeleteMemory", _id_of("memory"), MEMORY),
-    Op("MemoryService/ForgetMemory", _id_of("memory"), MEMORY),
     Op("ConversationService/ListTurns", PAGE | {"conversation_id": "long"}),
     Op("ConversationService/SearchTurns", TEA),
     Op("ConversationService/ListConversations", PAGE),
     Op(TURN.method, _turns("long", 1)),
-    Op("ConversationService/ForgetConversation", lambda c: {"conversation_id": c.name}, TURN),
     Op("WorkingMemoryService/ListEntries", PAGE),
     Op("WorkingMemoryService/SearchEntries", TEA),
     ENTRY,
@@ -222,7 +220,6 @@ OPERATIONS = [
         "items",
         has_own_space=True,
     ),
-    Op("SpaceService/EraseSpace", lambda c: {"space": c.name}, MEMORY, has_own_space=True),
     Op("SpaceService/SetTimeZone", {"timezone_id": "Europe/Oslo"}),
     Op("SpaceService/GetLocalTime"),
     Op("FileService/ListFiles", PAGE),
@@ -248,7 +245,6 @@ OPERATIONS = [
     Op("TaskService/AwaitTask", _known("task")),
     Op("TaskService/WatchTask", _known("task"), grows="history"),
     Op("TaskService/DeleteTask", _id_of("task"), FINISHED),
-    Op("TaskService/ErasePayloads", _id_of("task"), FINISHED),
     Op("TaskService/CancelTask", _id_of("task"), ASKING),
     Op("TaskService/AnswerTask", lambda c: _prompt(c) | {"message": _message(text="y")}, ASKING),
     Op("TaskService/ApproveCall", lambda c: _prompt(c) | {"is_approved": True}, BUYING),
@@ -270,6 +266,14 @@ OPERATIONS = [
     ),
     Op("BusService/PublishEvents", {"events": [{"topic": "one", "data_json": "1"}]}),
     Op("BusService/PublishEvents", {"events": [{"topic": "all"}]}, grows="fan-out"),
+]
+
+# Each rewrites the database's file, beside which no wire counts. So only the SDK times them.
+ERASURES = [
+    Op("MemoryService/ForgetMemory", _id_of("memory"), MEMORY),
+    Op("ConversationService/ForgetConversation", lambda c: {"conversation_id": c.name}, TURN),
+    Op("SpaceService/EraseSpace", lambda c: {"space": c.name}, MEMORY, has_own_space=True),
+    Op("TaskService/ErasePayloads", _id_of("task"), FINISHED),
 ]
 
 # An agent's calls come back over its connection, which only the SDK keeps. They go last, since a

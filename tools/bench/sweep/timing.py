@@ -15,7 +15,7 @@ from hailwire import connect
 from tools.bench.roles import Job
 from tools.bench.sweep import doors, wires
 from tools.bench.sweep.doors import BARE_LABEL, Probe
-from tools.bench.sweep.operations import SDK_OPERATIONS, Case
+from tools.bench.sweep.operations import ERASURES, SDK_OPERATIONS, Case
 from tools.bench.sweep.stock import KNOWN_FILE
 
 LEAST_CALLS, MOST_CALLS = 3, 8
@@ -78,6 +78,7 @@ async def _probes(job: Job, interface: str) -> AsyncIterator[Iterator[Probe]]:
     ):
         with closing(HTTPConnection(job.http_address, timeout=60)) as http:
             others = {
+                "SDK": doors.contracts(mesh, wires.sdk(mesh), *ERASURES, *SDK_OPERATIONS),
                 "gRPC": doors.contracts(mesh, wires.stock_grpc(stock, job.key)),
                 "HTTP/JSON": doors.contracts(mesh, wires.http_json(http, job.key)),
                 "A2A": doors.a2a(mesh, http, job.key),
