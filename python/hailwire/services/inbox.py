@@ -16,10 +16,11 @@ from hailwire.services.bus.subscriptions import INBOX_TOPIC
 from hailwire.services.tasks.engine import EngineHolder
 from hailwire.services.tasks.live import LiveTask
 from hailwire.services.tasks.service import is_visible
-from hailwire.services.tasks.tables import TO_ANNOUNCE, TO_SHOW, inbox, tasks
+from hailwire.services.tasks.tables import TO_ANNOUNCE, TO_SHOW, inbox, journal, tasks
 from hailwire.store.store import Store
 from hailwire.v1 import inbox_pb2 as pb
 from hailwire.v1.bus_pb2 import NewEvent, PublishEventsRequest
+from hailwire.v1.journal_pb2 import JournalEntry
 
 MAX_CHARACTERS = 20_000
 BATCH = 200
@@ -40,14 +41,16 @@ class InboxService:
         self, request: pb.WatchInboxRequest, call: Call
     ) -> AsyncIterator[pb.WatchInboxResponse]:
         feed, rows = self._holder.inbox_feed, None
+        scanned: set[tuple[str, int]] = set()
         while True:
-            bell, count, entries = feed.bell.next, feed.count, []
+            bell, count = feed.bell.next, feed.count
             if rows is None:  # At first, or after falling far behind, which may repeat some.
-                rows = scanned = set(await self._store.read(_unshown, call.space))
+                rows = await self._store.read(_unshown, call.space)
+                scanned = set(rows)
             for task_id, sequence in rows:
-                if task := await self._task(task_id, call):
-                    entries.append(await self._entry(task, sequence))
-            for entry in sorted(filter(None, entries), key=lambda e: e.create_time.ToNanoseconds()):
+                task = await self._task(task_id, call)
+                if not (entry := task and await self._entry(task, sequence)):
+                    continue
                 if entry.is_untrusted and call.identity.task:
                     call.identity.task.taint()
                 yield pb.WatchInboxResponse(entry=entry)
@@ -55,7 +58,7 @@ class InboxService:
                 return
             await bell.wait()
             rows = feed.since(count, call.space)
-            rows = rows and rows - scanned
+            rows = rows and [row for row in rows if row not in scanned]
 
     async def dismiss_inbox_entry(
         self, request: pb.DismissInboxEntryRequest, call: Call
@@ -114,8 +117,18 @@ class InboxService:
 
 
 def _unshown(connection: Connection, space: str) -> list[Any]:
-    query = select(inbox.c.task_id, inbox.c.sequence).filter_by(space=space)
-    return [*map(tuple, connection.execute(query.where(inbox.c.duties != TO_ANNOUNCE)))]
+    """Oldest first, so that a reader who wants a few makes the server load only their tasks."""
+    is_entry = (journal.c.task_id == inbox.c.task_id) & (journal.c.sequence == inbox.c.sequence)
+    query = (
+        select(inbox.c.task_id, inbox.c.sequence, journal.c.body)
+        .join(journal, is_entry)
+        .where(inbox.c.space == space, inbox.c.duties != TO_ANNOUNCE)
+    )
+    timed = (
+        ((time := JournalEntry.FromString(body).time).seconds, time.nanos, task_id, sequence)
+        for task_id, sequence, body in connection.execute(query)
+    )
+    return [row[2:] for row in sorted(timed)]
 
 
 def _unannounced(connection: Connection) -> list[Any]:

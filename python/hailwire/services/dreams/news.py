@@ -2,16 +2,17 @@
 
 import time
 from collections.abc import Sequence
-from typing import Any
 
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
 from hailwire.services.items.kinds import FEEDBACK, KINDS, SKILL, Kind, wrapped
+from hailwire.services.items.reads import IN_SPACE, OF_KIND
 from hailwire.services.items.rows import item_of
 from hailwire.services.items.tables import items, spaces
 from hailwire.store.schema import metadata
 from hailwire.store.sql import upsert
+from hailwire.store.statements import Statement
 from hailwire.v1.dream_pb2 import ApplyDreamRequest, ReadNewsRequest, ReadNewsResponse
 from hailwire.v1.feedback_pb2 import FEEDBACK_KIND_CORRECTION
 
@@ -31,11 +32,27 @@ cursors = sa.Table(
     sa.Column("request_id", sa.Text, nullable=False),
 )
 
+_CURSOR = Statement(
+    sa.select(cursors.c.sequence, cursors.c.micros, cursors.c.request_id).filter_by(
+        space=sa.bindparam("space"), pass_name=sa.bindparam("pass_name")
+    )
+)
+_CHANGED = Statement(
+    sa.select(items.c.sequence, items.c.position, items.c.id)
+    .where(OF_KIND, items.c.body.is_not(None))
+    .where(items.c.sequence > sa.bindparam("start"), items.c.sequence <= sa.bindparam("latest"))
+    .order_by(items.c.sequence)
+    .limit(MAX_ITEMS + 1)
+)
+_STORED = Statement(
+    sa.select(items.c.kind, items.c.body, items.c.bulk).where(
+        IN_SPACE, items.c.id == sa.bindparam("id")
+    )
+)
+
 
 def cursor_of(connection: Connection, space: str, pass_name: str) -> tuple[int, int, str]:
-    query = sa.select(cursors.c.sequence, cursors.c.micros, cursors.c.request_id)
-    row: Any = connection.execute(query.filter_by(space=space, pass_name=pass_name)).first()
-    return row or (0, 0, "")
+    return _CURSOR.first(connection, space=space, pass_name=pass_name) or (0, 0, "")
 
 
 def move_on(connection: Connection, space: str, request: ApplyDreamRequest, micros: int) -> None:
@@ -64,14 +81,12 @@ def read_news(
     news, now = ReadNewsResponse(), time.time_ns() // 1000
     news.cursor.start_sequence = news.cursor.end_sequence = start
     latest = connection.scalar(sa.select(spaces.c.sequence).filter_by(space=space)) or 0
-    changed = sa.select(items.c.sequence, items.c.position, items.c.id).where(
-        items.c.sequence > start, items.c.sequence <= latest, items.c.body.is_not(None)
-    )
-    of_kinds = [changed.filter_by(space=space, kind=kind.number) for kind in kinds]
     rows = sorted(
         row
-        for each in of_kinds
-        for row in connection.execute(each.order_by("sequence").limit(MAX_ITEMS + 1))
+        for kind in kinds
+        for row in _CHANGED.rows(
+            connection, space=space, kind=kind.number, start=start, latest=latest
+        )
     )
     refusals = cursor_of(connection, space, f"{request.pass_name}/refusals")[0]
     room, room_bytes = request.max_characters / 4**refusals, MAX_BYTES
@@ -79,10 +94,7 @@ def read_news(
         if room <= 0 or room_bytes <= 0:
             news.has_more = True
             return news
-        stored = sa.select(items.c.kind, items.c.body, items.c.bulk).filter_by(
-            space=space, id=item_id
-        )
-        number, body, bulk = connection.execute(stored).first() or (0, None, None)
+        number, body, bulk = _STORED.first(connection, space=space, id=item_id) or (0, None, None)
         if body is not None:
             kind = KINDS[number]
             item = item_of(kind, body, bulk if kind is SKILL else None)

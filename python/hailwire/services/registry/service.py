@@ -1,4 +1,5 @@
 import asyncio
+import itertools
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import suppress
@@ -110,8 +111,8 @@ class RegistryService:
             start, after = 0, page_position(request.page_token, "")
             names = sorted(name for name in self._directory.entries if name > after)
         views = (self._match(name, request.capability, call) for name in names)
-        found = [each for each in views if each and (each.instances or request.include_down)]
-        agents, more = fill_page(found[start:], request.page_size)
+        found = (each for each in views if each and (each.instances or request.include_down))
+        agents, more = fill_page(itertools.islice(found, start, None), request.page_size)
         token = ""
         if more:
             token = page_token(start + len(agents) if request.query else agents[-1].card.name)

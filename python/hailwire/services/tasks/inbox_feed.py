@@ -20,9 +20,9 @@ class InboxFeed:
         self.count += len(rows)
         self.bell.ring()
 
-    def since(self, count: int, space: str) -> set[tuple[str, int]] | None:
-        """Task ids and sequences, or None if they are no longer all kept."""
+    def since(self, count: int, space: str) -> list[tuple[str, int]] | None:
+        """Task ids and sequences, oldest first, or None if they are no longer all kept."""
         if self.count - count > len(self._latest):
             return None
         rows = itertools.islice(reversed(self._latest), self.count - count)
-        return {(task_id, sequence) for task_id, sequence, own, _ in rows if own == space}
+        return [(task_id, sequence) for task_id, sequence, own, _ in rows if own == space][::-1]

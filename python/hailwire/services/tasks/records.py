@@ -16,7 +16,7 @@ from hailwire.services.tasks.tables import (
     webhooks,
 )
 from hailwire.store.sql import insert_into_both, insert_rows
-from hailwire.store.statements import Statement
+from hailwire.store.statements import Among, Statement
 from hailwire.v1 import journal_pb2 as kinds
 from hailwire.v1.journal_pb2 import PROMPT_KIND_CHANGED_CODE, JournalEntry
 from hailwire.v1.task_record_pb2 import TaskRecord
@@ -27,12 +27,18 @@ PAGE_BYTES = 1024 * 1024
 
 _CHANGING = ("state", "update_micros", "duty", "due_micros", "body")
 _BY_ID = Statement(select(tasks.c.body).where(tasks.c.id == bindparam("id")))
-_SIZES = (
+_PAGE = (
     select(journal.c.sequence, func.length(journal.c.body))
     .where(journal.c.task_id == bindparam("id"))
     .where(journal.c.sequence > bindparam("after"), journal.c.sequence <= bindparam("last"))
     .order_by(journal.c.sequence)
     .limit(PAGE_ENTRIES)
+)
+_SIZES, _SIZES_OF_KINDS = Statement(_PAGE), Statement(_PAGE.where(Among(journal.c.kind)))
+_BODIES = Statement(
+    select(journal.c.body)
+    .where(journal.c.task_id == bindparam("id"), Among(journal.c.sequence))
+    .order_by(journal.c.sequence)
 )
 
 
@@ -110,14 +116,14 @@ def entries(
     connection: Connection, task_id: str, after: int, last: int, kinds: Collection[int] | None
 ) -> list[JournalEntry]:
     """The next page, which is empty only if there is none."""
-    query = _SIZES.where(journal.c.kind.in_(kinds)) if kinds else _SIZES
-    bounds, room = {"id": task_id, "after": after, "last": last}, PAGE_BYTES
-    for position, (sequence, size) in enumerate(connection.execute(query, bounds).all()):
-        if (room := room - size) < 0 and position:
+    query, room = _SIZES_OF_KINDS if kinds else _SIZES, PAGE_BYTES
+    sizes = query.rows(connection, id=task_id, after=after, last=last, among=[*(kinds or ())])
+    fitting: list[int] = []
+    for sequence, size in sizes:
+        if (room := room - size) < 0 and fitting:
             break
-        bounds["last"] = sequence
-    bodies = connection.scalars(query.with_only_columns(journal.c.body), bounds)
-    return [*map(JournalEntry.FromString, bodies)]
+        fitting.append(sequence)
+    return [*map(JournalEntry.FromString, _BODIES.column(connection, id=task_id, among=fitting))]
 
 
 def tree(connection: Connection, task_id: str) -> list[str]:
