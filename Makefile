@@ -12,7 +12,7 @@ run: .venv/runtime  ## Start the server with the example agents.
 test: .venv/dev  ## Everything that takes seconds.
 	$(BIN)/pytest -n 2 -m "not slow and not real_model and not real_copilot"
 
-test-all: .venv/dev  ## The same, plus brokers under every service, commands, the browser, other languages and faults.
+test-all: .venv/dev  ## The same, plus PostgreSQL and brokers under every service, commands, the browser, other languages and faults.
 	$(BIN)/pytest -n 2
 
 test-model: .venv/dev  ## The assistant on llama.cpp and a tiny model, which are fetched once.

@@ -50,8 +50,10 @@ def amqp():
 @pytest.fixture(
     params=[
         "sqlite",
-        "postgresql",
-        *(pytest.param(each, marks=pytest.mark.slow) for each in ("nats", "amqp", "follower")),
+        *(
+            pytest.param(each, marks=pytest.mark.slow)
+            for each in ("postgresql", "nats", "amqp", "follower")
+        ),
     ]
 )
 def backend(request):

@@ -46,7 +46,11 @@ async def test_an_erased_turn_says_so(mesh, model, visitor):
     [refused] = [page for path in paths if (page := await visitor.get(path)).is_error]
     assert (refused.url.path.endswith("/context"), "erased" in refused.text) == (True, True)
     page = (await visitor.get("chat?conversation=c")).text
-    assert ("689 kr" in page, "<pre></pre>" in page, "<p>(erased)</p>" in page) == (False, False, True)
+    assert ("689 kr" in page, "<pre></pre>" in page, "<p>(erased)</p>" in page) == (
+        False,
+        False,
+        True,
+    )
 
 
 async def test_odd_parts_and_links_have_their_pages(hailwire, mesh, visitor):

@@ -3,7 +3,7 @@
 import asyncio
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Any, Generic, TypeVar
 
 from hailwire.rpc.call import Call, Handler
@@ -53,12 +53,15 @@ class TimeLimits:
     def __init__(self) -> None:
         self._deadlines: Deadlines[tuple[Any, Call]] = Deadlines(lambda key: key[0].cancel())
 
-    async def enforce(self, request: Any, call: Call, proceed: Handler) -> Any:
+    def enforce(self, request: Any, call: Call, proceed: Handler) -> Awaitable[Any]:
         if call.deadline is None:
-            return await proceed(request, call)
+            return proceed(request, call)
+        return self._within(call.deadline, request, call, proceed)
+
+    async def _within(self, deadline: float, request: Any, call: Call, proceed: Handler) -> Any:
         task: Any = asyncio.current_task(self._deadlines.loop)
         key, due = (task, call), self._deadlines.due
-        self._deadlines.watch(key, call.deadline)
+        self._deadlines.watch(key, deadline)
         try:
             return await proceed(request, call)
         except asyncio.CancelledError:

@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import AsyncGenerator, Callable, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from contextlib import aclosing
 from typing import Any
 
@@ -41,11 +41,12 @@ class Router:
     def find(self, path: str) -> Method:
         return self.methods.get(path) or method_at(path)
 
-    async def dispatch(self, request: Any, call: Call) -> Any:
-        handler = self._handlers.get(call.method.path)
-        if handler is None:
-            raise Unimplemented(f"{call.method.path} is not served here")
-        return await handler(request, call)
+    def dispatch(self, request: Any, call: Call) -> Awaitable[Any]:
+        return self._handlers.get(call.method.path, _unserved)(request, call)
+
+
+async def _unserved(request: Any, call: Call) -> Any:
+    raise Unimplemented(f"{call.method.path} is not served here")
 
 
 def _behind(middleware: Middleware, handler: Handler) -> Handler:

@@ -63,7 +63,7 @@ def insert_into_both(
 
 def execute_directly(connection: Connection, statement: str, values: Any = ()) -> Any:
     """For the statements of every commit, where SQLAlchemy would cost as much as the disk."""
-    driver: Any = connection.connection.driver_connection
+    driver: Any = connection.connection.dbapi_connection
     try:
         return driver.execute(statement, values)
     except connection.dialect.loaded_dbapi.Error as error:

@@ -16,6 +16,8 @@ from hailwire.store.migrate import migrate
 from hailwire.store.scrubber import Scrubber
 from hailwire.store.writer import Writer
 
+MAX_RECALLED = 1000
+
 Arguments = TypeVarTuple("Arguments")
 Result = TypeVar("Result")
 
@@ -30,6 +32,8 @@ class Store:
         self._scrubber = Scrubber(self._writer) if sqlite else None
         self._is_local = sqlite
         self._is_closed = False
+        self._recalled: dict[object, Any] = {}
+        self._recalled_at = 0
         self._peeking: Connection | None = None
 
     def write(
@@ -41,6 +45,11 @@ class Store:
         not take the write back.
         """
         return self._writer.submit(function, arguments)
+
+    @property
+    def batch_number(self) -> int:
+        """While it stays the same, no write submitted meanwhile has begun."""
+        return self._writer.sent_count
 
     async def read(
         self, function: Callable[[Connection, *Arguments], Result], *arguments: *Arguments
@@ -68,6 +77,19 @@ class Store:
             return function(self._peeking, *arguments)
         except DBAPIError as error:
             raise translate(error) from None
+
+    async def recall(self, function: Callable[[Connection, str], Result], name: str) -> Result:
+        """A `peek` whose answer is kept until the next commit. Only this server writes."""
+        key, settled_count = (function, name), self._writer.settled_count
+        if self._recalled_at != settled_count:
+            self._recalled, self._recalled_at = {}, settled_count
+        recalled = self._recalled
+        if key not in recalled:
+            if len(recalled) >= MAX_RECALLED:
+                recalled.clear()
+            recalled[key] = await self.peek(function, name)
+        result: Result = recalled[key]
+        return result
 
     async def scrub(self) -> None:
         """Returns once nothing erased so far is left in an SQLite database's files."""

@@ -39,6 +39,7 @@ class Writer:
         """Done once it can write no more."""
         self._waiting: list[Write] = []
         self._is_busy = False
+        self.sent_count = self.settled_count = 0
         self._batches: SimpleQueue[list[Write]] = SimpleQueue()
         self._connection = lead
         self._thread = threading.Thread(target=self._run, name="hailwire-writer", daemon=True)
@@ -74,10 +75,12 @@ class Writer:
     def _send_batch(self) -> None:
         batch, self._waiting = self._waiting[:MAX_BATCH], self._waiting[MAX_BATCH:]
         self._is_busy = bool(batch)
+        self.sent_count += 1
         if batch:
             self._batches.put(batch)
 
     def _settle(self, batch: list[Write]) -> None:
+        self.settled_count += 1
         for write in batch:
             if write.future.cancelled():
                 continue

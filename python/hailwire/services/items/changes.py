@@ -61,7 +61,7 @@ _DELETE_SOURCES = Statement(
 class Changes:
     """Making one locks the space's counter until the commit.
 
-    So what it reads is current, and changes commit in sequence order on any number of servers.
+    So what it reads is current, and changes commit in sequence order.
     """
 
     def __init__(

@@ -58,9 +58,9 @@ class Indexes:
         self._shelves: OrderedDict[tuple[str, Kind], _Shelf] = OrderedDict()
 
     async def current(self, space: str, kind: Kind) -> Index:
-        """It has every write that any server has acknowledged."""
+        """It has every write that has been acknowledged."""
         key = space, kind
-        epoch, latest = await self._store.peek(_counter, space)
+        epoch, latest = await self._store.recall(_counter, space)
         shelf = self._shelves.get(key)
         if shelf is None or shelf.epoch != epoch:
             self._drop(key)

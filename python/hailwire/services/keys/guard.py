@@ -3,7 +3,7 @@
 import asyncio
 import itertools
 import secrets
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -37,10 +37,13 @@ class Guard:
         # A handle works only beside its agent's key, so it must be unique but need not be secret.
         self._handles = map(f"{secrets.token_hex(6)}{{}}".format, itertools.count())
 
-    async def admit(self, request: Any, call: Call, proceed: Handler) -> Any:
+    def admit(self, request: Any, call: Call, proceed: Handler) -> Awaitable[Any]:
+        """Not a coroutine, since each one in the chain costs every call at every resumption."""
         keyring, identity = self._keyring, call.identity
         if identity is NOBODY:
-            identity = keyring.known.get(call.secret) or await keyring.identify(call.secret)
+            if not (known := keyring.known.get(call.secret)):
+                return self._admit_stranger(request, call, proceed)
+            identity = known
             if call.acting_for:
                 identity = self._borrow(call, identity)
         elif identity.key_id in keyring.revoked_ids:  # The server calls, for a task.
@@ -50,7 +53,11 @@ class Guard:
             identity.require(call.method.grant)
         if call.method.needs_space:
             call.space = identity.choose_space(call.space)
-        return await proceed(request, call)
+        return proceed(request, call)
+
+    async def _admit_stranger(self, request: Any, call: Call, proceed: Handler) -> Any:
+        await self._keyring.identify(call.secret)
+        return await self.admit(request, call, proceed)
 
     def lend(self, caller: Identity, space: str, agent_key_id: str) -> str:
         handle = f"{caller.key_id}/{next(self._handles)}"

@@ -3,7 +3,7 @@
 import asyncio
 import datetime
 import logging
-from collections import Counter
+from collections import Counter, defaultdict
 from typing import Any
 
 from sqlalchemy import BigInteger, Column, Connection, Table, Text, bindparam, select
@@ -16,6 +16,9 @@ from hailwire.store.store import Store
 from hailwire.v1.model_pb2 import DailyUsage, Usage
 
 COUNTS = ("input_tokens", "output_tokens", "cached_tokens")
+
+Spending = dict[tuple[str, str, str], Counter[str]]
+"""By day, space and model."""
 
 log = logging.getLogger(__name__)
 
@@ -45,6 +48,8 @@ class Budgets:
         self._day = ""
         self._by_space: Counter[str] = Counter()
         self._total = 0
+        self._batch_number = -1
+        self._unsaved: Spending = {}
 
     async def require_room(self, space: str) -> None:
         if (day := _day()) != self._day:
@@ -66,9 +71,10 @@ class Budgets:
         count = usage.input_tokens + usage.output_tokens
         self._by_space[space] += count
         self._total += count
-        row = {"new_day": _day(), "new_space": space, "new_model_id": model_id}
-        row |= {f"new_{name}": getattr(usage, name) for name in COUNTS}
-        self._store.write(lambda connection: _ADD.rows(connection, **row)).add_done_callback(_check)
+        if self._batch_number != self._store.batch_number:  # Otherwise they share that write.
+            self._batch_number, self._unsaved = self._store.batch_number, defaultdict(Counter)
+            self._store.write(_add, self._unsaved).add_done_callback(_check)
+        self._unsaved[_day(), space, model_id].update({n: getattr(usage, n) for n in COUNTS})
         return count
 
     async def history(self, space: str, day_count: int) -> list[DailyUsage]:
@@ -78,6 +84,12 @@ class Budgets:
 
 def _day(days_ago: int = 0) -> str:
     return (datetime.datetime.now(datetime.UTC).date() - datetime.timedelta(days_ago)).isoformat()
+
+
+def _add(connection: Connection, spending: Spending) -> None:
+    for (day, space, model_id), counts in spending.items():
+        added = {f"new_{name}": count for name, count in counts.items()}
+        _ADD.rows(connection, new_day=day, new_space=space, new_model_id=model_id, **added)
 
 
 def _check(written: asyncio.Future[Any]) -> None:
