@@ -28,6 +28,15 @@ async def work(task: Task) -> str:
 
 
 @agent.task
+async def labour(task: Task) -> str:
+    """Return the text, by way of four calls."""
+    text = task.text
+    for _ in range(4):  # Costly enough that two cores can offer ten times the capacity.
+        text = await task.call("soak.echo", text=text)
+    return text
+
+
+@agent.task
 async def consult(task: Task) -> str:
     """Return the answer to a question."""
     answer = await task.ask("What?")

@@ -22,7 +22,7 @@ async def saves(mesh: Mesh) -> None:
 
 
 async def tasks(mesh: Mesh) -> None:
-    run = await mesh.start("soak.work", text := new_text())
+    run = await mesh.start("soak.labour", text := new_text())
     try:
         expect((await run.result()).text, text)
     except ResourceExhausted as error:

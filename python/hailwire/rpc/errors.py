@@ -277,8 +277,11 @@ def _reason_in(status: Status) -> str:
 
 
 def _unpack(status: Status, kind: type[Message]) -> Any:
-    detail = kind()
-    try:
-        return detail if any(packed.Unpack(detail) for packed in status.details) else None
-    except DecodeError:
-        return None
+    ending = f"/{kind.DESCRIPTOR.full_name}"
+    for packed in status.details:
+        if packed.type_url.endswith(ending):
+            try:
+                return kind.FromString(packed.value)
+            except DecodeError:
+                return None
+    return None

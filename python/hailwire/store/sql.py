@@ -30,10 +30,10 @@ def insert_rows(
     A few long statements, because the driver gives up the GIL at each row of an `executemany`,
     and a busy server is slow to give it back.
     """
-    mark = "?" if connection.dialect.name == "sqlite" else "%s"
+    first_mark = 0 if connection.dialect.name == "sqlite" else 1
     for start in range(0, len(rows), ROWS_PER_STATEMENT):
         some = rows[start : start + ROWS_PER_STATEMENT]
-        statement = _insert_statement(table, len(some), mark, tuple(or_update))
+        statement = _insert_statement(table, len(some), first_mark, tuple(or_update))
         statement += " ON CONFLICT DO NOTHING" if or_skip else ""
         execute_directly(connection, statement, tuple(itertools.chain.from_iterable(some)))
 
@@ -52,8 +52,10 @@ def insert_into_both(
     """
     is_few = len(first_rows) + len(second_rows) <= ROWS_PER_JOINT_STATEMENT
     if connection.dialect.name == "postgresql" and first_rows and second_rows and is_few:
-        one = _insert_statement(first, len(first_rows), "%s", tuple(or_update_first))
-        other = _insert_statement(second, len(second_rows), "%s", ())
+        one = _insert_statement(first, len(first_rows), 1, tuple(or_update_first))
+        other = _insert_statement(
+            second, len(second_rows), 1 + len(first_rows) * len(first.columns), ()
+        )
         values = tuple(itertools.chain(*first_rows, *second_rows))
         execute_directly(connection, f"WITH saved AS ({one}) {other}", values)
     else:
@@ -62,9 +64,14 @@ def insert_into_both(
 
 
 def execute_directly(connection: Connection, statement: str, values: Any = ()) -> Any:
-    """For the statements of every commit, where SQLAlchemy would cost as much as the disk."""
+    """For the statements of every commit, where SQLAlchemy would cost as much as the disk.
+
+    On PostgreSQL a tuple fills `$1` and so on, which spares its driver parsing a long statement.
+    """
     driver: Any = connection.connection.dbapi_connection
     try:
+        if values and isinstance(values, tuple) and connection.dialect.name == "postgresql":
+            driver = connection.dialect.loaded_dbapi.RawCursor(driver)
         return driver.execute(statement, values)
     except connection.dialect.loaded_dbapi.Error as error:
         base = connection.dialect.loaded_dbapi.Error
@@ -76,8 +83,13 @@ def execute_directly(connection: Connection, statement: str, values: Any = ()) -
 
 
 @functools.lru_cache(maxsize=256)
-def _insert_statement(table: Table, row_count: int, mark: str, or_update: tuple[str, ...]) -> str:
-    names, row = ", ".join(table.columns.keys()), f"({', '.join([mark] * len(table.columns))})"
+def _insert_statement(
+    table: Table, row_count: int, first_mark: int, or_update: tuple[str, ...]
+) -> str:
+    """Its marks are numbered from `first_mark`, or are SQLite's if that is 0."""
+    marks = map("${}".format, itertools.count(first_mark)) if first_mark else itertools.repeat("?")
+    rows = (f"({', '.join(itertools.islice(marks, len(table.columns)))})" for _ in range(row_count))
+    names = ", ".join(table.columns.keys())
     changes = ", ".join(f"{name} = excluded.{name}" for name in or_update)
     ending = f" ON CONFLICT (id) DO UPDATE SET {changes}" if or_update else ""
-    return f"INSERT INTO {table.name} ({names}) VALUES {', '.join([row] * row_count)}{ending}"
+    return f"INSERT INTO {table.name} ({names}) VALUES {', '.join(rows)}{ending}"
