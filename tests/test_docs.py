@@ -17,6 +17,7 @@ from hailwire.settings import load_settings
 from tests.support.commands import EXAMPLES
 from tests.support.languages import BUILD_SECONDS
 from tests.support.programs import ROOT, program
+from tools.bench.chart import CHART, PAGE, chart
 from tests.support.scripted_model import ScriptedModel
 from tests.support.web import web_server
 
@@ -125,3 +126,8 @@ def test_links_lead_somewhere():
             if heading:
                 headings = re.findall(r"^#+ (.*)", path.read_text().lower(), re.MULTILINE)
                 assert heading in [each.replace(" ", "-") for each in headings]
+
+
+def test_the_chart_shows_the_table():
+    assert CHART.read_text() == chart(PAGE.read_text()), "run python -m tools.bench.chart"
+    assert CHART.read_text().count(" in flight<") == PAGE.read_text().count("x | at least ")
