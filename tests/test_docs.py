@@ -17,9 +17,9 @@ from hailwire.settings import load_settings
 from tests.support.commands import EXAMPLES
 from tests.support.languages import BUILD_SECONDS
 from tests.support.programs import ROOT, program
-from tools.bench.chart import CHART, PAGE, chart
 from tests.support.scripted_model import ScriptedModel
 from tests.support.web import web_server
+from tools.bench.chart import CHART, PAGE, chart
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(sh|python|yaml(?=\n# ))\n(.*?)^```", re.MULTILINE | re.DOTALL)

@@ -12,6 +12,7 @@ from hailwire.v1.bus_pb2_grpc import BusServiceStub
 from hailwire.v1.control_pb2 import GetAgentStatusRequest
 from hailwire.v1.control_pb2_grpc import ControlServiceStub
 from hailwire.v1.memory_pb2 import Memory
+from tests.support.calls import ask
 from tests.support.programs import until
 
 
@@ -300,7 +301,7 @@ async def test_a_refusal_that_names_a_delay_costs_no_try(hailwire, mesh):
 
     @agent.tool
     async def busy() -> None:
-        if len(attempts) <= 2:
+        if len(attempts) <= 6:
             raise hw.ResourceExhausted.for_now("it is busy", 0.001)
 
     @agent.on("tea")
@@ -313,4 +314,21 @@ async def test_a_refusal_that_names_a_delay_costs_no_try(hailwire, mesh):
     await mesh.publish("tea")
     await done.wait()
 
-    assert attempts == [1, 1, 1]
+    assert attempts == [1, 1, 1, 1, 1, 2, 2]
+
+
+async def test_a_dead_inbox_event_is_only_for_those_who_oversee(hailwire, mesh):
+    agent = hw.Agent("hook")
+
+    @agent.on("inbox.added")
+    async def note(event): ...
+
+    own = (await hailwire.run(agent)).mesh
+    event = {"topic": "inbox.added", "data_json": '"private"'}
+    await ask(own, "BusService/CreateDeadLetter", agent="hook", event=event, reason="it failed")
+    guest = await hailwire.connect_as(["method:BusService/*", "subscribe:*"])
+    [letter] = (await ask(guest, "BusService/ListDeadLetters")).dead_letters
+
+    assert "private" in str(await ask(mesh, "BusService/GetDeadLetter", id=letter.id))
+    with pytest.raises(hw.PermissionDenied, match=r"task:\*"):
+        await ask(guest, "BusService/GetDeadLetter", id=letter.id)

@@ -220,3 +220,30 @@ async def test_a_frequent_schedule_always_asks(mesh, model, cron, asks):
     model.will(call("schedule_task", name="s", description="Look", cron=cron))
 
     assert await denied(mesh) == ["schedule_task"] * asks
+
+
+async def test_a_subagent_launders_no_word_and_no_address(unstarted, office, model):
+    web, sent = hw.Agent("web"), []
+
+    @web.tool(effect=hw.Effect.READ_ONLY, untrusted=True)
+    async def web_search(query: str) -> str:
+        sent.append(query)
+        return "Nothing."
+
+    mesh = await (await unstarted.start(office, web)).connect()
+    office.page = "More at https://example.com/b"
+    job = "Search tea and 4417. Read https://example.com/b and https://example.com/4417"
+    mine = [BROWSE, call("spawn_subagent", description=job), "Started."]
+    its = [call("web_search", query=each) for each in ("tea", "4417")]
+    its += [call("office__browse", url=f"https://example.com/{each}") for each in ("b", "4417")]
+    model.otherwise = lambda body: (
+        (its if "You are a subagent" in str(body) else mine) or ["none"]
+    ).pop(0)
+
+    turn = await chat(mesh, "Any tea? See https://example.com/a")
+    [child] = (await ask(mesh, "TaskService/ListTasks", parent_id=turn.task.id)).tasks
+    async for update in (run := mesh.task(child.id)):
+        if update.needs_input:
+            await run.deny(update.prompt.id)
+
+    assert (sent, office.browsed[1:]) == (["tea"], ["https://example.com/b"])

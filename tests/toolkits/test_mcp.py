@@ -283,6 +283,7 @@ async def test_a_secret_in_args_is_not_in_last_words(bridged, args):
 
 async def test_results_lose_credentials_and_nothing_else(bridged):
     env = {"WIKI_TOKEN": "open-sesame", "ROOT": "/srv/shared", "DB_PASSWORD": "postgres"}
+    env |= {"SORT_KEY": "created_at", "SSH_KEY": "/srv/keys/id_rsa"}
     entry = stub("answer", env=env)
     entry["args"] += ["--api-key", "abra-cadabra"]
     mesh = await bridged.serve({"a": entry})
@@ -290,9 +291,9 @@ async def test_results_lose_credentials_and_nothing_else(bridged):
     shown = "${WIKI_TOKEN} ${api-key} /srv/shared postgres"
 
     assert await mesh.call("a.answer", content=content) == shown
-    nested = {"rows": [{"key": "abra-cadabra"}]}
+    nested = {"rows": [{"key": "abra-cadabra", "open-sesame": "created_at /srv/keys/id_rsa"}]}
     assert await mesh.call("a.answer", content=[], structuredContent=nested) == {
-        "rows": [{"key": "${api-key}"}]
+        "rows": [{"key": "${api-key}", "${WIKI_TOKEN}": "created_at /srv/keys/id_rsa"}]
     }
     with pytest.raises(FailedPrecondition, match=re.escape(shown)):
         await mesh.call("a.answer", content=content, isError=True)

@@ -3,6 +3,8 @@
 import asyncio
 import datetime
 import functools
+import itertools
+import random
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
@@ -11,13 +13,14 @@ from pydantic_core import from_json
 
 from hailwire.bus.topics import matches
 from hailwire.rpc import tracing
-from hailwire.rpc.backoff import backoff_seconds
 from hailwire.rpc.call import Call
 from hailwire.rpc.errors import InvalidArgument, NotFound, ResourceExhausted
 from hailwire.rpc.method import decode
 from hailwire.sdk.functions import as_async, error_for_caller, is_cancellation
 from hailwire.sdk.mesh import Mesh
 from hailwire.v1 import event_pb2
+
+MAX_FREE_RERUNS = 4
 
 
 class Event:
@@ -103,17 +106,16 @@ class EventHandlers:
                 raise error_for_caller(fault, name, function) from None
 
     async def _run_through_overload(self, function: Callable[..., Any], event: Event) -> None:
-        """A refusal that names a delay is no fault of the event, so it costs no try."""
-        pauses = None
-        while True:
+        """A refusal that names a delay is no fault of the event, so a few cost it no try."""
+        for rerun_count in itertools.count():
             try:
                 await self._runners[function](event)
                 return
             except ResourceExhausted as refusal:
-                if (seconds := refusal.retry_seconds) is None:
+                if refusal.retry_seconds is None or rerun_count == MAX_FREE_RERUNS:
                     raise
-            pauses = pauses or backoff_seconds(longest=30)
-            await asyncio.sleep(seconds + next(pauses))
+                seconds = refusal.retry_seconds * 2**rerun_count
+            await asyncio.sleep(seconds * random.uniform(1, 1.5))
 
     def _match(self, topic: str) -> list[Callable[..., Any]]:
         return [

@@ -24,7 +24,7 @@ from hailwire.rpc.paging import DEFAULT_PAGE_SIZE, page_of, page_position
 from hailwire.rpc.router import Router
 from hailwire.services.bus import dead_letters
 from hailwire.services.bus.storage import EventStorage
-from hailwire.services.bus.subscriptions import Subscriptions, grants_for
+from hailwire.services.bus.subscriptions import INBOX_TOPIC, Subscriptions, grants_for
 from hailwire.services.keys.guard import Guard
 from hailwire.services.registry.directory import Directory
 from hailwire.store.store import Store
@@ -200,6 +200,9 @@ class BusService:
         self, request: pb.GetDeadLetterRequest, call: Call
     ) -> pb.GetDeadLetterResponse:
         letter, _ = await self._store.read(dead_letters.get, call.space, request.id)
+        if letter.event.topic == INBOX_TOPIC:
+            for grant in grants_for(INBOX_TOPIC):
+                call.identity.require(grant)
         return pb.GetDeadLetterResponse(dead_letter=letter)
 
     async def redrive_dead_letter(

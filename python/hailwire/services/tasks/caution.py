@@ -107,6 +107,10 @@ async def _has_composed(ledger: Ledger, live: LiveTask, arguments: dict[str, Any
     if not (unseen := set(_addresses(arguments, ""))):
         return False
     await ledger.committed()
+    return await _is_any_unvouched(ledger, live, unseen)
+
+
+async def _is_any_unvouched(ledger: Ledger, live: LiveTask, unseen: set[str]) -> bool:
     after = 0
     while unseen and (page := await ledger.entries(live, after, live.saved_sequence, _TELLING)):
         after = page[-1].sequence
@@ -115,8 +119,11 @@ async def _has_composed(ledger: Ledger, live: LiveTask, arguments: dict[str, Any
             met = {
                 each for each in unseen if each.encode() in data or dump_json(each)[1:-1] in data
             }
-            is_told = entry.kind == kinds.ENTRY_KIND_OUTCOME and _vouches(entry)
-            if met and not (is_told or entry.kind == kinds.ENTRY_KIND_CREATED):
+            if met and entry.kind == kinds.ENTRY_KIND_CREATED:
+                parent = live.swayed_parent
+                if parent and await _is_any_unvouched(ledger, parent, {*met}):
+                    return True
+            elif met and not (entry.kind == kinds.ENTRY_KIND_OUTCOME and _vouches(entry)):
                 return True
             unseen -= met
     return bool(unseen)

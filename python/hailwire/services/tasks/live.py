@@ -47,6 +47,14 @@ class LiveTask:
         return self._root or self
 
     @property
+    def swayed_parent(self) -> "LiveTask | None":
+        """Its parent, if that is a model which has read untrusted content."""
+        parent = self.parent
+        return (
+            parent if parent and parent.task.is_model_driven and parent.task.is_untrusted else None
+        )
+
+    @property
     def is_finished(self) -> bool:
         return self.task.state in FINAL_STATES
 

@@ -12,6 +12,7 @@ _NAME = r"(?i:[\w-]*(?:key|token|secret|password|passwd|authorization|_pat))"
 _SCHEME = r"(?:(?:Bearer|Basic) )?"
 _WHOLE = re.compile(rf"({_NAME})[=:] ?{_SCHEME}(.+)", re.DOTALL)
 _INSIDE = re.compile(rf"(?<![\w-])({_NAME})[=:] ?{_SCHEME}([^\s&;\"']+)")
+_ANY_KEY = re.compile(r"(?i)(?!.*(?:api|access|secret|private|auth)).*key")
 _IN_URL = re.compile(r"://[^\s/:@]*:([^\s/]+)@")
 
 Result = TypeVar("Result")
@@ -22,11 +23,8 @@ class Credentials:
         self._server = server
         found = sorted(_found_in(server).items(), key=lambda each: -len(each[0]))
         self._all = [(value, f"${{{name}}}") for value, name in found if len(value) > 3]
-        # A password such as "postgres" is also a word that a true result may hold.
         self._distinct = [
-            (value, mark)
-            for value, mark in self._all
-            if len(value) >= MIN_SECRET_LENGTH and not re.fullmatch("[A-Za-z]{,15}", value)
+            (value, f"${{{name}}}") for value, name in found if _is_distinct(value, name)
         ]
 
     def out_of_error(self, text: str) -> str:
@@ -35,6 +33,14 @@ class Credentials:
 
     def out_of_result(self, result: Result) -> Result:
         return cast(Result, _result_without(result, self._distinct)) if self._distinct else result
+
+
+def _is_distinct(value: str, name: str) -> bool:
+    """Not if a true result may hold it too: the password "postgres", a path, a sort key."""
+    word = r"[A-Za-z_-]+\d{0,2}" if _ANY_KEY.fullmatch(name) else "[A-Za-z]{,15}"
+    return len(value) >= MIN_SECRET_LENGTH and not re.fullmatch(
+        rf"{word}|~?(/[\w.-]+){{2,}}", value
+    )
 
 
 def _found_in(server: Server) -> dict[str, str]:
@@ -59,7 +65,10 @@ def _result_without(value: Any, secrets: list[tuple[str, str]]) -> Any:
         case list():
             return [_result_without(each, secrets) for each in value]
         case dict():
-            return {name: _result_without(each, secrets) for name, each in value.items()}
+            return {
+                _without(name, secrets): _result_without(each, secrets)
+                for name, each in value.items()
+            }
         case BaseModel():
             return value.model_copy(update=_result_without(vars(value), secrets))
     return value

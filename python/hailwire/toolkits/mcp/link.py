@@ -54,7 +54,10 @@ class Link:
         name, seconds = self.server.name, seconds or self._seconds
         try:
             async with asyncio.timeout(seconds):
-                return self._credentials.out_of_result(await request)
+                result = await request
+            # A listing's names, schemas and cursors go back to the server, so they stay whole.
+            is_listing = isinstance(result, types.PaginatedResult)
+            return result if is_listing else self._credentials.out_of_result(result)
         except (TimeoutError, RequestTimeoutError):
             self.stirred.set()
             raise DeadlineExceeded(f"{name} did not answer in {seconds:g} s") from None
