@@ -18,6 +18,7 @@ from hailwire import Agent, DeadlineExceeded, NotDelivered, ResourceExhausted, c
 from hailwire.settings import Settings
 from hailwire.v1.tool_pb2 import CallToolRequest, CallToolResponse
 from hailwire.v1.tool_pb2_grpc import ToolServiceStub
+from tests.support.calls import ask
 from tests.support.installation import Installation
 from tests.support.programs import until
 
@@ -193,14 +194,15 @@ async def test_a_connect_stream_ends_when_its_reader_leaves(hailwire, http):
         {"content-type": "application/connect+json"},
     )
 
-    def open_streams():
-        return [task for task in asyncio.all_tasks() if "Router.dispatch" in repr(task.get_coro())]
+    async def has_open(count):
+        text = (await ask(hailwire.server.mesh, "MetricsService/GetMetrics")).text
+        return f'hailwire_open_calls{{method="RegistryService/WatchAgents"}} {count}' in text
 
     async with http.stream("POST", path, content=framed(b"{}"), headers=headers) as reply:
         chunks = reply.aiter_bytes()
         assert json.loads((await anext(chunks))[5:])["agent"]["card"]["name"] == "greeter"
-        assert open_streams()
-    await until(lambda: not open_streams())
+        assert await has_open(1)
+    await until(lambda: has_open(0))
 
 
 @pytest.mark.parametrize(
