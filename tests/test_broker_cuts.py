@@ -2,12 +2,14 @@
 
 import asyncio
 import socket
+from uuid import uuid4
 
 import pytest
 
 import hailwire as hw
 from hailwire.bus.brokers.broker import BrokerSite
 from hailwire.bus.brokers.connect import connect_broker
+from hailwire.bus.brokers.names import new_address
 from tests.support.programs import new_broker, until
 
 
@@ -42,3 +44,19 @@ async def test_a_load_balancer_with_no_broker_behind_it_is_unavailable(scheme, m
                 await connect_broker(site, "here")
         finally:
             loop.remove_reader(listener)
+
+
+@pytest.mark.slow
+async def test_a_request_that_is_given_up_leaves_rabbitmq_connected(amqp):
+    broker = await connect_broker(BrokerSite(amqp.url, uuid4().hex), new_address("0" * 16))
+    await broker.declare("orders", 10, 5)
+
+    for turn_count in range(150):
+        declaring = asyncio.create_task(broker.declare("orders", 10, 5))
+        for _ in range(turn_count):
+            await asyncio.sleep(0)
+        declaring.cancel()
+        await broker.declare("orders", 10, 5)
+
+    assert not broker.closed.done()
+    await broker.close()

@@ -126,7 +126,7 @@ async def test_it_cannot_call_with_a_forged_or_copied_pass(hailwire, mesh, bank)
     claimed = Key(name="owner", grants=["*"], spaces=["*"], public_key=bytes(key.verify_key))
     copied = (await KeyServiceStub(mesh.channel).IssuePass(IssuePassRequest())).signed_pass
 
-    for signed_pass in (None, sign_pass(Identity.of(claimed), key, 60), copied):
+    for signed_pass in (None, sign_pass(Identity.of(claimed), [key], 60), copied):
         async with linked(hailwire, bank, key, signed_pass) as session:
             with pytest.raises(hw.Unauthenticated):
                 await pay(session)

@@ -9,7 +9,8 @@ from hailwire import Agent, Effect
 from hailwire.v1 import journal_pb2 as kinds
 from hailwire.v1.message_pb2 import Artifact, Message, Part
 from hailwire.v1.task_pb2 import ErasePayloadsRequest, ListTasksRequest
-from tests.support.journals import journal, listed, parked, prompt_of
+from tests.support.journals import journal, listed, parked
+from tests.support.programs import until
 
 
 @pytest.fixture
@@ -233,7 +234,12 @@ async def test_lists_filter_and_page_latest_first(hailwire, mesh, agent):
     for number in range(5):
         run = await mesh.start("desk", "x", conversation=f"c{number % 2}")
         ids.insert(0, (await run.result()).task.id)
-    await prompt_of(asking := await mesh.start("desk.onboard"))
+    asking = await mesh.start("desk.onboard")
+
+    async def has_parked():
+        return (await asking.get()).is_parked
+
+    await until(has_parked)
 
     request, pages = ListTasksRequest(state=kinds.TASK_STATE_COMPLETED, page_size=2), []
     while not pages or request.page_token:

@@ -127,8 +127,11 @@ async def test_a_toolkit_and_an_agent_never_share_a_name(tmp_path, caplog):
 async def test_a_toolkit_runs_apart_until_its_key_is_revoked(hailwire, mesh, shell, tmp_path):
     program("bwrap")
     (folder := tmp_path / "apart").mkdir()
-    write_servers(folder, {"a": stub("t", env={"TOKEN": "${TOKEN}"}), "ungranted": stub("t")})
-    (folder / ".env").write_text(f"TOKEN={SECRET}")
+    write_servers(
+        folder,
+        {"a": stub("t", env={"TOKEN": "${TOKEN}", "ROOT": "${ROOT}"}), "ungranted": stub("t")},
+    )
+    (folder / ".env").write_text(f"TOKEN={SECRET}\nROOT=here")
     grants = ["agent:mcp", "agent:a", "agent:web", "agent:scripts", "method:FileService/*"]
     key = await hailwire.new_key(grants, name="kit")
     shell.folder = folder
@@ -139,7 +142,7 @@ async def test_a_toolkit_runs_apart_until_its_key_is_revoked(hailwire, mesh, she
     await apart.says("lacks the grant 'agent:ungranted'")
 
     first = await answer_of(mesh, "a.t")
-    assert first["env"]["TOKEN"] == SECRET
+    assert (first["env"]["ROOT"], SECRET in str(first)) == ("here", False)
     assert key not in first["env"].values()
     made = await mesh.call("scripts.execute_python_script", script="open('output/a', 'w')")
     assert made["files"]

@@ -2,9 +2,9 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import aiormq
 from aiormq.abc import AbstractChannel, DeliveredMessage
@@ -13,11 +13,14 @@ from pamqp.commands import Basic
 from hailwire.bus.brokers.broker import ANSWER_SECONDS, BrokerSite
 from hailwire.bus.brokers.rabbitmq_feed import FAILURES, RabbitFeed
 from hailwire.bus.queues import Deliver, Feed, QueueFull
+from hailwire.rpc.chores import Chores
 from hailwire.rpc.errors import Error, NotFound, PermissionDenied, Unavailable
 
 PERSISTENT = 2
 # No honest sender gets near this: a link's window is 8 MiB.
 MAILBOX_LIMITS: Any = {"x-max-length-bytes": 512 * 2**20}
+
+Result = TypeVar("Result")
 
 # It logs a traceback for each failure that it also raises, and that we report in one line.
 logging.getLogger("aiormq.connection").addFilter(
@@ -38,6 +41,7 @@ class RabbitBroker:
         self._connection = aiormq.Connection(site.url, context=site.tls())
         self._confirmed: Any = None
         self._opening = asyncio.Lock()
+        self._chores = Chores()
         self.closed: asyncio.Future[Error] = asyncio.get_running_loop().create_future()
         self.on_absent: Callable[[str], None] = lambda _: None
 
@@ -94,21 +98,25 @@ class RabbitBroker:
             "x-overflow": "reject-publish",
             "x-delivery-limit": 2**31 - 1,  # By default RabbitMQ 4 drops an event after 20.
         }
-        async with self._own_channel() as channel:
+
+        async def declare_on(channel: AbstractChannel) -> None:
             # It exists with other limits, which stay.
             with suppress(aiormq.ChannelPreconditionFailed):
                 await channel.queue_declare(self._name(queue), durable=True, arguments=limits)
 
+        await self._on_own_channel(declare_on)
+
     async def has(self, queue: str) -> bool:
-        async with self._own_channel() as channel:
+        async def look_on(channel: AbstractChannel) -> bool:
             with suppress(aiormq.ChannelNotFoundEntity):
                 await channel.queue_declare(self._name(queue), passive=True)
                 return True
-        return False
+            return False
+
+        return await self._on_own_channel(look_on)
 
     async def delete(self, queue: str) -> None:
-        async with self._own_channel() as channel:
-            await channel.queue_delete(self._name(queue))
+        await self._on_own_channel(lambda channel: channel.queue_delete(self._name(queue)))
 
     async def put(self, queue: str, data: bytes) -> None:
         properties = Basic.Properties(delivery_mode=PERSISTENT)
@@ -149,15 +157,19 @@ class RabbitBroker:
             except aiormq.DeliveryError:
                 raise QueueFull(f"the broker refused an event for {key}") from None
 
-    @asynccontextmanager
-    async def _own_channel(self) -> AsyncIterator[AbstractChannel]:
+    async def _on_own_channel(self, work: Callable[[AbstractChannel], Awaitable[Result]]) -> Result:
         """A refusal closes its channel, so what may be refused gets one of its own."""
-        async with self._translated():
-            channel = await self._connection.channel(publisher_confirms=False)
-            try:
-                yield channel
-            finally:
-                await channel.close()
+
+        async def run() -> Result:
+            async with self._translated():
+                channel = await self._connection.channel(publisher_confirms=False)
+                try:
+                    return await work(channel)
+                finally:
+                    await channel.close()
+
+        # If a caller's hanging up cancelled a request, the library would end the whole connection.
+        return await asyncio.shield(self._chores.start(run()))
 
     @asynccontextmanager
     async def _translated(self) -> AsyncIterator[None]:
