@@ -9,6 +9,7 @@ from typing import Any
 from nacl.bindings import crypto_box_easy_afternm, crypto_box_open_easy_afternm
 
 from hailwire.bus.brokers.broker import Broker
+from hailwire.bus.outbox import BACKLOG_FRAMES
 from hailwire.rpc.errors import Error, ResourceExhausted, Unavailable
 from hailwire.rpc.limits import MAX_FRAME_BYTES
 from hailwire.rpc.method import decode
@@ -68,7 +69,8 @@ class Link:
                 continue
             # A reader takes a few loop turns for each frame, so on a busy loop small ones would
             # pile up. Joined frames are one frame. The first may be a greeting, and comes alone.
-            count = min(len(self._frames), JOINED_FRAMES) if self._read_bytes else 1
+            is_behind = self._read_bytes and len(self._frames) > BACKLOG_FRAMES
+            count = min(len(self._frames), JOINED_FRAMES) if is_behind else 1
             data = b"".join([self._frames.popleft() for _ in range(count)])
             self._read_bytes += len(data)
             if self._read_bytes - self._reported_bytes >= REPORT_BYTES:
