@@ -95,7 +95,10 @@ class Following:
 
     async def _turn_to(self, leader: Leader | None) -> None:
         if (leader and leader.pid) != (self._followed and self._followed.pid):
-            await self._linking.cancel()
+            while self._linking.tasks:  # The brokers' libraries sometimes swallow a cancel.
+                for task in self._linking.tasks:
+                    task.cancel()
+                await self._linking.wait(LOOK_SECONDS)
             self._followed, self._seen_since = leader, time.monotonic()
             self._unanswered_since, self._broker_fault = None, ""
 
