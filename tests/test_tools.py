@@ -172,6 +172,7 @@ async def test_deep_or_broken_json_is_refused(hailwire, mesh, agent):
             await call(CallToolRequest(tool="shop.echo", arguments_json=text))
 
 
+@pytest.mark.slow
 async def test_a_burst_larger_than_the_open_call_limit_waits_its_turn(hailwire, mesh, agent):
     await hailwire.run(agent)
 

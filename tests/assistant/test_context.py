@@ -200,6 +200,7 @@ async def test_an_attachment_is_still_known_in_the_next_turn(mesh, model):
     assert "gate,4417" in model.texts()[1]
 
 
+@pytest.mark.slow
 async def test_one_long_exchange_is_squeezed_and_not_dropped(unstarted, model):
     small = {"usual": Behaviour(context_tokens=16_000)}
     mesh = await (await unstarted.set(models=small).start()).connect()
