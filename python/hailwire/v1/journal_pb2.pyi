@@ -50,10 +50,12 @@ class _EntryKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_EntryKind.V
     ENTRY_KIND_LOST: _EntryKind.ValueType  # 7
     """The worker was lost: payload.error."""
     ENTRY_KIND_INTENT: _EntryKind.ValueType  # 10
-    """A step is about to run: step, digest, effect. Wait for the commit. Optional if read-only."""
+    """A step is about to run: step, digest, effect, payload.step_arguments_json. Wait for the commit.
+    Optional if read-only.
+    """
     ENTRY_KIND_RESULT: _EntryKind.ValueType  # 11
     """The handler is given the result of a step that the worker ran: step, digest, begun_count, and
-    payload.json or payload.error.
+    payload.json or payload.error. If it has no INTENT, also payload.step_arguments_json.
     """
     ENTRY_KIND_CALL: _EntryKind.ValueType  # 12
     """Waits for the server to call a tool: step, digest, target, payload.json, wait_ms (0 is 60 s)."""
@@ -80,20 +82,30 @@ class _EntryKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_EntryKind.V
     ENTRY_KIND_USAGE: _EntryKind.ValueType  # 22
     """Charges the allowance: token_count, and the step that it belongs to, if any."""
     ENTRY_KIND_PATCHED: _EntryKind.ValueType  # 23
-    """The handler has taken the new side of a change: target is the change's name."""
+    """The handler has taken the new side of a change: target is the change's name, and
+    unpatched_count.
+    """
     ENTRY_KIND_PARKED: _EntryKind.ValueType  # 24
     """Ends the claim until a wait ends. Set sequence to that of the last entry seen from the server;
-    if an outcome has come since, the task runs again at once.
+    if an outcome has come since, the task runs again at once. With wait_ms, it also runs again
+    after that time.
     """
     ENTRY_KIND_YIELDED: _EntryKind.ValueType  # 25
     """Ends the claim, for another worker to go on."""
     ENTRY_KIND_STALLED: _EntryKind.ValueType  # 26
     """Ends the claim until a person or new code helps: payload.message, and in prompt.kind
-    UNKNOWN_OUTCOME, with step and the Prompt.subject as target, or CHANGED_CODE.
+    UNKNOWN_OUTCOME or CHANGED_CODE. If a person can settle it by giving a step's result, also
+    step, the Prompt.subject as target, the arguments in payload.json or
+    payload.step_arguments_json, and prompt.result_schema_json.
     """
     ENTRY_KIND_FINISHED: _EntryKind.ValueType  # 27
     """The last entry, which the server may write too. Set state to COMPLETED, FAILED or REJECTED:
     payload.json, payload.message, payload.error.
+    """
+    ENTRY_KIND_APPROVAL: _EntryKind.ValueType  # 28
+    """Waits for a person to allow something that the handler itself will do: step, digest, its name
+    as target, and its arguments in payload.json. The Prompt.subject is "agent.name". The outcome
+    is empty, or the error PERMISSION_DENIED.
     """
 
 class EntryKind(_EntryKind, metaclass=_EntryKindEnumTypeWrapper):
@@ -120,10 +132,12 @@ OUTCOME follows. The entries between the unknown result and this no longer bind 
 ENTRY_KIND_LOST: EntryKind.ValueType  # 7
 """The worker was lost: payload.error."""
 ENTRY_KIND_INTENT: EntryKind.ValueType  # 10
-"""A step is about to run: step, digest, effect. Wait for the commit. Optional if read-only."""
+"""A step is about to run: step, digest, effect, payload.step_arguments_json. Wait for the commit.
+Optional if read-only.
+"""
 ENTRY_KIND_RESULT: EntryKind.ValueType  # 11
 """The handler is given the result of a step that the worker ran: step, digest, begun_count, and
-payload.json or payload.error.
+payload.json or payload.error. If it has no INTENT, also payload.step_arguments_json.
 """
 ENTRY_KIND_CALL: EntryKind.ValueType  # 12
 """Waits for the server to call a tool: step, digest, target, payload.json, wait_ms (0 is 60 s)."""
@@ -150,20 +164,30 @@ ENTRY_KIND_PROGRESS: EntryKind.ValueType  # 21
 ENTRY_KIND_USAGE: EntryKind.ValueType  # 22
 """Charges the allowance: token_count, and the step that it belongs to, if any."""
 ENTRY_KIND_PATCHED: EntryKind.ValueType  # 23
-"""The handler has taken the new side of a change: target is the change's name."""
+"""The handler has taken the new side of a change: target is the change's name, and
+unpatched_count.
+"""
 ENTRY_KIND_PARKED: EntryKind.ValueType  # 24
 """Ends the claim until a wait ends. Set sequence to that of the last entry seen from the server;
-if an outcome has come since, the task runs again at once.
+if an outcome has come since, the task runs again at once. With wait_ms, it also runs again
+after that time.
 """
 ENTRY_KIND_YIELDED: EntryKind.ValueType  # 25
 """Ends the claim, for another worker to go on."""
 ENTRY_KIND_STALLED: EntryKind.ValueType  # 26
 """Ends the claim until a person or new code helps: payload.message, and in prompt.kind
-UNKNOWN_OUTCOME, with step and the Prompt.subject as target, or CHANGED_CODE.
+UNKNOWN_OUTCOME or CHANGED_CODE. If a person can settle it by giving a step's result, also
+step, the Prompt.subject as target, the arguments in payload.json or
+payload.step_arguments_json, and prompt.result_schema_json.
 """
 ENTRY_KIND_FINISHED: EntryKind.ValueType  # 27
 """The last entry, which the server may write too. Set state to COMPLETED, FAILED or REJECTED:
 payload.json, payload.message, payload.error.
+"""
+ENTRY_KIND_APPROVAL: EntryKind.ValueType  # 28
+"""Waits for a person to allow something that the handler itself will do: step, digest, its name
+as target, and its arguments in payload.json. The Prompt.subject is "agent.name". The outcome
+is empty, or the error PERMISSION_DENIED.
 """
 Global___EntryKind: _TypeAlias = EntryKind  # noqa: Y015
 
@@ -233,7 +257,8 @@ class _PromptKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_PromptKind
     """An unsafe step may or may not have had its effect. Reply with ResolveStep."""
     PROMPT_KIND_CHANGED_CODE: _PromptKind.ValueType  # 5
     """The handler no longer does what the journal recorded. The task goes on when a process of its
-    agent starts, or on ResolveStep with RETRY.
+    agent starts, or on ResolveStep with RETRY. If the prompt names a step, the handler cannot use
+    that step's recorded result, and ResolveStep can also replace it, with DONE or FAIL.
     """
 
 class PromptKind(_PromptKind, metaclass=_PromptKindEnumTypeWrapper):
@@ -251,7 +276,8 @@ PROMPT_KIND_UNKNOWN_OUTCOME: PromptKind.ValueType  # 4
 """An unsafe step may or may not have had its effect. Reply with ResolveStep."""
 PROMPT_KIND_CHANGED_CODE: PromptKind.ValueType  # 5
 """The handler no longer does what the journal recorded. The task goes on when a process of its
-agent starts, or on ResolveStep with RETRY.
+agent starts, or on ResolveStep with RETRY. If the prompt names a step, the handler cannot use
+that step's recorded result, and ResolveStep can also replace it, with DONE or FAIL.
 """
 Global___PromptKind: _TypeAlias = PromptKind  # noqa: Y015
 
@@ -309,6 +335,7 @@ class JournalEntry(_message.Message):
     REPLACES_FIELD_NUMBER: _builtins.int
     ACTOR_FIELD_NUMBER: _builtins.int
     RESOLUTION_FIELD_NUMBER: _builtins.int
+    UNPATCHED_COUNT_FIELD_NUMBER: _builtins.int
     sequence: _builtins.int
     """From 1, with no gaps. Set by the server."""
     state: Global___TaskState.ValueType
@@ -339,6 +366,8 @@ class JournalEntry(_message.Message):
     """The name of the key that caused it. Set by the server."""
     resolution: Global___Resolution.ValueType
     """What a person decided."""
+    unpatched_count: _builtins.int
+    """How many times the handler had taken the old side of this change before it took the new one."""
     @_builtins.property
     def time(self) -> _timestamp_pb2.Timestamp:
         """Set by the server."""
@@ -382,10 +411,11 @@ class JournalEntry(_message.Message):
         replaces: _builtins.bool = ...,
         actor: _builtins.str = ...,
         resolution: Global___Resolution.ValueType = ...,
+        unpatched_count: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["allowance", b"allowance", "payload", b"payload", "prompt", b"prompt", "time", b"time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["actor", b"actor", "allowance", b"allowance", "begun_count", b"begun_count", "child_id", b"child_id", "digest", b"digest", "effect", b"effect", "is_erased", b"is_erased", "kind", b"kind", "payload", b"payload", "prompt", b"prompt", "replaces", b"replaces", "resolution", b"resolution", "sequence", b"sequence", "source_ids", b"source_ids", "state", b"state", "step", b"step", "target", b"target", "time", b"time", "token_count", b"token_count", "wait_ms", b"wait_ms"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["actor", b"actor", "allowance", b"allowance", "begun_count", b"begun_count", "child_id", b"child_id", "digest", b"digest", "effect", b"effect", "is_erased", b"is_erased", "kind", b"kind", "payload", b"payload", "prompt", b"prompt", "replaces", b"replaces", "resolution", b"resolution", "sequence", b"sequence", "source_ids", b"source_ids", "state", b"state", "step", b"step", "target", b"target", "time", b"time", "token_count", b"token_count", "unpatched_count", b"unpatched_count", "wait_ms", b"wait_ms"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -401,8 +431,18 @@ class Payload(_message.Message):
     ARTIFACT_FIELD_NUMBER: _builtins.int
     JSON_FIELD_NUMBER: _builtins.int
     ERROR_FIELD_NUMBER: _builtins.int
+    STEP_ARGUMENTS_JSON_FIELD_NUMBER: _builtins.int
+    WORKER_DATA_FIELD_NUMBER: _builtins.int
     json: _builtins.str
     """Arguments or a result, as JSON text."""
+    step_arguments_json: _builtins.str
+    """A step's arguments, for people to read: a JSON object, shortened and with secrets masked.
+    Replay does not use it. Erasing any payload of a task erases these from all of its entries.
+    """
+    worker_data: _builtins.bytes
+    """What the worker needs beside the JSON to restore a step's result exactly, in its own format.
+    It may hold secrets, so only workers get it back: WatchTask leaves it out.
+    """
     @_builtins.property
     def message(self) -> _message_pb2.Message:
         """Said by either side."""
@@ -422,10 +462,12 @@ class Payload(_message.Message):
         artifact: _message_pb2.Artifact | None = ...,
         json: _builtins.str = ...,
         error: _envelope_pb2.Status | None = ...,
+        step_arguments_json: _builtins.str = ...,
+        worker_data: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["artifact", b"artifact", "error", b"error", "message", b"message"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["artifact", b"artifact", "error", b"error", "json", b"json", "message", b"message"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["artifact", b"artifact", "error", b"error", "json", b"json", "message", b"message", "step_arguments_json", b"step_arguments_json", "worker_data", b"worker_data"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -445,6 +487,7 @@ class Prompt(_message.Message):
     SEQUENCE_FIELD_NUMBER: _builtins.int
     MESSAGE_FIELD_NUMBER: _builtins.int
     ARGUMENTS_JSON_FIELD_NUMBER: _builtins.int
+    RESULT_SCHEMA_JSON_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Good for one reply."""
     kind: Global___PromptKind.ValueType
@@ -460,7 +503,11 @@ class Prompt(_message.Message):
     sequence: _builtins.int
     """The PROMPTED entry that holds its content."""
     arguments_json: _builtins.str
-    """For an approval: exactly what the tool will get. Only beside message."""
+    """For an approval: exactly what the tool will get. For an unknown outcome: what the step or tool
+    was given. Only beside message.
+    """
+    result_schema_json: _builtins.str
+    """The JSON Schema that ResolveStep checks a result against. Empty if any JSON will do."""
     @_builtins.property
     def message(self) -> _message_pb2.Message:
         """What is asked. Only in a Task from GetTask or AwaitTask."""
@@ -476,10 +523,11 @@ class Prompt(_message.Message):
         sequence: _builtins.int = ...,
         message: _message_pb2.Message | None = ...,
         arguments_json: _builtins.str = ...,
+        result_schema_json: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["message", b"message"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["arguments_json", b"arguments_json", "id", b"id", "kind", b"kind", "message", b"message", "sequence", b"sequence", "step", b"step", "subject", b"subject", "task_id", b"task_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["arguments_json", b"arguments_json", "id", b"id", "kind", b"kind", "message", b"message", "result_schema_json", b"result_schema_json", "sequence", b"sequence", "step", b"step", "subject", b"subject", "task_id", b"task_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -627,7 +627,9 @@ class ResolveStepRequest(_message.Message):
     resolution: _journal_pb2.Resolution.ValueType
     """What to do."""
     result_json: _builtins.str
-    """With DONE: the step's result, as JSON text. Empty means null."""
+    """With DONE: the step's result, as JSON text. Empty means null. It must fit the prompt's
+    result_schema_json.
+    """
     def __init__(
         self,
         *,

@@ -162,7 +162,8 @@ class TaskServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def CancelTask(self, request, context):
-        """Cancels a task and all below it. Fails with FAILED_PRECONDITION if it has finished.
+        """Cancels a task and all below it. If its agent cleans up after a cancel, it first waits for the
+        steps and calls that are running, and goes on if the caller leaves. Fails with FAILED_PRECONDITION if it has finished.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

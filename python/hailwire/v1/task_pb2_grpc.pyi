@@ -63,7 +63,9 @@ class TaskServiceStub:
     ResolveStep: _grpc.UnaryUnaryMultiCallable[_task_pb2.ResolveStepRequest, _task_pb2.ResolveStepResponse]
     """Settles a step whose outcome is unknown. Needs a key like ApproveCall's."""
     CancelTask: _grpc.UnaryUnaryMultiCallable[_task_pb2.CancelTaskRequest, _task_pb2.CancelTaskResponse]
-    """Cancels a task and all below it. Fails with FAILED_PRECONDITION if it has finished."""
+    """Cancels a task and all below it. If its agent cleans up after a cancel, it first waits for the
+    steps and calls that are running, and goes on if the caller leaves. Fails with FAILED_PRECONDITION if it has finished.
+    """
     DeleteTask: _grpc.UnaryUnaryMultiCallable[_task_pb2.DeleteTaskRequest, _task_pb2.DeleteTaskResponse]
     """Removes a task, its journal and the tasks that it delegated to. Fails with FAILED_PRECONDITION
     if it is unfinished, or was itself delegated to.
@@ -108,7 +110,9 @@ class TaskServiceAsyncStub(TaskServiceStub):
     ResolveStep: _aio.UnaryUnaryMultiCallable[_task_pb2.ResolveStepRequest, _task_pb2.ResolveStepResponse]  # type: ignore[assignment]
     """Settles a step whose outcome is unknown. Needs a key like ApproveCall's."""
     CancelTask: _aio.UnaryUnaryMultiCallable[_task_pb2.CancelTaskRequest, _task_pb2.CancelTaskResponse]  # type: ignore[assignment]
-    """Cancels a task and all below it. Fails with FAILED_PRECONDITION if it has finished."""
+    """Cancels a task and all below it. If its agent cleans up after a cancel, it first waits for the
+    steps and calls that are running, and goes on if the caller leaves. Fails with FAILED_PRECONDITION if it has finished.
+    """
     DeleteTask: _aio.UnaryUnaryMultiCallable[_task_pb2.DeleteTaskRequest, _task_pb2.DeleteTaskResponse]  # type: ignore[assignment]
     """Removes a task, its journal and the tasks that it delegated to. Fails with FAILED_PRECONDITION
     if it is unfinished, or was itself delegated to.
@@ -204,7 +208,9 @@ class TaskServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _task_pb2.CancelTaskRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_task_pb2.CancelTaskResponse, _abc.Awaitable[_task_pb2.CancelTaskResponse]]:
-        """Cancels a task and all below it. Fails with FAILED_PRECONDITION if it has finished."""
+        """Cancels a task and all below it. If its agent cleans up after a cancel, it first waits for the
+        steps and calls that are running, and goes on if the caller leaves. Fails with FAILED_PRECONDITION if it has finished.
+        """
 
     @_abc_1.abstractmethod
     def DeleteTask(

@@ -64,6 +64,9 @@ class TaskRecord(_message.Message):
     IS_QUIET_FIELD_NUMBER: _builtins.int
     APPROVALS_FIELD_NUMBER: _builtins.int
     TRACEPARENT_FIELD_NUMBER: _builtins.int
+    WAKE_MICROS_FIELD_NUMBER: _builtins.int
+    PENDING_END_FIELD_NUMBER: _builtins.int
+    NEEDS_CLEAN_UP_FIELD_NUMBER: _builtins.int
     worker_key_id: _builtins.str
     """The key of its latest worker."""
     ready_micros: _builtins.int
@@ -84,6 +87,10 @@ class TaskRecord(_message.Message):
     """An empty result does not."""
     traceparent: _builtins.str
     """Of the call that started it, or the first task above it."""
+    wake_micros: _builtins.int
+    """When it runs again even if no wait has ended, in microseconds. 0 means never."""
+    needs_clean_up: _builtins.bool
+    """Its agent's clean-up starts once the tasks below it have ended."""
     @_builtins.property
     def task(self) -> _task_pb2.Task:
         """Without its content, which only the journal has."""
@@ -99,6 +106,10 @@ class TaskRecord(_message.Message):
     @_builtins.property
     def approvals(self) -> _containers.RepeatedCompositeFieldContainer[_approval_pb2.StandingApproval]:
         """From its schedule. They hold for the tasks below it too."""
+
+    @_builtins.property
+    def pending_end(self) -> _journal_pb2.JournalEntry:
+        """The FINISHED entry that it gets once its running steps and calls have ended."""
 
     def __init__(
         self,
@@ -117,10 +128,13 @@ class TaskRecord(_message.Message):
         is_quiet: _builtins.bool = ...,
         approvals: _abc.Iterable[_approval_pb2.StandingApproval] | None = ...,
         traceparent: _builtins.str = ...,
+        wake_micros: _builtins.int = ...,
+        pending_end: _journal_pb2.JournalEntry | None = ...,
+        needs_clean_up: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["task", b"task"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["pending_end", b"pending_end", "task", b"task"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["approvals", b"approvals", "bounds", b"bounds", "inbox_title", b"inbox_title", "is_closing", b"is_closing", "is_quiet", b"is_quiet", "outcome_sequence", b"outcome_sequence", "parent_step", b"parent_step", "ready_micros", b"ready_micros", "silence_count", b"silence_count", "task", b"task", "traceparent", b"traceparent", "try_count", b"try_count", "waits", b"waits", "worker_key_id", b"worker_key_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["approvals", b"approvals", "bounds", b"bounds", "inbox_title", b"inbox_title", "is_closing", b"is_closing", "is_quiet", b"is_quiet", "needs_clean_up", b"needs_clean_up", "outcome_sequence", b"outcome_sequence", "parent_step", b"parent_step", "pending_end", b"pending_end", "ready_micros", b"ready_micros", "silence_count", b"silence_count", "task", b"task", "traceparent", b"traceparent", "try_count", b"try_count", "waits", b"waits", "wake_micros", b"wake_micros", "worker_key_id", b"worker_key_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -28,7 +28,7 @@ from hailwire.v1 import options_pb2 as hailwire_dot_v1_dot_options__pb2
 from hailwire.v1 import task_pb2 as hailwire_dot_v1_dot_task__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18hailwire/v1/worker.proto\x12\x0bhailwire.v1\x1a\x1ahailwire/v1/envelope.proto\x1a\x19hailwire/v1/journal.proto\x1a\x19hailwire/v1/options.proto\x1a\x16hailwire/v1/task.proto\"8\n\x11\x43laimTasksRequest\x12#\n\x08lease_id\x18\x01 \x01(\tB\x08\xd2\xb2\x19\x04\x08\x01\x10@R\x07leaseId\"C\n\x12\x43laimTasksResponse\x12-\n\x07notices\x18\x01 \x03(\x0b\x32\x13.hailwire.v1.NoticeR\x07notices\"\xe4\x01\n\x06Notice\x12\x19\n\x08\x63laim_id\x18\x01 \x01(\tR\x07\x63laimId\x12*\n\x05\x63laim\x18\x02 \x01(\x0b\x32\x12.hailwire.v1.ClaimH\x00R\x05\x63laim\x12\x35\n\x07outcome\x18\x03 \x01(\x0b\x32\x19.hailwire.v1.JournalEntryH\x00R\x07outcome\x12/\n\x07revoked\x18\x04 \x01(\x0b\x32\x13.hailwire.v1.StatusH\x00R\x07revoked\x12#\n\x0cplease_yield\x18\x05 \x01(\x08H\x00R\x0bpleaseYieldB\x06\n\x04news\"\xa4\x01\n\x05\x43laim\x12%\n\x04task\x18\x01 \x01(\x0b\x32\x11.hailwire.v1.TaskR\x04task\x12\x1d\n\nacting_for\x18\x02 \x01(\tR\tactingFor\x12\x33\n\x07\x65ntries\x18\x03 \x03(\x0b\x32\x19.hailwire.v1.JournalEntryR\x07\x65ntries\x12 \n\x0btraceparent\x18\x04 \x01(\tR\x0btraceparent\"`\n\x12ReadJournalRequest\x12#\n\x08\x63laim_id\x18\x01 \x01(\tB\x08\xd2\xb2\x19\x04\x08\x01\x10@R\x07\x63laimId\x12%\n\x0e\x61\x66ter_sequence\x18\x02 \x01(\x04R\rafterSequence\"J\n\x13ReadJournalResponse\x12\x33\n\x07\x65ntries\x18\x01 \x03(\x0b\x32\x19.hailwire.v1.JournalEntryR\x07\x65ntries\"{\n\x14\x41ppendJournalRequest\x12#\n\x08\x63laim_id\x18\x01 \x01(\tB\x08\xd2\xb2\x19\x04\x08\x01\x10@R\x07\x63laimId\x12>\n\x07\x65ntries\x18\x02 \x03(\x0b\x32\x19.hailwire.v1.JournalEntryB\t\xd2\xb2\x19\x05\x08\x01\x18\xe8\x07R\x07\x65ntries\"\x17\n\x15\x41ppendJournalResponse2\xab\x02\n\rWorkerService\x12Y\n\nClaimTasks\x12\x1e.hailwire.v1.ClaimTasksRequest\x1a\x1f.hailwire.v1.ClaimTasksResponse\"\x08\xd8\xb2\x19\x01\xe0\xb2\x19\x01\x30\x01\x12]\n\x0bReadJournal\x12\x1f.hailwire.v1.ReadJournalRequest\x1a .hailwire.v1.ReadJournalResponse\"\x0b\x90\x02\x01\xd8\xb2\x19\x01\xe0\xb2\x19\x01\x12`\n\rAppendJournal\x12!.hailwire.v1.AppendJournalRequest\x1a\".hailwire.v1.AppendJournalResponse\"\x08\xd8\xb2\x19\x01\xe0\xb2\x19\x01\x42^\n\x0eio.hailwire.v1B\x0bWorkerProtoP\x01Z/example.com/hailwire/gen/hailwire/v1;hailwirev1\xaa\x02\x0bHailwire.V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18hailwire/v1/worker.proto\x12\x0bhailwire.v1\x1a\x1ahailwire/v1/envelope.proto\x1a\x19hailwire/v1/journal.proto\x1a\x19hailwire/v1/options.proto\x1a\x16hailwire/v1/task.proto\"\x97\x01\n\x11\x43laimTasksRequest\x12#\n\x08lease_id\x18\x01 \x01(\tB\x08\xd2\xb2\x19\x04\x08\x01\x10@R\x07leaseId\x12\x32\n\x10kept_claim_count\x18\x02 \x01(\rB\x08\xd2\xb2\x19\x04\x10\xa0\x8d\x06R\x0ekeptClaimCount\x12)\n\x11\x63\x61n_stop_in_order\x18\x03 \x01(\x08R\x0e\x63\x61nStopInOrder\"C\n\x12\x43laimTasksResponse\x12-\n\x07notices\x18\x01 \x03(\x0b\x32\x13.hailwire.v1.NoticeR\x07notices\"\x87\x02\n\x06Notice\x12\x19\n\x08\x63laim_id\x18\x01 \x01(\tR\x07\x63laimId\x12*\n\x05\x63laim\x18\x02 \x01(\x0b\x32\x12.hailwire.v1.ClaimH\x00R\x05\x63laim\x12\x35\n\x07outcome\x18\x03 \x01(\x0b\x32\x19.hailwire.v1.JournalEntryH\x00R\x07outcome\x12/\n\x07revoked\x18\x04 \x01(\x0b\x32\x13.hailwire.v1.StatusH\x00R\x07revoked\x12#\n\x0cplease_yield\x18\x05 \x01(\x08H\x00R\x0bpleaseYield\x12!\n\x0bplease_stop\x18\x06 \x01(\x08H\x00R\npleaseStopB\x06\n\x04news\"\xa4\x01\n\x05\x43laim\x12%\n\x04task\x18\x01 \x01(\x0b\x32\x11.hailwire.v1.TaskR\x04task\x12\x1d\n\nacting_for\x18\x02 \x01(\tR\tactingFor\x12\x33\n\x07\x65ntries\x18\x03 \x03(\x0b\x32\x19.hailwire.v1.JournalEntryR\x07\x65ntries\x12 \n\x0btraceparent\x18\x04 \x01(\tR\x0btraceparent\"`\n\x12ReadJournalRequest\x12#\n\x08\x63laim_id\x18\x01 \x01(\tB\x08\xd2\xb2\x19\x04\x08\x01\x10@R\x07\x63laimId\x12%\n\x0e\x61\x66ter_sequence\x18\x02 \x01(\x04R\rafterSequence\"J\n\x13ReadJournalResponse\x12\x33\n\x07\x65ntries\x18\x01 \x03(\x0b\x32\x19.hailwire.v1.JournalEntryR\x07\x65ntries\"{\n\x14\x41ppendJournalRequest\x12#\n\x08\x63laim_id\x18\x01 \x01(\tB\x08\xd2\xb2\x19\x04\x08\x01\x10@R\x07\x63laimId\x12>\n\x07\x65ntries\x18\x02 \x03(\x0b\x32\x19.hailwire.v1.JournalEntryB\t\xd2\xb2\x19\x05\x08\x01\x18\xe8\x07R\x07\x65ntries\"\x17\n\x15\x41ppendJournalResponse\"9\n\x12ResumeClaimRequest\x12#\n\x08\x63laim_id\x18\x01 \x01(\tB\x08\xd2\xb2\x19\x04\x08\x01\x10@R\x07\x63laimId\"\x15\n\x13ResumeClaimResponse2\x8a\x03\n\rWorkerService\x12Y\n\nClaimTasks\x12\x1e.hailwire.v1.ClaimTasksRequest\x1a\x1f.hailwire.v1.ClaimTasksResponse\"\x08\xd8\xb2\x19\x01\xe0\xb2\x19\x01\x30\x01\x12]\n\x0bReadJournal\x12\x1f.hailwire.v1.ReadJournalRequest\x1a .hailwire.v1.ReadJournalResponse\"\x0b\x90\x02\x01\xd8\xb2\x19\x01\xe0\xb2\x19\x01\x12`\n\rAppendJournal\x12!.hailwire.v1.AppendJournalRequest\x1a\".hailwire.v1.AppendJournalResponse\"\x08\xd8\xb2\x19\x01\xe0\xb2\x19\x01\x12]\n\x0bResumeClaim\x12\x1f.hailwire.v1.ResumeClaimRequest\x1a .hailwire.v1.ResumeClaimResponse\"\x0b\x90\x02\x02\xd8\xb2\x19\x01\xe0\xb2\x19\x01\x42^\n\x0eio.hailwire.v1B\x0bWorkerProtoP\x01Z/example.com/hailwire/gen/hailwire/v1;hailwirev1\xaa\x02\x0bHailwire.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -38,34 +38,44 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._serialized_options = b'\n\016io.hailwire.v1B\013WorkerProtoP\001Z/example.com/hailwire/gen/hailwire/v1;hailwirev1\252\002\013Hailwire.V1'
   _globals['_CLAIMTASKSREQUEST'].fields_by_name['lease_id']._loaded_options = None
   _globals['_CLAIMTASKSREQUEST'].fields_by_name['lease_id']._serialized_options = b'\322\262\031\004\010\001\020@'
+  _globals['_CLAIMTASKSREQUEST'].fields_by_name['kept_claim_count']._loaded_options = None
+  _globals['_CLAIMTASKSREQUEST'].fields_by_name['kept_claim_count']._serialized_options = b'\322\262\031\004\020\240\215\006'
   _globals['_READJOURNALREQUEST'].fields_by_name['claim_id']._loaded_options = None
   _globals['_READJOURNALREQUEST'].fields_by_name['claim_id']._serialized_options = b'\322\262\031\004\010\001\020@'
   _globals['_APPENDJOURNALREQUEST'].fields_by_name['claim_id']._loaded_options = None
   _globals['_APPENDJOURNALREQUEST'].fields_by_name['claim_id']._serialized_options = b'\322\262\031\004\010\001\020@'
   _globals['_APPENDJOURNALREQUEST'].fields_by_name['entries']._loaded_options = None
   _globals['_APPENDJOURNALREQUEST'].fields_by_name['entries']._serialized_options = b'\322\262\031\005\010\001\030\350\007'
+  _globals['_RESUMECLAIMREQUEST'].fields_by_name['claim_id']._loaded_options = None
+  _globals['_RESUMECLAIMREQUEST'].fields_by_name['claim_id']._serialized_options = b'\322\262\031\004\010\001\020@'
   _globals['_WORKERSERVICE'].methods_by_name['ClaimTasks']._loaded_options = None
   _globals['_WORKERSERVICE'].methods_by_name['ClaimTasks']._serialized_options = b'\330\262\031\001\340\262\031\001'
   _globals['_WORKERSERVICE'].methods_by_name['ReadJournal']._loaded_options = None
   _globals['_WORKERSERVICE'].methods_by_name['ReadJournal']._serialized_options = b'\220\002\001\330\262\031\001\340\262\031\001'
   _globals['_WORKERSERVICE'].methods_by_name['AppendJournal']._loaded_options = None
   _globals['_WORKERSERVICE'].methods_by_name['AppendJournal']._serialized_options = b'\330\262\031\001\340\262\031\001'
-  _globals['_CLAIMTASKSREQUEST']._serialized_start=147
-  _globals['_CLAIMTASKSREQUEST']._serialized_end=203
-  _globals['_CLAIMTASKSRESPONSE']._serialized_start=205
-  _globals['_CLAIMTASKSRESPONSE']._serialized_end=272
-  _globals['_NOTICE']._serialized_start=275
-  _globals['_NOTICE']._serialized_end=503
-  _globals['_CLAIM']._serialized_start=506
-  _globals['_CLAIM']._serialized_end=670
-  _globals['_READJOURNALREQUEST']._serialized_start=672
-  _globals['_READJOURNALREQUEST']._serialized_end=768
-  _globals['_READJOURNALRESPONSE']._serialized_start=770
-  _globals['_READJOURNALRESPONSE']._serialized_end=844
-  _globals['_APPENDJOURNALREQUEST']._serialized_start=846
-  _globals['_APPENDJOURNALREQUEST']._serialized_end=969
-  _globals['_APPENDJOURNALRESPONSE']._serialized_start=971
-  _globals['_APPENDJOURNALRESPONSE']._serialized_end=994
-  _globals['_WORKERSERVICE']._serialized_start=997
-  _globals['_WORKERSERVICE']._serialized_end=1296
+  _globals['_WORKERSERVICE'].methods_by_name['ResumeClaim']._loaded_options = None
+  _globals['_WORKERSERVICE'].methods_by_name['ResumeClaim']._serialized_options = b'\220\002\002\330\262\031\001\340\262\031\001'
+  _globals['_CLAIMTASKSREQUEST']._serialized_start=148
+  _globals['_CLAIMTASKSREQUEST']._serialized_end=299
+  _globals['_CLAIMTASKSRESPONSE']._serialized_start=301
+  _globals['_CLAIMTASKSRESPONSE']._serialized_end=368
+  _globals['_NOTICE']._serialized_start=371
+  _globals['_NOTICE']._serialized_end=634
+  _globals['_CLAIM']._serialized_start=637
+  _globals['_CLAIM']._serialized_end=801
+  _globals['_READJOURNALREQUEST']._serialized_start=803
+  _globals['_READJOURNALREQUEST']._serialized_end=899
+  _globals['_READJOURNALRESPONSE']._serialized_start=901
+  _globals['_READJOURNALRESPONSE']._serialized_end=975
+  _globals['_APPENDJOURNALREQUEST']._serialized_start=977
+  _globals['_APPENDJOURNALREQUEST']._serialized_end=1100
+  _globals['_APPENDJOURNALRESPONSE']._serialized_start=1102
+  _globals['_APPENDJOURNALRESPONSE']._serialized_end=1125
+  _globals['_RESUMECLAIMREQUEST']._serialized_start=1127
+  _globals['_RESUMECLAIMREQUEST']._serialized_end=1184
+  _globals['_RESUMECLAIMRESPONSE']._serialized_start=1186
+  _globals['_RESUMECLAIMRESPONSE']._serialized_end=1207
+  _globals['_WORKERSERVICE']._serialized_start=1210
+  _globals['_WORKERSERVICE']._serialized_end=1604
 # @@protoc_insertion_point(module_scope)

@@ -28,16 +28,28 @@ class ClaimTasksRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     LEASE_ID_FIELD_NUMBER: _builtins.int
+    KEPT_CLAIM_COUNT_FIELD_NUMBER: _builtins.int
+    CAN_STOP_IN_ORDER_FIELD_NUMBER: _builtins.int
     lease_id: _builtins.str
     """From RegisterAgent, on this connection or, if that was a plain call, with this key."""
+    kept_claim_count: _builtins.int
+    """How many waiting handlers the process keeps in memory. The server keeps that many of the claims
+    that PARKED or CHANGED_CODE ended, the latest first. A kept claim takes no slot and can write
+    nothing, but it still gets outcomes. It is either revoked or, when the task runs again, granted
+    again under the same claim_id, so that the handler goes on with no replay. 0 keeps none.
+    """
+    can_stop_in_order: _builtins.bool
+    """The process acts on Notice.please_stop."""
     def __init__(
         self,
         *,
         lease_id: _builtins.str = ...,
+        kept_claim_count: _builtins.int = ...,
+        can_stop_in_order: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["lease_id", b"lease_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["can_stop_in_order", b"can_stop_in_order", "kept_claim_count", b"kept_claim_count", "lease_id", b"lease_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -78,10 +90,15 @@ class Notice(_message.Message):
     OUTCOME_FIELD_NUMBER: _builtins.int
     REVOKED_FIELD_NUMBER: _builtins.int
     PLEASE_YIELD_FIELD_NUMBER: _builtins.int
+    PLEASE_STOP_FIELD_NUMBER: _builtins.int
     claim_id: _builtins.str
     """Good for this run of the task only."""
     please_yield: _builtins.bool
     """The server is stopping: begin no more steps, and write YIELDED once none is running."""
+    please_stop: _builtins.bool
+    """The task is being cancelled, and a clean-up will follow: stop the handler and the steps that
+    can be stopped, write the results of the others, and then write YIELDED.
+    """
     @_builtins.property
     def claim(self) -> Global___Claim:
         """Run this task."""
@@ -102,12 +119,13 @@ class Notice(_message.Message):
         outcome: _journal_pb2.JournalEntry | None = ...,
         revoked: _envelope_pb2.Status | None = ...,
         please_yield: _builtins.bool = ...,
+        please_stop: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["claim", b"claim", "news", b"news", "outcome", b"outcome", "please_yield", b"please_yield", "revoked", b"revoked"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["claim", b"claim", "news", b"news", "outcome", b"outcome", "please_stop", b"please_stop", "please_yield", b"please_yield", "revoked", b"revoked"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["claim", b"claim", "claim_id", b"claim_id", "news", b"news", "outcome", b"outcome", "please_yield", b"please_yield", "revoked", b"revoked"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["claim", b"claim", "claim_id", b"claim_id", "news", b"news", "outcome", b"outcome", "please_stop", b"please_stop", "please_yield", b"please_yield", "revoked", b"revoked"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_news: _TypeAlias = _typing.Literal["claim", "outcome", "revoked", "please_yield"]  # noqa: Y015
+    _WhichOneofReturnType_news: _TypeAlias = _typing.Literal["claim", "outcome", "revoked", "please_yield", "please_stop"]  # noqa: Y015
     _WhichOneofArgType_news: _TypeAlias = _typing.Literal["news", b"news"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_news) -> _WhichOneofReturnType_news | None: ...
 
@@ -245,3 +263,42 @@ class AppendJournalResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___AppendJournalResponse: _TypeAlias = AppendJournalResponse  # noqa: Y015
+
+@_typing.final
+class ResumeClaimRequest(_message.Message):
+    """Names a kept claim."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CLAIM_ID_FIELD_NUMBER: _builtins.int
+    claim_id: _builtins.str
+    """From the Notice."""
+    def __init__(
+        self,
+        *,
+        claim_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["claim_id", b"claim_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ResumeClaimRequest: _TypeAlias = ResumeClaimRequest  # noqa: Y015
+
+@_typing.final
+class ResumeClaimResponse(_message.Message):
+    """The task is queued."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ResumeClaimResponse: _TypeAlias = ResumeClaimResponse  # noqa: Y015

@@ -51,6 +51,11 @@ class WorkerServiceStub:
                 request_serializer=hailwire_dot_v1_dot_worker__pb2.AppendJournalRequest.SerializeToString,
                 response_deserializer=hailwire_dot_v1_dot_worker__pb2.AppendJournalResponse.FromString,
                 _registered_method=True)
+        self.ResumeClaim = channel.unary_unary(
+                '/hailwire.v1.WorkerService/ResumeClaim',
+                request_serializer=hailwire_dot_v1_dot_worker__pb2.ResumeClaimRequest.SerializeToString,
+                response_deserializer=hailwire_dot_v1_dot_worker__pb2.ResumeClaimResponse.FromString,
+                _registered_method=True)
 
 
 class WorkerServiceServicer:
@@ -81,6 +86,15 @@ class WorkerServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ResumeClaim(self, request, context):
+        """Asks for a kept claim back (see ClaimTasksRequest.kept_claim_count), because the handler has
+        more to do although no wait has ended. The claim comes as a Notice once the task has its turn.
+        Fails with ABORTED if the server no longer keeps the claim.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_WorkerServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -98,6 +112,11 @@ def add_WorkerServiceServicer_to_server(servicer, server):
                     servicer.AppendJournal,
                     request_deserializer=hailwire_dot_v1_dot_worker__pb2.AppendJournalRequest.FromString,
                     response_serializer=hailwire_dot_v1_dot_worker__pb2.AppendJournalResponse.SerializeToString,
+            ),
+            'ResumeClaim': grpc.unary_unary_rpc_method_handler(
+                    servicer.ResumeClaim,
+                    request_deserializer=hailwire_dot_v1_dot_worker__pb2.ResumeClaimRequest.FromString,
+                    response_serializer=hailwire_dot_v1_dot_worker__pb2.ResumeClaimResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -183,6 +202,33 @@ class WorkerService:
             '/hailwire.v1.WorkerService/AppendJournal',
             hailwire_dot_v1_dot_worker__pb2.AppendJournalRequest.SerializeToString,
             hailwire_dot_v1_dot_worker__pb2.AppendJournalResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ResumeClaim(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/hailwire.v1.WorkerService/ResumeClaim',
+            hailwire_dot_v1_dot_worker__pb2.ResumeClaimRequest.SerializeToString,
+            hailwire_dot_v1_dot_worker__pb2.ResumeClaimResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -45,6 +45,11 @@ class WorkerServiceStub:
     """Adds entries, and returns once they are on disk. Keep one call in flight for each claim. Fails
     with ABORTED if the claim has ended, and then adds nothing: stop the handler.
     """
+    ResumeClaim: _grpc.UnaryUnaryMultiCallable[_worker_pb2.ResumeClaimRequest, _worker_pb2.ResumeClaimResponse]
+    """Asks for a kept claim back (see ClaimTasksRequest.kept_claim_count), because the handler has
+    more to do although no wait has ended. The claim comes as a Notice once the task has its turn.
+    Fails with ABORTED if the server no longer keeps the claim.
+    """
 
 @_typing.type_check_only
 class WorkerServiceAsyncStub(WorkerServiceStub):
@@ -62,6 +67,11 @@ class WorkerServiceAsyncStub(WorkerServiceStub):
     AppendJournal: _aio.UnaryUnaryMultiCallable[_worker_pb2.AppendJournalRequest, _worker_pb2.AppendJournalResponse]  # type: ignore[assignment]
     """Adds entries, and returns once they are on disk. Keep one call in flight for each claim. Fails
     with ABORTED if the claim has ended, and then adds nothing: stop the handler.
+    """
+    ResumeClaim: _aio.UnaryUnaryMultiCallable[_worker_pb2.ResumeClaimRequest, _worker_pb2.ResumeClaimResponse]  # type: ignore[assignment]
+    """Asks for a kept claim back (see ClaimTasksRequest.kept_claim_count), because the handler has
+    more to do although no wait has ended. The claim comes as a Notice once the task has its turn.
+    Fails with ABORTED if the server no longer keeps the claim.
     """
 
 class WorkerServiceServicer(metaclass=_abc_1.ABCMeta):
@@ -95,6 +105,17 @@ class WorkerServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_worker_pb2.AppendJournalResponse, _abc.Awaitable[_worker_pb2.AppendJournalResponse]]:
         """Adds entries, and returns once they are on disk. Keep one call in flight for each claim. Fails
         with ABORTED if the claim has ended, and then adds nothing: stop the handler.
+        """
+
+    @_abc_1.abstractmethod
+    def ResumeClaim(
+        self,
+        request: _worker_pb2.ResumeClaimRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_worker_pb2.ResumeClaimResponse, _abc.Awaitable[_worker_pb2.ResumeClaimResponse]]:
+        """Asks for a kept claim back (see ClaimTasksRequest.kept_claim_count), because the handler has
+        more to do although no wait has ended. The claim comes as a Notice once the task has its turn.
+        Fails with ABORTED if the server no longer keeps the claim.
         """
 
 def add_WorkerServiceServicer_to_server(servicer: WorkerServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
