@@ -1,9 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python .venv -c constraints.txt
-RELEASE = $(shell git describe --tags --abbrev=0 --match 'v[0-9]*' 2>/dev/null)
+# The latest release. Contracts may only grow from it.
+RELEASE := e5ebc3c7da7530631ee6476c2e96821d16ebd5bf
 
-.PHONY: run test test-all test-model lint format generate bench faults soak constraints dist
+.PHONY: run test test-all test-model lint breaking format generate bench faults soak constraints dist
 .PHONY: clients clients-go clients-typescript clients-java clients-rust
 
 run: .venv/runtime  ## Start the server with the example agents.
@@ -18,15 +19,18 @@ test-all: .venv/dev  ## The same, plus PostgreSQL and brokers under every servic
 test-model: .venv/dev  ## The assistant on llama.cpp and a tiny model, which are fetched once.
 	$(BIN)/pytest -m real_model
 
-lint: .venv/dev
+lint: breaking
 	$(BIN)/buf lint
-	$(if $(RELEASE),$(BIN)/buf breaking --against ".git#tag=$(RELEASE)")
 	$(BIN)/buf format --diff --exit-code
 	$(BIN)/python -m tools.generate --check
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+breaking: .venv/dev  ## Compare the contracts with the release's, which a shallow clone must fetch.
+	git cat-file -e $(RELEASE) || git fetch --quiet origin $(RELEASE)
+	git archive $(RELEASE) buf.yaml proto | $(BIN)/buf breaking --against "-#format=tar"
 
 format: .venv/dev
 	$(BIN)/buf format --write

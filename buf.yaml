@@ -8,3 +8,7 @@ lint:
 breaking:
   use:
     - FILE
+  # Only the server uses these messages.
+  ignore:
+    - proto/hailwire/v1/relay.proto
+    - proto/hailwire/v1/task_record.proto

@@ -1,17 +1,14 @@
 import asyncio
-import io
 import itertools
-import shutil
 
 import pytest
 
 from hailwire.server import backups
 from hailwire.settings import SetupError
-from tests.support.calls import ask, exported, found, save, turns_of
-from tests.support.clock import schedules
+from tests.formats.agents import shop_agent
+from tests.support.calls import ask, found, save
 from tests.support.installation import Installation
 from tests.support.programs import until
-from tools.format_fixture import FOLDER, shop_agent
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])
@@ -63,27 +60,6 @@ async def test_a_restore_repeats_nothing_unasked_and_overwrites_nothing(unstarte
         await ask(copy, "ControlService/ResumeAgent", agent="shop")
         await copy.task(run.id).wait()
     assert payments == ["tea"]
-
-
-@pytest.mark.parametrize("archive", sorted(FOLDER.glob("*.zip")), ids=lambda each: each.stem)
-async def test_stored_data_opens_whole_on_both_databases(archive, database, tmp_path):
-    shutil.unpack_archive(archive, tmp_path)
-    async with Installation(tmp_path) as hailwire:
-        if database:
-            backups.move_database(hailwire.settings, database)
-        await hailwire.set(database=database).start(shop_agent(payments := []))
-        mesh = await hailwire.connect((tmp_path / "owner.key").read_text())
-
-        assert await found(mesh, "cats") == ["Ada has a grey cat"]
-        everything = await exported(mesh)
-        assert all(each in everything for each in (b"Ada has a cat", b"Boil", b"brief", b'"has"'))
-        assert [each.content for each in await turns_of(mesh, "c")] == ["Hello"]
-        [file] = (await ask(mesh, "FileService/ListFiles")).files
-        await mesh.download(file.id, content := io.BytesIO())
-        assert (content.getvalue(), [*await schedules(mesh)]) == (b"a,b", ["far"])
-        [task] = (await ask(mesh, "TaskService/ListTasks")).tasks
-        await mesh.task(task.id).answer("Oslo")
-        assert ((await mesh.task(task.id).result()).text, payments) == ("tea to Oslo", [])
 
 
 @pytest.mark.parametrize("backend", ["postgresql"])

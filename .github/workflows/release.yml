@@ -9,7 +9,21 @@ permissions:
   contents: read
 
 jobs:
+  contracts:
+    runs-on: ubuntu-latest
+    timeout-minutes: 15
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0 # The check reads the last release's commit.
+          persist-credentials: false
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.13"
+      - run: make breaking
+
   packages:
+    needs: contracts
     runs-on: ubuntu-latest
     timeout-minutes: 15
     steps:
