@@ -65,9 +65,13 @@ def struct_to_json(struct: Struct) -> bytes:
     return to_json(converted)
 
 
+def message_to_dict(message: Message) -> Any:
+    return MessageToDict(
+        message, preserving_proto_field_name=True, always_print_fields_with_no_presence=True
+    )
+
+
 def _dump_message(value: Any) -> Any:
     if isinstance(value, Message):
-        return MessageToDict(
-            value, preserving_proto_field_name=True, always_print_fields_with_no_presence=True
-        )
+        return message_to_dict(value)
     raise ValueError(f"a {type(value).__name__} has no JSON form")

@@ -12,13 +12,14 @@ import docstring_parser
 import pydantic
 from google.protobuf.message import Message
 from pydantic.fields import FieldInfo
-from pydantic.json_schema import GenerateJsonSchema
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaMode
 from pydantic_core import from_json
 from typing_extensions import TypedDict
 
 from hailwire.rpc.errors import InvalidArgument
 from hailwire.rpc.json_text import dump_json, field_path
 from hailwire.rpc.proto_schema import message_schema, parse_message
+from hailwire.sdk.hints import resolve_hint, unresolved_name
 from hailwire.sdk.served_call import ToolCall
 
 Schema = dict[str, Any]
@@ -29,10 +30,10 @@ _BASE64 = pydantic.ConfigDict(val_json_bytes="base64", ser_json_bytes="base64")
 class Signature:
     def __init__(self, tool: str, function: Callable[..., Any], schema: Schema | None) -> None:
         self._tool = tool
-        signature = inspect.signature(function, eval_str=True)
+        signature = inspect.signature(function)
         doc = docstring_parser.parse(inspect.getdoc(function) or "")
         self.description = (doc.description or "").strip()
-        parameters = signature.parameters.values()
+        parameters = [_resolved(tool, each, function) for each in signature.parameters.values()]
         self.call_parameter = next((p.name for p in parameters if p.annotation is ToolCall), None)
         notes = {each.arg_name: " ".join((each.description or "").split()) for each in doc.params}
         self._adapter = _adapter(
@@ -43,7 +44,9 @@ class Signature:
             schema = self._adapter.json_schema(schema_generator=_Untitled)
             del schema["title"]
         self.input_schema = schema
-        self.output_schema = _output_schema(signature.return_annotation)
+        self.output_schema = result_schema(
+            resolve_hint(signature.return_annotation, function), "serialization"
+        )
 
     def arguments(self, text: str) -> dict[str, Any]:
         source = dump_json(self._defaults | from_json(text)) if self._defaults else text
@@ -73,6 +76,17 @@ class _Untitled(GenerateJsonSchema):
                 'ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")'
             )
         return super().bytes_schema(schema)
+
+
+def _resolved(tool: str, parameter: inspect.Parameter, function: Any) -> inspect.Parameter:
+    hint = resolve_hint(parameter.annotation, function, {"ToolCall": ToolCall})
+    is_named = parameter.kind not in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
+    if is_named and (missing := unresolved_name(hint)):
+        raise TypeError(
+            f"{tool} takes {parameter.name}, whose type {missing} is not defined at run time; "
+            "define or import it at the top level of the module, outside `if TYPE_CHECKING`"
+        )
+    return parameter.replace(annotation=hint)
 
 
 def _adapter(
@@ -121,6 +135,8 @@ def _with_messages(hint: Any) -> Any:
 
 def result_adapter(hint: Any) -> pydantic.TypeAdapter[Any] | None:
     """For a tuple of one such value, because a model by itself takes no config."""
+    if unresolved_name(hint):
+        return None
     try:
         in_tuple: Any = types.GenericAlias(tuple, _with_messages(hint))
         return pydantic.TypeAdapter(in_tuple, config=_BASE64)
@@ -128,11 +144,11 @@ def result_adapter(hint: Any) -> pydantic.TypeAdapter[Any] | None:
         return None
 
 
-def _output_schema(hint: Any) -> Schema | None:
+def result_schema(hint: Any, mode: JsonSchemaMode) -> Schema | None:
     try:
         if not (adapter := result_adapter(hint)):
             return None
-        wrapped = adapter.json_schema(mode="serialization", schema_generator=_Untitled)
+        wrapped = adapter.json_schema(mode=mode, schema_generator=_Untitled)
     except pydantic.PydanticUserError:
         return None
     definitions = {"$defs": wrapped["$defs"]} if "$defs" in wrapped else {}
