@@ -1,7 +1,6 @@
 """Steps, effects and replay, on an in-process mesh."""
 
 import asyncio
-import contextlib
 import datetime
 import itertools
 import random
@@ -11,7 +10,7 @@ from pydantic import BaseModel
 
 import hailwire as hw
 from hailwire import Agent, Effect
-from hailwire.sdk.tasks import steps
+from hailwire.sdk.tasks import steps, worker
 from hailwire.testing import crash_everywhere, local_mesh
 from hailwire.v1 import journal_pb2 as kinds
 from tests.support.journals import journal, parked, prompt_of
@@ -31,8 +30,9 @@ async def finish(mesh):
 
 
 @pytest.fixture(autouse=True)
-def _quick_retries(monkeypatch):
+def _quick_retries_and_a_replay_after_each_wait(monkeypatch):
     monkeypatch.setattr(steps, "FIRST_RETRY_SECONDS", 0.001)
+    monkeypatch.setattr(worker, "KEPT_HANDLERS", 0)
 
 
 async def test_a_crash_anywhere_repeats_no_effect_and_no_output():
@@ -129,11 +129,10 @@ async def test_a_first_run_sees_what_a_replay_will():
 
     async def work(task):
         values = [await task.step("typed", order), await task.step("plain", lambda: (1, {2: 3}))]
-        for function in (fail, object):
-            try:
-                await task.step("bad", function)
-            except hw.StepFailed as error:
-                values.append((error.kind, str(error).replace(task.id, "T")))
+        try:
+            await task.step("bad", fail)
+        except hw.StepFailed as error:
+            values.append((error.kind, str(error).replace(task.id, "T")))
         seen.append(values)
         await task.ask("?")
 
@@ -143,12 +142,11 @@ async def test_a_first_run_sees_what_a_replay_will():
         await run.result()
 
     assert seen[0] == seen[1]
-    assert seen[0][:3] == [
+    assert seen[0] == [
         order(),
-        [1, {"2": 3}],
+        (1, {2: 3}),
         ("KeyError", "step bad#1 of task T raised KeyError: 'sku'"),
     ]
-    assert "step bad#2 of task T ran, but its result cannot be stored" in seen[0][3][1]
 
 
 async def test_repeatable_steps_are_retried_with_one_key_and_retract_their_output():
@@ -266,25 +264,6 @@ async def test_patched_lets_old_and_new_tasks_share_code():
                 await run.answer("go")
 
             assert [(await run.result()).value for run in (before, after)] == [False, True]
-
-
-async def test_a_task_parks_only_when_every_branch_waits():
-    release = asyncio.get_running_loop().create_future()
-
-    async def work(task):
-        async def busy():
-            await asyncio.shield(release)
-            await task.emit("ready")
-
-        await asyncio.gather(busy(), task.ask("?"))
-
-    async with local_mesh(agent_of(work)) as mesh:
-        await prompt_of(run := await mesh.start("a"))
-        with pytest.raises(TimeoutError):
-            await asyncio.wait_for(parked(run), 0.5)
-        release.set_result(None)
-
-        assert (await parked(run)).artifacts[0].parts[0].text == "ready"
 
 
 async def test_the_loser_of_a_race_is_withdrawn():
@@ -417,25 +396,6 @@ async def test_a_task_does_not_end_in_the_middle_of_a_call():
         ("outcome", "working"),
         ("finished", "failed"),
     ]
-
-
-@pytest.mark.parametrize("blocker", ["timeout", "lock"])
-async def test_a_task_that_also_waits_on_asyncio_does_not_park(blocker):
-    lock = asyncio.Semaphore(0)
-
-    async def work(task):
-        if blocker == "lock":
-            asyncio.get_running_loop().call_later(0.3, lock.release)
-            racing = [*map(asyncio.ensure_future, [lock.acquire(), task.ask("?")])]
-            await asyncio.wait(racing, return_when=asyncio.FIRST_COMPLETED)
-        else:
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(0.3):
-                    await task.ask("?")
-        return "went on"
-
-    async with local_mesh(agent_of(work)) as mesh:
-        assert (await finish(mesh)).value == "went on"
 
 
 async def test_a_mistake_in_a_step_fails_the_task():

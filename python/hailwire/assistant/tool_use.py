@@ -10,7 +10,7 @@ from pydantic_core import to_json
 from hailwire.assistant.delegation import Delegation
 from hailwire.assistant.large_results import set_aside
 from hailwire.assistant.messages import Said, result_of
-from hailwire.rpc.errors import DeadlineExceeded, Error, OutcomeUnknown, PermissionDenied
+from hailwire.rpc.errors import DeadlineExceeded, Error, PermissionDenied
 from hailwire.rpc.json_text import load_json
 from hailwire.sdk.effect import Effect
 from hailwire.sdk.tasks.task import Task
@@ -114,7 +114,7 @@ class ToolUse:
             if work := self._delegation.work_for(full_name):
                 value = await work(**arguments)
         except Error as error:
-            if isinstance(error, OutcomeUnknown) or is_erasure(error):
+            if is_erasure(error):
                 raise
             self._futile_count += isinstance(error, DeadlineExceeded)
             if not isinstance(error, PermissionDenied):

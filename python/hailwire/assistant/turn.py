@@ -7,7 +7,7 @@ from hailwire.assistant.messages import said
 from hailwire.assistant.model_calls import ModelCalls
 from hailwire.assistant.recording import patrol_name, record
 from hailwire.assistant.tool_use import ToolUse
-from hailwire.rpc.errors import Error, OutcomeUnknown, PermissionDenied
+from hailwire.rpc.errors import Error, PermissionDenied
 from hailwire.sdk.effect import Effect
 from hailwire.sdk.tasks.task import Task
 from hailwire.sdk.tasks.values import is_erasure
@@ -81,7 +81,7 @@ async def _follow_up(task: Task, model: ModelCalls, use: ToolUse) -> str:
                 break
             model.messages += await use.run(reply["tool_calls"], called, may_change=False)
     except Error as error:
-        if is_erasure(error) or isinstance(error, OutcomeUnknown):
+        if is_erasure(error):
             raise
         return ""
     has_read, text = use.call_count - use.failure_count > successes, reply["text"].strip()

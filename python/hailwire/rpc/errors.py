@@ -196,8 +196,8 @@ class Unauthenticated(Error):
     CODE = StatusCode.UNAUTHENTICATED
 
 
-class OutcomeUnknown(Error):
-    """An unsafe step may or may not have had its effect. Left uncaught, it waits for a person."""
+class OutcomeInDoubt(Error):
+    """A call or step may or may not have had its effect. A handler sees it as `OutcomeUnknown`."""
 
     REASON = "OUTCOME_UNKNOWN"
 
@@ -206,14 +206,18 @@ class OutcomeUnknown(Error):
         where = error_details_pb2.ResourceInfo(owner=task_id, resource_name=step)
         return cls(f"{step} of task {task_id} may or may not have had its effect: {cause}", where)
 
-    @staticmethod
-    def is_status(status: Status) -> bool:
-        return isinstance(Error.from_status(status), OutcomeUnknown)
-
     def step_of(self, task_id: str) -> str:
         """The step, or nothing if it belongs to another task."""
         where = self.detail(error_details_pb2.ResourceInfo)
         return where.resource_name if where and where.owner == task_id else ""
+
+
+class OutcomeUnknown(BaseException):
+    """An unsafe step may or may not have had its effect.
+
+    It is no `Exception`, since a retry loop that caught it would repeat the effect. Unless the
+    handler names this class, the task waits for a person instead. A step or tool may raise it.
+    """
 
 
 class StepFailed(Error):
@@ -234,9 +238,9 @@ class StepFailed(Error):
 
 def leaves_doubt(error: Error) -> bool:
     """Whether the call may have had its effect without saying so."""
-    if _reason_in(error.status) == OutcomeUnknown.REASON:  # With any code.
+    if _reason_in(error.status) == OutcomeInDoubt.REASON:  # With any code.
         return True
-    is_cut_off = isinstance(error, Unavailable | DeadlineExceeded | Cancelled | OutcomeUnknown)
+    is_cut_off = isinstance(error, Unavailable | DeadlineExceeded | Cancelled)
     return is_cut_off and not isinstance(error, NotDelivered)
 
 

@@ -12,7 +12,7 @@ from hailwire.rpc.middleware import OpenCalls
 from hailwire.sdk.admission import Admission
 from hailwire.sdk.definition import Definition
 from hailwire.sdk.events import EventHandlers
-from hailwire.sdk.functions import as_async, error_for_caller
+from hailwire.sdk.functions import UserCall, as_async
 from hailwire.sdk.mesh import Mesh
 from hailwire.v1 import control_pb2 as pb
 
@@ -80,13 +80,11 @@ class AgentControl:
         if config != self._definition.config:
             for hook in self._definition.config_hooks:
                 try:
-                    await as_async(hook)(config)
-                except Exception as fault:
-                    error = error_for_caller(fault, "on_config", hook, wraps_inner=False)
+                    with UserCall("on_config", hook, wraps_inner=False):
+                        await as_async(hook)(config)
+                except Unavailable as error:
                     # The server takes UNAVAILABLE for a process that has not heard.
-                    raise (
-                        FailedPrecondition(str(error)) if isinstance(error, Unavailable) else error
-                    ) from None
+                    raise FailedPrecondition(str(error)) from None
             self._definition.config = config
         return pb.ConfigureAgentResponse()
 

@@ -16,7 +16,7 @@ from hailwire.rpc import tracing
 from hailwire.rpc.call import Call
 from hailwire.rpc.errors import InvalidArgument, NotFound, ResourceExhausted
 from hailwire.rpc.method import decode
-from hailwire.sdk.functions import as_async, error_for_caller, is_cancellation
+from hailwire.sdk.functions import UserCall, as_async
 from hailwire.sdk.mesh import Mesh
 from hailwire.v1 import event_pb2
 
@@ -97,13 +97,8 @@ class EventHandlers:
         if not functions:
             raise NotFound(f"this version of the agent has no handler for {event.topic}")
         for function in functions:
-            try:
+            with UserCall(getattr(function, "__name__", "the handler"), function):
                 await self._run_through_overload(function, Event(event, attempt, self._mesh))
-            except (Exception, SystemExit, asyncio.CancelledError) as fault:
-                if is_cancellation(fault):
-                    raise
-                name = getattr(function, "__name__", "the handler")
-                raise error_for_caller(fault, name, function) from None
 
     async def _run_through_overload(self, function: Callable[..., Any], event: Event) -> None:
         """A refusal that names a delay is no fault of the event, so a few cost it no try."""

@@ -14,6 +14,7 @@ from hailwire.rpc.deadlines import TimeLimits
 from hailwire.rpc.errors import Unauthenticated
 from hailwire.rpc.middleware import OpenCalls, check_messages, hide_faults
 from hailwire.rpc.router import Router
+from hailwire.sdk import loop_hooks
 from hailwire.sdk.admission import Admission
 from hailwire.sdk.control import AgentControl
 from hailwire.sdk.definition import Definition
@@ -80,6 +81,7 @@ class RunningAgent:
         self._draining: asyncio.Task[None] | None = None
 
     async def start(self) -> asyncio.Task[None]:
+        loop_hooks.install()
         async with AsyncExitStack() as stack:
             stack.push_async_callback(self.mesh.connection.close)
             for hook in self._definition.start_hooks:

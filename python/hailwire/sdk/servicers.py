@@ -11,7 +11,7 @@ from hailwire.rpc.call import Call
 from hailwire.rpc.connection import Connection
 from hailwire.rpc.errors import Internal, Unimplemented
 from hailwire.rpc.method import Method, method_at, service_named
-from hailwire.sdk.functions import as_async, error_for_caller
+from hailwire.sdk.functions import UserCall, as_async
 from hailwire.sdk.served_call import ServiceCall
 
 
@@ -54,20 +54,21 @@ def handler_for(
         return response
 
     async def unary(request: Any, call: Call) -> Any:
-        try:
-            return checked(await run(request, ServiceCall(call, via)))
-        except NotImplementedError:
-            raise Unimplemented(f"{method.path} is not served here") from None
-        except (Exception, SystemExit) as fault:
-            raise error_for_caller(fault, method.name, function) from None
+        with UserCall(method.name, function):
+            try:
+                return checked(await run(request, ServiceCall(call, via)))
+            except NotImplementedError:
+                raise Unimplemented(f"{method.path} is not served here") from None
 
     async def stream(request: Any, call: Call) -> AsyncGenerator[Any]:
         items = function(request, ServiceCall(call, via))
         try:
-            async for item in items:
+            while True:
+                with UserCall(method.name, function):
+                    item = await anext(items, items)
+                if item is items:
+                    return
                 yield checked(item)
-        except (Exception, SystemExit) as fault:
-            raise error_for_caller(fault, method.name, function) from None
         finally:
             await items.aclose()
 

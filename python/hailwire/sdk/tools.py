@@ -10,7 +10,7 @@ from hailwire.rpc.connection import Connection
 from hailwire.rpc.errors import Internal, NotFound, suggest
 from hailwire.rpc.json_text import dump_json
 from hailwire.sdk.effect import Effect
-from hailwire.sdk.functions import as_async, error_for_caller
+from hailwire.sdk.functions import UserCall, as_async
 from hailwire.sdk.served_call import ToolCall
 from hailwire.v1.tool_pb2 import CallToolRequest, CallToolResponse, Tool
 
@@ -70,12 +70,11 @@ class AgentTools:
         arguments = tool.signature.arguments(request.arguments_json)
         tool_call = ToolCall(request, arguments, call, self._connection)
         try:
-            result = await self._chains[name](tool_call)
+            with UserCall(name, tool.function):
+                result = await self._chains[name](tool_call)
         except asyncio.CancelledError:
             tool_call.cancelled = True
             raise
-        except (Exception, SystemExit) as fault:
-            raise error_for_caller(fault, name, tool.function) from None
         try:
             return CallToolResponse(result_json=dump_json(result))  # type: ignore[arg-type]
         except ValueError as error:

@@ -65,6 +65,8 @@ def headline(entry: JournalEntry) -> tuple[str, str]:
             return "error" if entry.payload.HasField("error") else "result", step
         case kinds.ENTRY_KIND_CALL:
             return "call", step.removeprefix("call:")
+        case kinds.ENTRY_KIND_APPROVAL:
+            subject = entry.target
         case kinds.ENTRY_KIND_SLEEP:
             return "sleep", f"{step} for {entry.wait_ms / 1000:,.10g} s"
         case kinds.ENTRY_KIND_DELEGATE | kinds.ENTRY_KIND_SPAWN:
@@ -94,7 +96,9 @@ def content_of(entry: JournalEntry) -> str:
     if entry.is_erased:
         return "(erased)"
     said = describe_parts([*payload.message.parts, *payload.artifact.parts])
-    return payload.error.message or f"{said} {visible(payload.json)}".strip()
+    is_result = entry.kind == kinds.ENTRY_KIND_RESULT
+    data = payload.json or ("" if is_result else payload.step_arguments_json)
+    return payload.error.message or f"{said} {visible(data)}".strip()
 
 
 def _describe_part(part: Part) -> str:

@@ -20,8 +20,8 @@ async def fill_in(mesh: Mesh, task_id: str, prompt: Prompt) -> None:
     if not prompt.HasField("message"):
         [entry] = await read_journal(mesh, task_id, prompt.sequence, prompt.sequence - 1)
         prompt.message.CopyFrom(entry.payload.message)
-        prompt.arguments_json = entry.payload.json
-    if prompt.kind == kinds.PROMPT_KIND_UNKNOWN_OUTCOME:
+        prompt.arguments_json = entry.payload.json or entry.payload.step_arguments_json
+    if prompt.kind == kinds.PROMPT_KIND_UNKNOWN_OUTCOME and not prompt.arguments_json:
         with suppress(NotFound):  # The key may have no grant for a child's agent.
             waiting = await mesh.task(prompt.task_id).get()
             for entry in await read_journal(mesh, waiting.id, waiting.last_sequence):

@@ -63,7 +63,9 @@ class Prompts:
             self._screen.fault(f"{error}. Waiting for `{reply_command(self._run.id, prompt)}`.")
 
     async def _approve(self, prompt: Prompt) -> None:
-        while (choice := await self._choose("yes", "no", "always")) == "always":
+        # A standing approval can cover only the calls that the server makes.
+        choices = ("yes", "no", "always") if prompt.step.startswith("call:") else ("yes", "no")
+        while (choice := await self._choose(*choices)) == "always":
             if await self._approve_always(prompt):
                 break
         if choice == "no":

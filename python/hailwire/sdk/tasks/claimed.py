@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -17,16 +17,17 @@ from hailwire.rpc.errors import (
     FailedPrecondition,
     Internal,
     InvalidArgument,
-    OutcomeUnknown,
     ResourceExhausted,
 )
 from hailwire.rpc.json_text import dump_json
 from hailwire.rpc.method import method_at
 from hailwire.rpc.tracing import task_span
-from hailwire.sdk.functions import error_for_caller
+from hailwire.sdk.functions import error_for_caller, is_closing, leaves
+from hailwire.sdk.loop_hooks import running_code
 from hailwire.sdk.mesh import Mesh
 from hailwire.sdk.tasks.execution import Execution
 from hailwire.sdk.tasks.history import History
+from hailwire.sdk.tasks.scopes import Scope
 from hailwire.sdk.tasks.task import Rejection, Task
 from hailwire.sdk.tasks.writer import APPEND_JOURNAL, JournalWriter
 from hailwire.v1 import journal_pb2 as kinds
@@ -37,14 +38,24 @@ from hailwire.v1.worker_pb2 import AppendJournalRequest, Claim, Notice, ReadJour
 READ_JOURNAL = method_at("/hailwire.v1.WorkerService/ReadJournal")
 RETRY_SECONDS = 1
 
-TaskHandler = Callable[[Task], Awaitable[Any]]
+TaskHandler = Callable[[Task], Coroutine[Any, Any, Any]]
 
 log = logging.getLogger(__name__)
 
 
 class Claimed:
-    def __init__(self, claim_id: str, claim: Claim, peer: Peer, connection: Connection) -> None:
-        self._id = claim_id
+    def __init__(
+        self,
+        claim_id: str,
+        claim: Claim,
+        peer: Peer,
+        connection: Connection,
+        on_park: Callable[["Claimed"], object],
+    ) -> None:
+        self.id = claim_id
+        self._on_park = on_park
+        self._read_bytes = 0
+        self._task: Task | None = None
         self._claim = claim
         self._peer = peer
         self._connection = connection
@@ -53,6 +64,22 @@ class Claimed:
         self._early_news: list[Notice] = []
         self._refusal: Error | None = None
 
+    @property
+    def journal_bytes(self) -> int:
+        return self._read_bytes + self._writer.written_bytes
+
+    @property
+    def is_parked(self) -> bool:
+        execution = self._execution
+        return execution is not None and execution.is_parked and not execution.is_lost
+
+    def resume(self, claim: Claim) -> None:
+        assert self._execution is not None
+        self._claim = claim
+        if self._task:
+            self._task.info = claim.task
+        self._execution.resume(claim.task.last_sequence)
+
     def receive(self, notice: Notice) -> None:
         if (execution := self._execution) is None:
             self._early_news.append(notice)
@@ -60,12 +87,14 @@ class Claimed:
             execution.receive(notice.outcome)
         elif notice.please_yield:
             execution.yield_soon()
+        elif notice.please_stop:
+            execution.stop()
         elif notice.HasField("revoked"):
             execution.lose(stops_steps=isinstance(Error.from_status(notice.revoked), Cancelled))
 
     async def run(self, handlers: Mapping[str, TaskHandler]) -> None:
         try:
-            await self._execute(handlers, await self._read_journal())
+            await self._execute(handlers)
         except Error as error:
             self._refusal = error
         if (refusal := self._refusal) and not isinstance(refusal, Aborted):
@@ -76,7 +105,7 @@ class Claimed:
             ):  # It would only happen again.
                 last = JournalEntry(kind=kinds.ENTRY_KIND_FINISHED, state=kinds.TASK_STATE_FAILED)
                 last.payload.error.CopyFrom(refusal.status)
-            request = AppendJournalRequest(claim_id=self._id, entries=[last])
+            request = AppendJournalRequest(claim_id=self.id, entries=[last])
             with suppress(Error):
                 await asyncio.sleep(RETRY_SECONDS)
                 await self._peer.dispatch(request, Call(APPEND_JOURNAL))
@@ -84,41 +113,20 @@ class Claimed:
     async def _read_journal(self) -> list[JournalEntry]:
         entries, last = list(self._claim.entries), self._claim.task.last_sequence
         while len(entries) < last:
-            request = ReadJournalRequest(claim_id=self._id, after_sequence=len(entries))
+            request = ReadJournalRequest(claim_id=self.id, after_sequence=len(entries))
             entries += (await self._peer.dispatch(request, Call(READ_JOURNAL))).entries
+        self._read_bytes = sum(entry.ByteSize() for entry in entries)
         return entries[:last]  # Anything later comes as news.
 
-    async def _execute(
-        self, handlers: Mapping[str, TaskHandler], entries: list[JournalEntry]
-    ) -> None:
-        info = self._claim.task
-        execution = self._execution = Execution(
-            info.id, History(entries), self._writer, info.last_sequence
-        )
-        for notice in self._early_news:
-            self.receive(notice)
-        if handler := handlers.get(info.handler):
-            mesh = Mesh(self._connection, info.space, send=self._act_for_caller)
-            task = Task(info, entries[0], execution, mesh)
-            execution.add_branch(
-                asyncio.create_task(self._handle(handler, task, execution, entries[0]))
-            )
-        else:
-            execution.diverge(f"this process has no handler {info.handler!r}")
+    async def _execute(self, handlers: Mapping[str, TaskHandler]) -> None:
+        execution = self._start(handlers, await self._read_journal())
         try:
-            last = await asyncio.shield(execution.ending)
-        except asyncio.CancelledError:
-            execution.lose(stops_steps=True)
-            raise
-        finally:
-            for branch in execution.branches:
-                branch.cancel()
-            for step in execution.stoppable:
-                execution.running[step].cancel()
-        try:
-            while (
-                execution.running
-            ):  # Their results are worth having, whatever became of the handler.
+            try:
+                last = await asyncio.shield(execution.ending)
+            finally:
+                execution.stop_handler()
+            # Their results are worth having, whatever became of the handler.
+            while execution.running:
                 await asyncio.wait(execution.running.values())
                 execution.record_rest()
         except asyncio.CancelledError:
@@ -127,25 +135,52 @@ class Claimed:
         execution.record_rest()
         if last and last.kind == kinds.ENTRY_KIND_FINISHED:
             await execution.settle_calls()
+            if last.state != kinds.TASK_STATE_COMPLETED:
+                last = execution.unknown_outcome or last
         if last and not execution.is_lost:
             self._writer.add(last)
             await self._writer.committed()
+        elif execution.is_parked:  # The entry that parked it may still be on its way.
+            await self._writer.committed()
+
+    def _start(self, handlers: Mapping[str, TaskHandler], entries: list[JournalEntry]) -> Execution:
+        info = self._claim.task
+        execution = self._execution = Execution(
+            (info.id, info.agent),
+            History(entries),
+            self._writer,
+            info.last_sequence,
+            lambda: self._on_park(self),
+        )
+        for notice in self._early_news:
+            self.receive(notice)
+        if handler := handlers.get(info.handler):
+            mesh = Mesh(self._connection, info.space, send=self._act_for_caller)
+            task = self._task = Task(info, entries[0], execution, mesh)
+            handling = self._handle(handler, task, execution, entries[0].is_erased)
+            execution.add_branch(asyncio.create_task(handling))
+        else:
+            execution.diverge(f"this process has no handler {info.handler!r}")
+        return execution
 
     async def _handle(
-        self, handler: TaskHandler, task: Task, execution: Execution, first: JournalEntry
+        self, handler: TaskHandler, task: Task, execution: Execution, is_erased: bool
     ) -> None:
         try:
-            if first.is_erased:
+            if is_erased:
                 raise DataLoss(f"the message of task {task.id} has been erased")
             with task_span(self._claim.traceparent, self._claim.task.agent, task.id):
-                last = self._completed(await handler(task))
-        except (KeyboardInterrupt, GeneratorExit):
-            raise
+                running_code.set(scope := Scope(handler(task)))
+                execution.timers = scope.timers
+                last = self._completed(await scope.coroutine)
         except BaseException as fault:
+            if is_closing(fault):
+                raise
             if execution.ending.done():
                 return
-            last = self._ended_by(fault, handler, execution)
-        if missing := execution.missing_step():
+            last = self._ended_by(fault, handler)
+        is_in_doubt = execution.unknown_outcome and last.state != kinds.TASK_STATE_COMPLETED
+        if (missing := execution.missing_step()) and not is_in_doubt:
             execution.diverge(f"the journal has {missing} next, but the handler ended")
         execution.end(last)
 
@@ -164,32 +199,16 @@ class Claimed:
             self._writer.check(last, "the result")
         return last
 
-    def _ended_by(
-        self, fault: BaseException, handler: TaskHandler, execution: Execution
-    ) -> JournalEntry:
-        info, faults = self._claim.task, list(_leaves(fault))
-        for each in faults:
-            if isinstance(each, OutcomeUnknown) and (step := each.step_of(info.id)):
-                stall = JournalEntry(
-                    kind=kinds.ENTRY_KIND_STALLED,
-                    step=step,
-                    payload=kinds.Payload(message=agent_says(str(each))),
-                )
-                stall.prompt.kind = kinds.PROMPT_KIND_UNKNOWN_OUTCOME
-                name = step.rpartition("#")[0]
-                is_call = name.startswith("call:")
-                stall.target = (
-                    name.removeprefix("call:") if is_call else f"{info.agent}.{name}"[:200]
-                )
-                return stall
+    def _ended_by(self, fault: BaseException, handler: TaskHandler) -> JournalEntry:
+        info, first = self._claim.task, next(leaves(fault))
         last = JournalEntry(kind=kinds.ENTRY_KIND_FINISHED, state=kinds.TASK_STATE_FAILED)
-        if isinstance(faults[0], Rejection):
-            error: Error = FailedPrecondition(str(faults[0]))
+        if isinstance(first, Rejection):
+            error: Error = FailedPrecondition(str(first))
             last.state = kinds.TASK_STATE_REJECTED
             last.payload.message.CopyFrom(agent_says(str(error)))
         else:
             error = error_for_caller(
-                faults[0], f"{info.agent}.{info.handler}", handler, wraps_inner=False
+                fault, f"{info.agent}.{info.handler}", handler, wraps_inner=False
             )
         last.payload.error.CopyFrom(error.status)
         return last
@@ -202,11 +221,3 @@ class Claimed:
         self._refusal = error
         if self._execution:
             self._execution.lose(stops_steps=False)
-
-
-def _leaves(fault: BaseException) -> Iterator[BaseException]:
-    if isinstance(fault, BaseExceptionGroup):
-        for inner in fault.exceptions:
-            yield from _leaves(inner)
-    else:
-        yield fault

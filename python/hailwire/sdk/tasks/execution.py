@@ -1,18 +1,22 @@
 """One run of a handler: gives it the recorded results in the recorded order, then goes on live.
 
 Live results take the same road as recorded ones, one at a time, so that a replay meets the same
-interleaving of concurrent branches.
+interleaving of concurrent branches. A run parks when it has an open wait and no running step. Its
+handler stays in memory, and whatever that does next is held until the claim is granted again.
 """
 
 import asyncio
+import math
 from collections import deque
 from collections.abc import Callable, Coroutine
-from typing import Any
+from contextvars import copy_context
+from typing import Any, Protocol
 
 from hailwire.rpc.content import agent_says
-from hailwire.rpc.errors import OutcomeUnknown
-from hailwire.sdk.tasks.branches import all_waiting
-from hailwire.sdk.tasks.history import History, name_of
+from hailwire.rpc.errors import Error, Internal, OutcomeInDoubt
+from hailwire.sdk.loop_hooks import running_code
+from hailwire.sdk.tasks.history import TIMEOUT, History, name_of
+from hailwire.sdk.tasks.scopes import Timer
 from hailwire.sdk.tasks.writer import JournalWriter
 from hailwire.v1 import journal_pb2 as kinds
 from hailwire.v1.journal_pb2 import JournalEntry
@@ -20,36 +24,67 @@ from hailwire.v1.tool_pb2 import EFFECT_READ_ONLY
 
 # Loop turns that a branch gets to act on its result before another branch gets one.
 SETTLE_TURNS = 10
-# How long a handler must have been waiting before it parks. A replay costs time for each step, so
-# a long task waits longer, which keeps its total linear.
-PARK_SECONDS = {kinds.ENTRY_KIND_ASK: 0.005, kinds.ENTRY_KIND_CALL: 0.5}
+# How long a handler must have been waiting before it parks, which costs two commits.
+PARK_SECONDS = {
+    kinds.ENTRY_KIND_ASK: 0.005,
+    kinds.ENTRY_KIND_APPROVAL: 0.005,
+    kinds.ENTRY_KIND_CALL: 0.5,
+}
 OTHER_PARK_SECONDS = 0.1
-PARK_SECONDS_PER_STEP = 0.001
-STUCK_REPLAY_SECONDS = 0.2
-# If it cannot be told what a replay is waiting for.
-BUSY_REPLAY_SECONDS = 60
+# A replay is stuck once it has not moved for this long and then, since a busy loop makes any time
+# short, for this many turns. A branch that is in `asyncio.sleep` gets some longer.
+STUCK_SECONDS = 0.3
+STUCK_TURNS = 200
+STUCK_IN_SLEEP_SECONDS = 3
 
-Begin = Callable[[str], None]
+
+class Operation(Protocol):
+    """A step or a wait."""
+
+    name: str
+    digest: bytes
+
+    def begin(self, key: str) -> None:
+        """Is called if the journal has no result for it."""
+
+    def describe(self, stall: JournalEntry) -> None:
+        """Adds what a person needs in order to give its result."""
 
 
 class Execution:
     def __init__(
-        self, task_id: str, history: History, writer: JournalWriter, last_sequence: int
+        self,
+        task: tuple[str, str],
+        history: History,
+        writer: JournalWriter,
+        last_sequence: int,
+        on_park: Callable[[], object],
     ) -> None:
-        self.task_id = task_id
+        self.task_id, self.agent = task
         self.history = history
         self.writer = writer
         self._seen_sequence = last_sequence
+        self._on_park = on_park
         self._loop = asyncio.get_running_loop()
         self.ending: asyncio.Future[JournalEntry | None] = self._loop.create_future()
         """The entry that ends the claim, or None if the claim has been lost."""
         self.branches: set[asyncio.Task[Any]] = set()
-        self.running: dict[str, asyncio.Task[JournalEntry | None]] = {}
+        self.timers: dict[Timer, None] = {}
+        self.running: dict[str, asyncio.Task[None]] = {}
         """The steps that are running here."""
-        self.stoppable: set[str] = set()
+        self.stopped: set[str] = set()
+        """Those of them that have been told to stop."""
+        self.step_results: dict[str, JournalEntry] = {}
+        """Where a step leaves its result. Its asyncio task may yet end as cancelled."""
+        self.unknown_outcome: JournalEntry | None = None
+        """The stall that asks about the first unknown outcome, which a failure turns into."""
+        self._read_only: set[str] = set()
         self._open: dict[str, asyncio.Future[JournalEntry]] = {}
+        self._operations: dict[str, Operation] = {}
+        """Those that have begun and have no result yet."""
         self._begun: set[str] = set()
-        self._held: dict[str, Begin] = {}
+        self._begun_count = 0
+        self._held: dict[str, Callable[[], object] | None] = {}
         self._on_server: dict[str, kinds.EntryKind.ValueType] = {}
         self._outstanding = {
             step: begun.kind
@@ -60,66 +95,101 @@ class Execution:
         self._has_news = asyncio.Event()
         self._unrecorded: dict[tuple[str, bytes], list[str]] = {}
         self._abandoned: list[str] = []
-        self._idle_since = 0.0
         self._ready: deque[JournalEntry] = deque()
         self._activity_count = 0
         self._is_pumping = False
         self._is_yielding = False
-        self._has_doubt = False
+        self.is_parked = False
         self.is_lost = False
-        self._idle_timer: asyncio.TimerHandle | None = None
-        if history.script:
-            self._watch_for_idleness()
+        self._idle_timer: asyncio.Handle | None = None
 
-    async def perform(self, name: str, digest: bytes, begin: Begin) -> JournalEntry:
-        """The entry with the step's result. `begin` is called if the journal has none."""
-        self.check_alive()
-        step = self.history.identify(name, digest)
-        if (branch := asyncio.current_task(self._loop)) and branch not in self.branches:
-            self.add_branch(branch)
+    @property
+    def is_live(self) -> bool:
+        return not (self.history.script or self._is_yielding or self.is_parked)
+
+    def begin(
+        self, operation: Operation, on_launch: Callable[[str], object] | None = None
+    ) -> tuple[str, asyncio.Future[JournalEntry]]:
+        """Gives its key, and a future for the entry with its result.
+
+        If it cannot start at once, `on_launch` is called when it does.
+        """
+        step = self.history.identify(operation.name, operation.digest)
         self._begun.add(step)
+        self._begun_count += operation.name != TIMEOUT
         self._activity_count += 1
-        self._open[step] = self._loop.create_future()
-        result = self._open[step]
-        if self.history.script or self._is_yielding:
-            self._held[step] = begin
-            self._pump_soon()
+        self._operations[step] = operation
+        result = self._open[step] = self._loop.create_future()
+        if self.is_live:
+            self._launch(step)
         else:
-            self._launch(step, begin)
-        try:
-            return await result
-        except asyncio.CancelledError:
-            self._abandon(step)
-            raise
+            self._held[step] = on_launch and (lambda: on_launch(step))
+            self.ask_to_resume()
+            self._pump_soon()
+        return step, result
 
-    def add_branch(self, branch: asyncio.Task[Any]) -> None:
-        self.branches.add(branch)
-        branch.add_done_callback(self.branches.discard)
+    def abandon(self, step: str) -> None:
+        """The handler no longer waits for it."""
+        if not self._open.pop(step, None):
+            return
+        self._held.pop(step, None)
+        if step in self._read_only:
+            self.stop_step(step)
+        elif step not in self.running:
+            self._abandoned.append(step)
+            self.ask_to_resume()
+            self._pump_soon()
+
+    def add_branch(self, branch: asyncio.Task[Any] | None) -> None:
+        if branch and branch not in self.branches:
+            self.branches.add(branch)
+            branch.add_done_callback(self.branches.discard)
 
     def lose(self, stops_steps: bool) -> None:
         """Unless the task was cancelled, a step that is running is better finished than cut off."""
         self.is_lost = True
         self._has_news.set()
+        self.writer.drop_held()
         self.end(None)
-        for running in self.running.values() if stops_steps else ():
-            running.cancel()
+        for step in self.running if stops_steps else ():
+            self.stop_step(step)
+
+    def stop(self) -> None:
+        """The task is being cancelled, but the results of its running steps are still wanted."""
+        if self.is_parked:
+            self.lose(stops_steps=True)
+        self.end(JournalEntry(kind=kinds.ENTRY_KIND_YIELDED))
+        self._outstanding.clear()  # The server sees to its calls.
+        self._has_news.set()
+        for step in self.running:
+            self.stop_step(step)
+
+    def stop_step(self, step: str) -> None:
+        self.stopped.add(step)
+        self.running[step].cancel()
+
+    def stop_handler(self) -> None:
+        for branch in self.branches:
+            branch.cancel()
+        for step in self._read_only:
+            self.stop_step(step)
 
     def check_alive(self) -> None:
-        if self.ending.done():  # Such as in a `finally` block, as the handler is parked.
+        if self.ending.done():  # Such as in a `finally` block, as the handler is stopped.
             raise asyncio.CancelledError
 
     def run_here(
         self,
         step: str,
-        work: Coroutine[Any, Any, JournalEntry | None],
+        work: Coroutine[Any, Any, None],
         unrecorded_digest: bytes = b"",
     ) -> None:
         """A read-only step writes no intent, and gives its digest here instead."""
         likeness = name_of(step), unrecorded_digest
 
-        def finish(running: asyncio.Task[JournalEntry | None]) -> None:
+        def finish(running: asyncio.Task[None]) -> None:
             del self.running[step]
-            self.stoppable.discard(step)
+            self._read_only.discard(step)
             twins = self._unrecorded.pop(likeness, ())
             # Replay could not tell this step from one just like it that has left no trace yet.
             for twin in twins if len(twins) > 1 else ():
@@ -131,15 +201,20 @@ class Execution:
                         effect=EFFECT_READ_ONLY,
                     )
                 )
-            if not running.cancelled() and (result := running.result()):
+            if result := self.step_results.pop(step, None):
                 self._ready.append(result)
+            elif not (step in self.stopped or self.is_lost):  # The next run deals with it.
+                self.writer.fail(Internal(f"step {step} ended without a result: {running!r}"))
+            self.stopped.discard(step)
             self._pump_soon()
 
         if unrecorded_digest:
-            self.stoppable.add(step)
+            self._read_only.add(step)
             self._unrecorded.setdefault(likeness, []).append(step)
-        self.running[step] = running = self._loop.create_task(work)
-        running.add_done_callback(finish)
+        context = copy_context()
+        context.run(running_code.set, None)
+        self.running[step] = running = self._loop.create_task(work, context=context)
+        running.add_done_callback(finish, context=self.writer.context)
 
     def leave_to_server(self, step: str, entry: JournalEntry) -> None:
         self._on_server[step] = self._outstanding[step] = entry.kind
@@ -162,27 +237,42 @@ class Execution:
         self._is_yielding = True
         self._pump_soon()
 
+    def ask_to_resume(self) -> None:
+        """For a parked handler that has gone on by itself. A stuck replay must be able to move."""
+        if self.is_parked and (not self.history.script or self._has_next_cue()):
+            self.writer.ask_to_resume()
+
+    def resume(self, last_sequence: int) -> None:
+        self._seen_sequence = max(self._seen_sequence, last_sequence)
+        self.is_parked = False
+        self._activity_count += 1
+        self.writer.resume()
+        self._pump_soon()
+
     def end(self, entry: JournalEntry | None) -> None:
         if not self.ending.done():
             self.ending.set_result(entry)
-            if self._idle_timer:
-                self._idle_timer.cancel()
+            self._stop_watching()
+            if entry and self.is_parked and self.history.script:
+                self.lose(stops_steps=False)  # It has already been reported as stuck.
+            elif entry:
+                self.ask_to_resume()
 
     def diverge(self, fault: str) -> None:
-        said = agent_says(
-            f"The code of task {self.task_id} has changed: {fault}. "
-            "It goes on once the code is put back; `task.patched` keeps both."
-        )
-        prompt = kinds.Prompt(kind=kinds.PROMPT_KIND_CHANGED_CODE)
-        self.end(
-            JournalEntry(
-                kind=kinds.ENTRY_KIND_STALLED, prompt=prompt, payload=kinds.Payload(message=said)
-            )
-        )
+        self.end(self._changed_code(fault))
+
+    def stall_for(self, kind: Any, step: str, operation: Operation, text: str) -> JournalEntry:
+        """Asks a person about one step's result."""
+        stall = JournalEntry(kind=kinds.ENTRY_KIND_STALLED, step=step)
+        stall.prompt.kind = kind
+        stall.payload.message.CopyFrom(agent_says(text))
+        operation.describe(stall)
+        return stall
 
     def missing_step(self) -> str:
         """A recorded step that the handler has not begun in this run, if there is one."""
-        return next((cue.step for cue in self.history.script if cue.step not in self._begun), "")
+        steps = (cue.step for cue in self.history.script if name_of(cue.step) != TIMEOUT)
+        return next((step for step in steps if step not in self._begun), "")
 
     async def settle_calls(self) -> None:
         """Before the task ends: a call that has left must finish, and one that has not must not."""
@@ -194,38 +284,31 @@ class Execution:
         while not (self.is_lost or calls.isdisjoint(self._outstanding)):
             self._has_news.clear()
             await self._has_news.wait()
+        self.record_rest()
 
     def record_rest(self) -> None:
         """Keeps the results that came too late for the handler."""
         while self._ready:
-            if (
-                result := self._ready.popleft()
-            ).kind == kinds.ENTRY_KIND_RESULT and not result.sequence:
+            result = self._ready.popleft()
+            self._note_result(result)
+            if result.kind == kinds.ENTRY_KIND_RESULT and not result.sequence:
                 self._record_delivery(result)
 
-    def _launch(self, step: str, begin: Begin) -> None:
+    def _launch(self, step: str) -> None:
         if self._abandoned:
             self._withdraw_abandoned()
-        if result := self.history.results.get(step):
+        if result := self.history.results.pop(step, None):
             self._ready.append(result)
             self._pump_soon()
         else:
-            begin(step)
-
-    def _abandon(self, step: str) -> None:
-        self._open.pop(step, None)
-        self._held.pop(step, None)
-        if step in self.stoppable:
-            self.running[step].cancel()
-        elif step not in self.running:
-            self._abandoned.append(step)
+            self._operations[step].begin(step)
 
     def _withdraw_abandoned(self, is_parking: bool = False) -> None:
         kept = []
         for step in self._abandoned:
             # An unknown outcome may be unwinding the handler, and a child cannot be started again.
             if (
-                self._has_doubt
+                self.unknown_outcome
                 and not is_parking
                 and self._outstanding.get(step) == kinds.ENTRY_KIND_DELEGATE
             ):
@@ -239,16 +322,19 @@ class Execution:
     def _pump_soon(self, turns: int = 0) -> None:
         if not self._is_pumping:
             self._is_pumping = True
-            self._loop.call_soon(self._pump, turns)
+            self._loop.call_soon(self._pump, turns, context=self.writer.context)
 
     def _pump(self, turns_left: int) -> None:
         self._is_pumping = False
-        if self.ending.done():
+        if self.ending.done() or self.is_parked:
             return
         if turns_left:
             self._pump_soon(turns_left - 1)
         elif self.history.script:
             self._replay()
+        elif self._held and not self._is_yielding:
+            self._launch_held()
+            self._pump_soon()
         elif self._ready:
             self._record_delivery(result := self._ready.popleft())
             self._deliver(result)
@@ -257,77 +343,117 @@ class Execution:
         elif self._on_server:
             self._watch_for_idleness()
 
+    def _has_next_cue(self) -> bool:
+        cue = self.history.script[0]
+        # Whether a timeout was set may depend on timing, so a replay can do without one.
+        is_begun = cue.step in self._begun or name_of(cue.step) == TIMEOUT
+        return is_begun and cue.begun_count <= self._begun_count
+
     def _replay(self) -> None:
         script = self.history.script
-        while (
-            script and script[0].step in self._begun and script[0].begun_count <= len(self._begun)
-        ):
+        while script and self._has_next_cue():
             cue = script.popleft()
-            if cue.is_delivery:
+            if cue.is_delivery and cue.step in self._begun:
                 self._held.pop(cue.step, None)
                 self._deliver(result := self.history.results[cue.step])
                 if result.is_erased:  # The handler cannot do what it did before.
                     script.clear()
                 break
         if not script:
-            self._go_live()
+            self._stop_watching()
+            self.history.forget_results(self._begun - self._held.keys())
+            if not self._is_yielding:
+                self._launch_held()
             self._pump_soon()
         elif self._is_yielding:
             self.end(JournalEntry(kind=kinds.ENTRY_KIND_YIELDED))
+        else:
+            self._watch_for_idleness()
 
-    def _go_live(self) -> None:
-        if self._idle_timer:  # It was set for a stuck replay.
-            self._idle_timer.cancel()
-            self._idle_timer = None
+    def _launch_held(self) -> None:
         results = self.history.results
-        in_order = sorted(self._held, key=lambda s: results[s].sequence if s in results else 0)
-        for step in in_order if not self._is_yielding else ():
-            self._launch(step, self._held.pop(step))
+        for step in sorted(self._held, key=lambda s: results[s].sequence if s in results else 0):
+            on_launch = self._held.pop(step)
+            self._launch(step)
+            if on_launch:
+                on_launch()
 
     def _record_delivery(self, result: JournalEntry) -> None:
         if result.sequence:
             result = JournalEntry(kind=kinds.ENTRY_KIND_OBSERVED, step=result.step)
-        result.begun_count = len(self._begun)
+        result.begun_count = self._begun_count
         self.writer.add(result)
 
     def _deliver(self, result: JournalEntry) -> None:
         self._activity_count += 1
-        if result.payload.error.details and OutcomeUnknown.is_status(result.payload.error):
-            self._has_doubt = True
+        self._note_result(result)
         if (waiting := self._open.pop(result.step, None)) and not waiting.done():
             waiting.set_result(result)
         if self._open or self._ready or self._is_yielding:
             self._pump_soon(SETTLE_TURNS)
 
-    def _watch_for_idleness(self, at_least: float = 0) -> None:
+    def _note_result(self, result: JournalEntry) -> None:
+        operation = self._operations.pop(result.step, None)
+        if operation and result.payload.error.details and not self.unknown_outcome:
+            error = Error.from_status(result.payload.error)
+            if isinstance(error, OutcomeInDoubt) and error.step_of(self.task_id):
+                self.unknown_outcome = self.stall_for(
+                    kinds.PROMPT_KIND_UNKNOWN_OUTCOME, result.step, operation, str(error)
+                )
+
+    def _watch_for_idleness(self) -> None:
         if self._idle_timer or self.ending.done():
             return
-        waits = {
-            PARK_SECONDS.get(kind, OTHER_PARK_SECONDS) for kind in set(self._on_server.values())
-        }
-        seconds = STUCK_REPLAY_SECONDS if self.history.script else max(waits, default=0)
-        seconds = max(at_least, seconds + PARK_SECONDS_PER_STEP * len(self._begun))
+        if self.history.script:
+            seconds, turns = STUCK_SECONDS, STUCK_TURNS
+            soon = [each.when() - self._loop.time() for each in self.timers]
+            seconds += max([0, *(each for each in soon if each < STUCK_IN_SLEEP_SECONDS)])
+        else:
+            waits = set(self._on_server.values())
+            seconds, turns = max(PARK_SECONDS.get(each, OTHER_PARK_SECONDS) for each in waits), 0
         self._idle_timer = self._loop.call_later(
-            seconds, self._check_idleness, self._activity_count
+            seconds, self._check_idleness, self._activity_count, turns, context=self.writer.context
         )
 
-    def _check_idleness(self, activity_then: int) -> None:
-        self._idle_timer = None
-        if self.running or not (self.history.script or self._on_server):
+    def _stop_watching(self) -> None:
+        if self._idle_timer:
+            self._idle_timer.cancel()
+            self._idle_timer = None
+
+    def _check_idleness(self, activity_then: int, turns_left: int) -> None:
+        self._idle_timer, script = None, self.history.script
+        if self.running or self.is_parked or not (self._open if script else self._on_server):
             return
-        script = self.history.script
-        if activity_then != self._activity_count or self._is_pumping or not self._idle_since:
-            self._idle_since = self._loop.time()
-        is_hopeless = script and self._loop.time() - self._idle_since > BUSY_REPLAY_SECONDS
         if activity_then != self._activity_count or self._is_pumping:
             self._watch_for_idleness()
-        elif not (is_hopeless or all_waiting(self.branches, set(self._open.values()))):
-            self._watch_for_idleness(at_least=OTHER_PARK_SECONDS)
-        elif script:
-            self.diverge(self._mismatch())
+        elif turns_left:
+            self._idle_timer = self._loop.call_soon(
+                self._check_idleness, activity_then, turns_left - 1
+            )
+        elif script:  # A branch may only be slow. If it comes after all, the run is resumed.
+            self._park(self._changed_code(self._mismatch()))
         else:
             self._withdraw_abandoned(is_parking=True)
-            self.end(JournalEntry(kind=kinds.ENTRY_KIND_PARKED, sequence=self._seen_sequence))
+            parked = JournalEntry(kind=kinds.ENTRY_KIND_PARKED, sequence=self._seen_sequence)
+            if self.timers:  # If the handler is dropped from memory, no timer would wake it.
+                seconds = min(each.when() for each in self.timers) - self._loop.time()
+                parked.wait_ms = math.ceil(min(max(0, seconds), 1e10) * 1000) + 1
+            self._park(parked)
+
+    def _park(self, entry: JournalEntry) -> None:
+        self.is_parked = True
+        self.writer.pause_after(entry, asks_to_resume=not self.history.script)
+        self._on_park()
+
+    def _changed_code(self, fault: str) -> JournalEntry:
+        said = agent_says(
+            f"The code of task {self.task_id} has changed: {fault}. "
+            "It goes on once the code is put back; `task.patched` keeps both."
+        )
+        prompt = kinds.Prompt(kind=kinds.PROMPT_KIND_CHANGED_CODE)
+        return JournalEntry(
+            kind=kinds.ENTRY_KIND_STALLED, prompt=prompt, payload=kinds.Payload(message=said)
+        )
 
     def _mismatch(self) -> str:
         missing = self.missing_step()

@@ -9,11 +9,15 @@ from hailwire.sdk.tasks.values import digest_of
 from hailwire.v1 import journal_pb2 as kinds
 from hailwire.v1.journal_pb2 import JournalEntry
 
+TIMEOUT = "asyncio:timeout"
+"""The name of the sleep that stands for an asyncio timeout."""
+
 _NOTES = (kinds.ENTRY_KIND_OUTPUT, kinds.ENTRY_KIND_PROGRESS, kinds.ENTRY_KIND_USAGE)
 _DELIVERIES = (kinds.ENTRY_KIND_RESULT, kinds.ENTRY_KIND_OBSERVED)
 _BEGINNINGS = (
     *(kinds.ENTRY_KIND_INTENT, kinds.ENTRY_KIND_CALL, kinds.ENTRY_KIND_ASK),
     *(kinds.ENTRY_KIND_SLEEP, kinds.ENTRY_KIND_DELEGATE, kinds.ENTRY_KIND_SPAWN),
+    kinds.ENTRY_KIND_APPROVAL,
 )
 
 
@@ -37,7 +41,8 @@ class History:
         self.results: dict[str, JournalEntry] = {}
         self.digests: dict[str, bytes] = {}
         self.with_output: set[str] = set()
-        self.patches: set[str] = set()
+        self.patches: dict[str, int] = {}
+        """For each change, how many times the handler took its old side first."""
         self._withdrawn: set[str] = set()
         self._notes: list[JournalEntry] = []
         """Outputs, progress notes and charges outside any step."""
@@ -60,6 +65,15 @@ class History:
             self._occurrences[name] += 1
             if (step := f"{name}#{self._occurrences[name]}") not in self.digests:
                 return step
+
+    def has_step(self, name: str, digest: bytes) -> bool:
+        return bool(self._unclaimed.get((name, digest)))
+
+    def forget_results(self, steps: Iterable[str]) -> None:
+        """So that a handler which stays in memory does not keep its whole journal there."""
+        for step in steps:
+            self.results.pop(step, None)
+            self.beginnings.pop(step, None)
 
     def has_noted(self, note: JournalEntry) -> bool:
         """Whether an earlier run has written this note. Each counts once."""
@@ -86,7 +100,7 @@ class History:
         elif kind == kinds.ENTRY_KIND_RETRACTED:
             self.with_output.discard(step)
         elif kind == kinds.ENTRY_KIND_PATCHED:
-            self.patches.add(entry.target)
+            self.patches.setdefault(entry.target, entry.unpatched_count)
         elif kind == kinds.ENTRY_KIND_WITHDRAWN:
             self._withdrawn.add(step)
         elif kind == kinds.ENTRY_KIND_RESOLVED:

@@ -1,28 +1,27 @@
 """Runs one step on the worker, as its effect allows."""
 
 import asyncio
+import inspect
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
-from hailwire.rpc.errors import (
-    Error,
-    OutcomeUnknown,
-    StepFailed,
-    is_transient,
-)
-from hailwire.rpc.json_text import dump_json
+from hailwire.rpc.errors import Error, OutcomeInDoubt, StepFailed, is_transient
 from hailwire.sdk.effect import Effect
-from hailwire.sdk.functions import as_async, error_for_caller, is_cancellation, is_cut_off
+from hailwire.sdk.functions import error_for_caller, in_thread, is_closing, is_cut_off
+from hailwire.sdk.loop_hooks import USER_CODE, running_code
+from hailwire.sdk.tasks import results
 from hailwire.sdk.tasks.execution import Execution
+from hailwire.sdk.tasks.shown_arguments import show_arguments
 from hailwire.v1 import journal_pb2 as kinds
 from hailwire.v1.journal_pb2 import JournalEntry
 from hailwire.v1.tool_pb2 import EFFECT_UNSAFE
 
 MAX_TRIES = 5
 FIRST_RETRY_SECONDS = 0.2
+MAX_SCHEMA_CHARACTERS = 64_000
 
 _threads = ThreadPoolExecutor(256, "hailwire-step")
 
@@ -30,57 +29,95 @@ _threads = ThreadPoolExecutor(256, "hailwire-step")
 @dataclass(slots=True)
 class Step:
     execution: Execution
+    name: str
+    digest: bytes
     function: Callable[..., Any]
     positional: tuple[Any, ...]
     named: dict[str, Any]
     effect: Effect
-    digest: bytes
     key: str = ""
     source_ids: list[str] = field(default_factory=list)
+    _shown: bytes = b""
 
     def begin(self, key: str) -> None:
         self.key = key
         is_read_only = self.effect is Effect.READ_ONLY
         self.execution.run_here(key, self._run(), self.digest if is_read_only else b"")
 
-    async def _run(self) -> JournalEntry | None:
+    def describe(self, stall: JournalEntry) -> None:
+        stall.target = f"{self.execution.agent}.{self.name}"[:200]
+        stall.payload.step_arguments_json = self._arguments()
+        if len(schema := results.result_schema(self.function)) <= MAX_SCHEMA_CHARACTERS:
+            stall.prompt.result_schema_json = schema
+
+    def _arguments(self) -> Any:
+        """As they were before the step ran, since it may change them."""
+        self._shown = self._shown or show_arguments(
+            self.function, self.positional, self.named, self.effect is Effect.UNSAFE
+        )
+        return self._shown
+
+    async def _run(self) -> None:
         execution, key = self.execution, self.key
         result = JournalEntry(kind=kinds.ENTRY_KIND_RESULT, step=key, digest=self.digest)
-        intent = execution.history.beginnings.get(key)
+        intent, arguments = execution.history.beginnings.get(key), self._arguments()
         try:
             if intent and EFFECT_UNSAFE in (intent.effect, self.effect.value):
-                raise OutcomeUnknown.of(execution.task_id, key, "its worker was lost while it ran")
+                raise OutcomeInDoubt.of(execution.task_id, key, "its worker was lost while it ran")
             if self.effect is not Effect.READ_ONLY:
                 intent = JournalEntry(kind=kinds.ENTRY_KIND_INTENT, step=key, digest=self.digest)
                 intent.effect = self.effect.value
+                if arguments:
+                    intent.payload.step_arguments_json = arguments
                 execution.writer.add(intent)
                 if not await execution.writer.committed() or execution.is_lost:
-                    return None
+                    return
             current_step.set(self)
+            running_code.set(USER_CODE)
             self._store(await self._try_repeatedly(), result)
         except Error as error:
             result.payload.Clear()
             result.payload.error.CopyFrom(error.status)
-        return result
+        if arguments and not intent and result.ByteSize() < 2**21:
+            result.payload.step_arguments_json = arguments
+        execution.step_results[key] = result
 
     async def _try_repeatedly(self) -> Any:
-        attempt = 0
+        execution, attempt = self.execution, 0
         while True:
             attempt += 1
-            if self.key in self.execution.history.with_output:
-                self.execution.history.with_output.remove(self.key)
-                self.execution.writer.add(
-                    JournalEntry(kind=kinds.ENTRY_KIND_RETRACTED, step=self.key)
-                )
+            if self.key in execution.history.with_output:
+                execution.history.with_output.remove(self.key)
+                execution.writer.add(JournalEntry(kind=kinds.ENTRY_KIND_RETRACTED, step=self.key))
             try:
-                return await as_async(self.function, _threads)(*self.positional, **self.named)
+                return await self._call()
             except BaseException as fault:
-                if is_cancellation(fault) or isinstance(fault, KeyboardInterrupt | GeneratorExit):
+                is_stopped = isinstance(fault, asyncio.CancelledError) and (
+                    self.key in execution.stopped
+                )
+                if is_stopped or is_closing(fault):
                     raise
                 error = self._error_of(fault)
-            if self.effect is Effect.UNSAFE or attempt == MAX_TRIES or not is_transient(error):
+            is_last = attempt == MAX_TRIES or self.key in execution.stopped
+            if self.effect is Effect.UNSAFE or is_last or not is_transient(error):
                 raise error
             await asyncio.sleep(FIRST_RETRY_SECONDS * 2 ** (attempt - 1))
+
+    async def _call(self) -> Any:
+        if inspect.iscoroutinefunction(self.function):
+            return await self.function(*self.positional, **self.named)
+        running = in_thread(_threads, self.function, self.positional, self.named)
+        try:
+            value = await asyncio.shield(running)
+        except asyncio.CancelledError:
+            # A thread cannot be stopped, and a clean-up must come after whatever it still does.
+            if self.effect is Effect.READ_ONLY or self.execution.is_lost:
+                running.cancel()
+                raise
+            if inspect.iscoroutine(value := await running):
+                value.close()
+                raise
+        return await value if inspect.isawaitable(value) else value
 
     def _error_of(self, fault: BaseException) -> Error:
         task_id = self.execution.task_id
@@ -88,18 +125,18 @@ class Step:
             fault, f"step {self.key} of task {task_id}", self.function, wraps_inner=False
         )
         if self.effect is Effect.UNSAFE and is_cut_off(fault):
-            return OutcomeUnknown.of(task_id, self.key, f"it ended with {type(fault).__name__}")
+            return OutcomeInDoubt.of(task_id, self.key, f"it ended with {type(fault).__name__}")
         return (
             error if isinstance(fault, Error) else StepFailed.of(str(error), type(fault).__name__)
         )
 
     def _store(self, value: Any, result: JournalEntry) -> None:
         try:
-            result.payload.json = dump_json(value)  # type: ignore[assignment]
+            results.store(value, self.function, result.payload)
             result.source_ids.extend(self.source_ids)
-            if len(result.payload.json) > 2**19 or self.source_ids:
+            if self.source_ids or result.ByteSize() > 2**19:
                 self.execution.writer.check(result, "it")
-        except (TypeError, ValueError, Error) as error:
+        except Exception as error:
             result.ClearField("source_ids")
             what = f"step {self.key} of task {self.execution.task_id}"
             raise StepFailed.of(

@@ -1,23 +1,36 @@
 """What a handler is given."""
 
-import functools
+import asyncio
 import math
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
 from typing import Any, NoReturn
 
 import grpc
 from pydantic_core import from_json
 
 from hailwire.rpc.content import DEFAULT_ARTIFACT
-from hailwire.rpc.errors import FailedPrecondition, InvalidArgument, Unavailable
+from hailwire.rpc.errors import (
+    DataLoss,
+    FailedPrecondition,
+    InvalidArgument,
+    OutcomeInDoubt,
+    OutcomeUnknown,
+)
 from hailwire.rpc.json_text import dump_json
 from hailwire.sdk.content import Allowance, Said, to_message, to_parts
 from hailwire.sdk.effect import Effect
+from hailwire.sdk.loop_hooks import running_code
 from hailwire.sdk.mesh import Mesh
-from hailwire.sdk.model_names import model_name
-from hailwire.sdk.tasks.execution import Execution
+from hailwire.sdk.tasks import results, unknown_outcomes
+from hailwire.sdk.tasks.execution import Execution, Operation
+from hailwire.sdk.tasks.patches import Patches
+from hailwire.sdk.tasks.scopes import Scope
 from hailwire.sdk.tasks.steps import Step, current_step
-from hailwire.sdk.tasks.values import bound_arguments, digest_of, raise_recorded, value_of
+from hailwire.sdk.tasks.timeouts import journal_timeouts
+from hailwire.sdk.tasks.tool_callables import ToolCallable, list_tools, tool_callable
+from hailwire.sdk.tasks.values import bound_arguments, digest_of, raise_recorded
+from hailwire.sdk.tasks.waits import Wait
 from hailwire.v1 import journal_pb2 as kinds
 from hailwire.v1 import task_pb2
 from hailwire.v1.journal_pb2 import JournalEntry
@@ -29,8 +42,8 @@ class Rejection(Exception):
 
 
 class Task:
-    """After a crash or a wait the handler runs again from the top, and each method here gives what
-    the journal recorded. So do everything that is slow, random or has an effect inside a step.
+    """After a crash or a long wait the handler runs again from the top, and each method here gives
+    what the journal recorded. So do everything that is slow, random or has an effect inside a step.
     """
 
     def __init__(
@@ -38,13 +51,13 @@ class Task:
     ) -> None:
         self.id = info.id
         self.info = info
-        """As it stood when this run began: `caller`, `space`, `is_untrusted`, `allowance`..."""
+        """As it stood when the task last got a worker: `caller`, `space`, `allowance`..."""
         self.message = first.payload.message
         self.mesh = mesh
         """Acts for the task's caller, within its allowance. Not journaled: use it inside steps."""
         self.metadata_json = first.payload.json
         self._execution = execution
-        self._patches: dict[str, bool] = {}
+        self._patches = Patches(execution)
 
     @property
     def text(self) -> str:
@@ -91,8 +104,17 @@ class Task:
                 f"the effect of step {name} must be an Effect, such as Effect.READ_ONLY"
             )
         digest = digest_of([positional, named, bound_arguments(function, effect is Effect.UNSAFE)])
-        step = Step(self._execution, function, positional, named, effect, digest)
-        return value_of(await self._perform(name, step.digest, step.begin), function)
+        if not self._execution.history.has_step(name, digest):
+            results.check_restorable(function)
+        step = Step(self._execution, name, digest, function, positional, named, effect)
+        result = await self._perform(step)
+        try:
+            return results.restore(result, function)
+        except results.Unrestorable as fault:
+            text = f"Task {self.id} cannot use the result of {result.step}, which is kept: {fault}"
+            await self._wait_for_person(
+                self._execution.stall_for(kinds.PROMPT_KIND_CHANGED_CODE, result.step, step, text)
+            )
 
     async def call(
         self, tool: str, arguments: dict[str, Any] | None = None, /, **named: Any
@@ -103,11 +125,17 @@ class Task:
     async def call_within(self, seconds: float, tool: str, arguments: dict[str, Any]) -> Any:
         """Like `call`, giving each try this long instead of 60 s."""
         entry = JournalEntry(kind=kinds.ENTRY_KIND_CALL, target=tool, wait_ms=_ms(seconds))
-        try:
-            entry.payload.json = dump_json(arguments).decode()
-        except ValueError as error:
-            raise InvalidArgument(f"the arguments for {tool} are not JSON: {error}") from None
-        return value_of(await self._wait(f"call:{tool}", arguments, entry))
+        entry.payload.json = _arguments_json(tool, arguments)
+        return _value_of(await self._wait(f"call:{tool}", arguments, entry))
+
+    async def approval(self, name: str, arguments: Mapping[str, Any] | None = None) -> None:
+        """Waits until a person allows what the handler is about to do. Raises PermissionDenied.
+
+        The person is shown the name and the arguments, and needs the grant `approve:AGENT.NAME`.
+        """
+        entry = JournalEntry(kind=kinds.ENTRY_KIND_APPROVAL, target=name)
+        entry.payload.json = _arguments_json(name, given := dict(arguments or {}))
+        await self._wait(f"approval:{name}", given, entry)
 
     async def ask(
         self, question: Any, *, timeout: float | None = None, sign_in: bool = False
@@ -118,13 +146,12 @@ class Task:
         )
         entry.prompt.kind = kinds.PROMPT_KIND_SIGN_IN if sign_in else kinds.PROMPT_KIND_QUESTION
         entry.payload.message.CopyFrom(to_message(question, ROLE_AGENT))
-        raise_recorded(answer := await self._wait("ask", question, entry))
-        return Said(answer.payload.message)
+        return Said((await self._wait("ask", question, entry)).payload.message)
 
     async def sleep(self, seconds: float) -> None:
-        await self._wait(
-            "sleep", None, JournalEntry(kind=kinds.ENTRY_KIND_SLEEP, wait_ms=_ms(seconds))
-        )
+        entry = JournalEntry(kind=kinds.ENTRY_KIND_SLEEP, wait_ms=_ms(seconds))
+        with suppress(DataLoss):  # A sleep has no result, so it does not mind being erased.
+            await self._wait("sleep", None, entry)
 
     async def delegate(
         self, agent: str, content: Any = None, *, allowance: Allowance | None = None
@@ -133,14 +160,14 @@ class Task:
         outcome = await self._start_child(
             kinds.ENTRY_KIND_DELEGATE, "delegate", agent, content, allowance
         )
-        value, reply = value_of(outcome), outcome.payload.message
+        value, reply = _value_of(outcome), outcome.payload.message
         return Said(reply).text if value is None and reply.parts else value
 
     async def spawn(
         self, agent: str, content: Any = None, *, allowance: Allowance | None = None
     ) -> str:
         """Starts a child that may outlive this task, and gives its id."""
-        child_id: str = value_of(
+        child_id: str = _value_of(
             await self._start_child(kinds.ENTRY_KIND_SPAWN, "spawn", agent, content, allowance)
         )
         return child_id
@@ -189,15 +216,8 @@ class Task:
         self._running_step("cite").source_ids.extend(source_ids)
 
     def patched(self, name: str) -> bool:
-        """False for a task that passed this point before the change of this name, else True."""
-        if name not in self._patches:
-            history = self._execution.history
-            self._patches[name] = name in history.patches or not history.script
-            if self._patches[name] and name not in history.patches:
-                self._execution.writer.add(
-                    JournalEntry(kind=kinds.ENTRY_KIND_PATCHED, target=name[:200])
-                )
-        return self._patches[name]
+        """False where the task passed this point before the change of this name, else True."""
+        return self._patches.is_patched(name[:200])
 
     def reply(self, content: Any) -> Message:
         """Return this to end the task with a message, in place of a result."""
@@ -206,22 +226,13 @@ class Task:
     def reject(self, reason: str) -> NoReturn:
         raise Rejection(reason)
 
-    async def tools(self, *names: str) -> list[Callable[..., Awaitable[Any]]]:
+    async def tools(self, *names: str) -> list[ToolCallable]:
         """Journaled callables for another framework: these tools, or all that the task may call.
 
         Each has a `__name__` that a model accepts, a `__doc__` and a JSON `schema`.
         """
-        listed = await self.step("tools", _list_tools, self.mesh, names, effect=Effect.READ_ONLY)
-        return [self._callable(*each) for each in listed]
-
-    def _callable(self, tool: str, name: str, description: str, schema: str) -> Any:
-        async def call(**arguments: Any) -> Any:
-            return await self.call(tool, arguments)
-
-        call.__name__ = call.__qualname__ = name
-        call.__doc__ = description
-        vars(call)["schema"] = from_json(schema or "{}")
-        return call
+        listed = await self.step("tools", list_tools, self.mesh, names, effect=Effect.READ_ONLY)
+        return [tool_callable(self.call, *each) for each in listed]
 
     def _start_child(
         self, kind: Any, verb: str, agent: str, content: Any, allowance: Allowance | None
@@ -235,18 +246,46 @@ class Task:
     def _wait(self, name: str, arguments: Any, entry: JournalEntry) -> Awaitable[JournalEntry]:
         entry.digest = digest_of(arguments)
         self._execution.writer.check(entry, name)
-        return self._perform(
-            name, entry.digest, functools.partial(self._execution.leave_to_server, entry=entry)
-        )
+        return self._perform(Wait(self._execution, name, entry.digest, entry))
 
-    def _perform(
-        self, name: str, digest: bytes, begin: Callable[[str], None]
-    ) -> Awaitable[JournalEntry]:
+    async def _perform(self, operation: Operation) -> JournalEntry:
+        """Gives the entry with its result, or raises the error that the entry has."""
         if outer := current_step.get():
             raise FailedPrecondition(
-                f"{name} cannot be inside step {outer.key}, which replay skips"
+                f"{operation.name} cannot be inside step {outer.key}, which replay skips"
             )
-        return self._execution.perform(name, digest, begin)
+        execution, scope = self._execution, running_code.get()
+        execution.check_alive()
+        execution.add_branch(asyncio.current_task())
+        if isinstance(scope, Scope) and scope.timers:
+            step, pending = execution.begin(
+                operation, lambda step: journal_timeouts(execution, scope, step, False)
+            )
+            journal_timeouts(execution, scope, step, only_recorded=not execution.is_live)
+        else:
+            step, pending = execution.begin(operation)
+        try:
+            result = await pending
+        except asyncio.CancelledError:
+            execution.abandon(step)
+            raise
+        try:
+            raise_recorded(result)
+        except OutcomeInDoubt as doubt:
+            if not doubt.step_of(self.id):
+                raise
+            if unknown_outcomes.is_expected():
+                raise OutcomeUnknown(str(doubt)) from None
+            await self._wait_for_person(
+                execution.stall_for(kinds.PROMPT_KIND_UNKNOWN_OUTCOME, step, operation, str(doubt))
+            )
+        return result
+
+    async def _wait_for_person(self, stall: JournalEntry) -> NoReturn:
+        """Ends this run. The next one starts from the top, with what the person decided."""
+        self._execution.end(stall)
+        await asyncio.Event().wait()
+        raise asyncio.CancelledError
 
     async def _note(self, entry: JournalEntry) -> None:
         execution, history = self._execution, self._execution.history
@@ -268,12 +307,15 @@ class Task:
         return step
 
 
-async def _list_tools(mesh: Mesh, names: Sequence[str]) -> list[list[str]]:
-    tools = {tool.name: tool for tool in await mesh.tools()}
-    if missing := [name for name in names if name not in tools]:
-        raise Unavailable(f"no tool {', '.join(missing)} is available to this task now")
-    chosen = (tools[name] for name in dict.fromkeys(names or tools))
-    return [[t.name, model_name(t.name), t.description, t.input_schema_json] for t in chosen]
+def _arguments_json(name: str, arguments: Mapping[str, Any]) -> str:
+    try:
+        return dump_json(arguments).decode()
+    except ValueError as error:
+        raise InvalidArgument(f"the arguments for {name} are not JSON: {error}") from None
+
+
+def _value_of(outcome: JournalEntry) -> Any:
+    return from_json(outcome.payload.json or "null")
 
 
 def _ms(seconds: float) -> int:

@@ -1,24 +1,20 @@
-"""Arguments and results of steps, as the journal keeps them."""
+"""How replay recognises a step's arguments, and the errors that a journal records."""
 
 import dataclasses
 import functools
 import hashlib
 import json
-import typing
-from collections.abc import Callable, Set
+from collections.abc import Set
 from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
 import pydantic
 from google.protobuf.message import Message
-from pydantic_core import from_json, to_jsonable_python
+from pydantic_core import to_jsonable_python
 
 from hailwire.rpc.errors import DataLoss, Error
 from hailwire.v1.journal_pb2 import JournalEntry
-
-_PLAIN: tuple[Any, ...] = (None, Any, str, int, float, bool, dict, list)
-_PLAIN += ("None", "Any", "str", "int", "float", "bool", "dict", "list")
 
 
 def digest_of(arguments: Any) -> bytes:
@@ -36,29 +32,24 @@ def bound_arguments(function: Any, with_closure: bool) -> list[Any]:
     while isinstance(function, functools.partial):
         bound += function.args, function.keywords
         function = function.func
-    if getattr(function, "__name__", "") == "<lambda>" or "<locals>" in getattr(
-        function, "__qualname__", ""
-    ):
-        held = list(getattr(function, "__defaults__", None) or ())
-        for cell in getattr(function, "__closure__", None) or () if with_closure else ():
-            with suppress(ValueError):  # Not assigned yet.
-                held.append(cell.cell_contents)
-        bound += [each for each in held if isinstance(each, str | int | float | bytes | Decimal)]
-    return bound
+    return bound + list(captured(function, with_closure).values())
 
 
-def value_of(entry: JournalEntry, made_by: Callable[..., Any] | None = None) -> Any:
-    """Raises the recorded error, if there is one. A function's return type is restored."""
-    raise_recorded(entry)
-    text = entry.payload.json or "null"
-    if getattr(made_by, "__annotations__", {}).get("return") not in _PLAIN:
-        function = getattr(made_by, "__func__", made_by)
-        if restore := _restorer(function):
-            try:
-                return restore(text)
-            except pydantic.ValidationError:
-                pass
-    return from_json(text)
+def captured(function: Any, with_closure: bool) -> dict[str, Any]:
+    """The text and numbers that a lambda or nested function holds, by name."""
+    if not (
+        getattr(function, "__name__", "") == "<lambda>"
+        or "<locals>" in getattr(function, "__qualname__", "")
+    ) or not (code := getattr(function, "__code__", None)):
+        return {}
+    defaults = function.__defaults__ or ()
+    names = code.co_varnames[code.co_argcount - len(defaults) : code.co_argcount]
+    held = dict(zip(names, defaults, strict=True))
+    cells = zip(code.co_freevars, function.__closure__ or (), strict=True) if with_closure else ()
+    for name, cell in cells:
+        with suppress(ValueError):  # Not assigned yet.
+            held[name] = cell.cell_contents
+    return {k: v for k, v in held.items() if isinstance(v, str | int | float | bytes | Decimal)}
 
 
 def raise_recorded(entry: JournalEntry) -> None:
@@ -70,21 +61,6 @@ def raise_recorded(entry: JournalEntry) -> None:
 
 def is_erasure(error: Error) -> bool:
     return isinstance(error, DataLoss) and str(error).endswith("been erased")
-
-
-def _restorer(function: Any) -> Callable[[str], Any] | None:
-    try:
-        return _restorer_of_type(typing.get_type_hints(function)["return"])
-    except (NameError, TypeError):
-        return None
-
-
-@functools.lru_cache(maxsize=1024)
-def _restorer_of_type(hint: Any) -> Callable[[str], Any] | None:
-    from hailwire.sdk.signature import result_adapter  # Slow to import.
-
-    adapter = result_adapter(hint)
-    return (lambda text: adapter.validate_json(f"[{text}]")[0]) if adapter else None
 
 
 def _plain(value: Any) -> Any:

@@ -1,7 +1,9 @@
 """Claims an agent's tasks, for as long as its process holds a lease."""
 
 import asyncio
+import functools
 import logging
+from collections import OrderedDict
 from collections.abc import Mapping
 
 from hailwire.rpc.backoff import backoff_seconds
@@ -15,6 +17,13 @@ from hailwire.sdk.tasks.claimed import Claimed, TaskHandler
 from hailwire.v1.worker_pb2 import ClaimTasksRequest, ClaimTasksResponse, Notice
 
 CLAIM_TASKS = method_at("/hailwire.v1.WorkerService/ClaimTasks")
+# The parked handlers that stay in memory. One with a long journal counts as several, since it
+# probably holds much of that, but never as so many that it would be dropped at each wait.
+KEPT_HANDLERS = 1000
+JOURNAL_BYTES_PER_HANDLER = 256 * 1024
+MAX_WEIGHT = 64
+
+_DROPPED = Notice(revoked=Unavailable("the handler was dropped from memory").status)
 
 log = logging.getLogger(__name__)
 
@@ -30,6 +39,9 @@ class Worker:
         self._runs = Chores()
         self._is_draining = False
         self.claims: dict[str, Claimed] = {}
+        self._parked: OrderedDict[Claimed, int] = OrderedDict()
+        """With their weights, the longest idle first."""
+        self._parked_weight = 0
 
     def start(self) -> None:
         if self._handlers:
@@ -39,7 +51,7 @@ class Worker:
         """Each task gives up its claim as soon as none of its steps is running."""
         self._is_draining = True
         for claimed in self.claims.values():
-            claimed.receive(Notice(please_yield=True))
+            claimed.receive(_DROPPED if claimed.is_parked else Notice(please_yield=True))
         await self._runs.wait(grace_seconds)
         await self._claiming.cancel()
         await self._runs.cancel()
@@ -62,13 +74,35 @@ class Worker:
                 elif claimed := self.claims.get(notice.claim_id):
                     claimed.receive(notice)
 
-        await peer.dispatch(ClaimTasksRequest(lease_id=lease_id), Call(CLAIM_TASKS, send=receive))
+        offer = ClaimTasksRequest(
+            lease_id=lease_id, kept_claim_count=KEPT_HANDLERS, can_stop_in_order=True
+        )
+        await peer.dispatch(offer, Call(CLAIM_TASKS, send=receive))
 
     def _begin(self, notice: Notice, peer: Peer) -> None:
         claim_id = notice.claim_id
-        claimed = self.claims[claim_id] = Claimed(claim_id, notice.claim, peer, self._connection)
+        if (claimed := self.claims.get(claim_id)) and claimed.is_parked:
+            self._parked_weight -= self._parked.pop(claimed)
+            claimed.resume(notice.claim)
+        else:
+            claimed = Claimed(claim_id, notice.claim, peer, self._connection, self._keep)
+            self.claims[claim_id] = claimed
+            self._runs.start(claimed.run(self._handlers)).add_done_callback(
+                functools.partial(self._forget, claimed)
+            )
         if self._is_draining:
             claimed.receive(Notice(please_yield=True))
-        self._runs.start(claimed.run(self._handlers)).add_done_callback(
-            lambda _: self.claims.pop(claim_id)
-        )
+
+    def _keep(self, claimed: Claimed) -> None:
+        weight = min(1 + claimed.journal_bytes // JOURNAL_BYTES_PER_HANDLER, MAX_WEIGHT)
+        self._parked[claimed] = weight
+        self._parked_weight += weight
+        while self._parked and (self._parked_weight > KEPT_HANDLERS or self._is_draining):
+            oldest, weight = self._parked.popitem(last=False)
+            self._parked_weight -= weight
+            oldest.receive(_DROPPED)
+
+    def _forget(self, claimed: Claimed, _: object) -> None:
+        self._parked_weight -= self._parked.pop(claimed, 0)
+        if self.claims.get(claimed.id) is claimed:  # Or the same claim has been granted again.
+            del self.claims[claimed.id]

@@ -3,6 +3,7 @@
 import asyncio
 from collections import deque
 from collections.abc import Callable
+from contextvars import copy_context
 
 from hailwire.rpc.call import Call, Peer
 from hailwire.rpc.errors import Error
@@ -10,9 +11,10 @@ from hailwire.rpc.limits import check_content_size
 from hailwire.rpc.method import method_at
 from hailwire.rpc.rules import check_rules
 from hailwire.v1.journal_pb2 import ENTRY_KIND_RESULT, JournalEntry
-from hailwire.v1.worker_pb2 import AppendJournalRequest
+from hailwire.v1.worker_pb2 import AppendJournalRequest, ResumeClaimRequest
 
 APPEND_JOURNAL = method_at("/hailwire.v1.WorkerService/AppendJournal")
+RESUME_CLAIM = method_at("/hailwire.v1.WorkerService/ResumeClaim")
 BATCH_BYTES = 1024 * 1024
 BATCH_ENTRIES = 1000
 # An entry that nothing waits for lingers this long, in case it can share a commit.
@@ -34,7 +36,14 @@ class JournalWriter:
         self._waiters: deque[tuple[int, asyncio.Future[bool]]] = deque()
         self._timer: asyncio.TimerHandle | None = None
         self._sending: asyncio.Task[None] | None = None
+        self._pause_count: int | None = None
+        """While the claim is parked, only the entries up to this one can be written."""
+        self._asks_to_resume = self._wants_to_resume = self._has_asked_to_resume = False
+        self._is_dropped = False
+        self.context = copy_context()
+        """The worker's own, for work that the handler causes but that is no part of it."""
         self.has_failed = False
+        self.written_bytes = 0
 
     @property
     def is_full(self) -> bool:
@@ -44,6 +53,11 @@ class JournalWriter:
     def has_unsaved_result(self) -> bool:
         return self._committed_count < self._last_result_count
 
+    @property
+    def _writable_count(self) -> int:
+        held = 0 if self._pause_count is None else self._added_count - self._pause_count
+        return len(self._waiting) - held
+
     def check(self, entry: JournalEntry, what: str) -> None:
         """Raises what would make the server refuse the entry, and all that share its call."""
         check_content_size(entry.ByteSize(), f"{what} of task {self._task_id}")
@@ -52,13 +66,18 @@ class JournalWriter:
     def add(self, entry: JournalEntry, is_urgent: bool = False) -> None:
         self._waiting.append((entry, size := entry.ByteSize()))
         self._waiting_bytes += size
+        self.written_bytes += size
         self._added_count += 1
         if entry.kind == ENTRY_KIND_RESULT:
             self._last_result_count = self._added_count
-        if is_urgent:
+        if self._pause_count is not None and self._asks_to_resume:
+            self.ask_to_resume()
+        elif is_urgent:
             self._send_soon()
         elif not self._timer and not self._sending:
-            self._timer = self._loop.call_later(LINGER_SECONDS, self._send_soon)
+            self._timer = self._loop.call_later(
+                LINGER_SECONDS, self._send_soon, context=self.context
+            )
 
     def committed(self) -> asyncio.Future[bool]:
         """True once all that has been added is on disk; False if it never will be."""
@@ -67,21 +86,51 @@ class JournalWriter:
         self._send_soon()
         return waiter
 
+    def pause_after(self, entry: JournalEntry, asks_to_resume: bool) -> None:
+        """The entry parks the claim. Any later one waits, and perhaps asks for the claim back."""
+        self.add(entry, is_urgent=True)
+        self._pause_count, self._asks_to_resume = self._added_count, asks_to_resume
+
+    def ask_to_resume(self) -> None:
+        if not (self._has_asked_to_resume or self._is_dropped):
+            self._wants_to_resume = self._has_asked_to_resume = True
+            self._send_soon()
+
+    def resume(self) -> None:
+        self._pause_count = None
+        self._wants_to_resume = self._has_asked_to_resume = False
+        self._send_soon()
+
+    def drop_held(self) -> None:
+        """A parked claim will not come back."""
+        if self._pause_count is not None:
+            self._is_dropped, self._wants_to_resume = True, False
+            self._send_soon()
+
+    def fail(self, error: Error) -> None:
+        self.has_failed = True
+        self._on_failure(error)
+        self._tell_waiters()
+
     def _send_soon(self) -> None:
         if self._timer:
             self._timer.cancel()
             self._timer = None
-        self._sending = self._sending or self._loop.create_task(self._send())
+        self._sending = self._sending or self._loop.create_task(self._send(), context=self.context)
 
     async def _send(self) -> None:
-        while self._waiting and not self.has_failed:
-            request = self._next_request()
+        while (self._writable_count or self._wants_to_resume) and not self.has_failed:
             try:
-                await self._peer.dispatch(request, Call(APPEND_JOURNAL))
-                self._committed_count += len(request.entries)
+                if self._writable_count:
+                    request = self._next_request()
+                    await self._peer.dispatch(request, Call(APPEND_JOURNAL))
+                    self._committed_count += len(request.entries)
+                else:
+                    self._wants_to_resume = False
+                    asking = ResumeClaimRequest(claim_id=self._claim_id)
+                    await self._peer.dispatch(asking, Call(RESUME_CLAIM))
             except Error as error:
-                self.has_failed = True
-                self._on_failure(error)
+                self.fail(error)
             self._tell_waiters()
         self._tell_waiters()
         self._sending = None
@@ -89,7 +138,7 @@ class JournalWriter:
     def _next_request(self) -> AppendJournalRequest:
         entries: list[JournalEntry] = []
         room = BATCH_BYTES
-        while self._waiting and len(entries) < BATCH_ENTRIES:
+        for _ in range(min(self._writable_count, BATCH_ENTRIES)):
             entry, size = self._waiting[0]
             if (room := room - size) < 0 and entries:
                 break
@@ -99,7 +148,8 @@ class JournalWriter:
         return AppendJournalRequest(claim_id=self._claim_id, entries=entries)
 
     def _tell_waiters(self) -> None:
-        while self._waiters and (self.has_failed or self._waiters[0][0] <= self._committed_count):
+        is_over = self.has_failed or (self._is_dropped and not self._writable_count)
+        while self._waiters and (is_over or self._waiters[0][0] <= self._committed_count):
             count, waiter = self._waiters.popleft()
             if not waiter.done():
                 waiter.set_result(count <= self._committed_count)

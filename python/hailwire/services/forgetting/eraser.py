@@ -105,11 +105,10 @@ class Eraser:
             await self._store.scrub()
 
     async def _erase(self, target: Target, readers: Readers | None) -> Reach:
-        ledger = self._holder.engine.ledger
-        await ledger.committed()
+        engine = self._holder.engine
+        await engine.ledger.committed()
         reach = await self._store.write(_erase, target, readers)
-        for task in filter(None, map(ledger.in_memory.get, reach.task_ids)):
-            task.forget_recent()
+        engine.note_erasure({*reach.task_ids, *reach.readers.task_ids})
         self._items.indexes.drop(target.space)
         return reach
 

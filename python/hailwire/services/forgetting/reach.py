@@ -72,8 +72,7 @@ class Reach:
             if stored.kind is MEMORY and stored.item:
                 self._bring_back_parts(changes, stored.item)
         for task_id, entries in self._payloads.items():
-            for entry in entries:
-                redaction.erase(self._connection, task_id, entry)
+            redaction.erase(self._connection, task_id, entries)
 
     @property
     def task_ids(self) -> list[str]:

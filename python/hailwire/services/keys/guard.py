@@ -65,7 +65,7 @@ class Guard:
         return handle
 
     def recall(self, handle: str) -> None:
-        if self._loans.pop(handle).has_streams:
+        if (loan := self._loans.pop(handle, None)) and loan.has_streams:
             self._open_calls.end_streams(lambda call: call.acting_for == handle, _void())
 
     def revoke(self, key_ids: set[str]) -> None:

@@ -1,20 +1,23 @@
 """Acts on the entries that a worker writes."""
 
 import json
+import re
 import time
 
 from hailwire.rpc.content import QUESTIONS
 from hailwire.rpc.errors import Cancelled, Error, InvalidArgument, ResourceExhausted
 from hailwire.rpc.ids import new_id
+from hailwire.rpc.json_text import check_object
 from hailwire.rpc.limits import MAX_CONTENT_BYTES, check_content_size
 from hailwire.services.tasks.allowances import overdue
 from hailwire.services.tasks.calls import Calls
 from hailwire.services.tasks.checks import check_start
-from hailwire.services.tasks.claims import Claim, Claims
+from hailwire.services.tasks.claims import Claims
 from hailwire.services.tasks.ledger import Ledger
 from hailwire.services.tasks.lifecycle import Lifecycle
 from hailwire.services.tasks.live import LiveTask
-from hailwire.services.tasks.prompts import STALLS, open_prompt
+from hailwire.services.tasks.prompts import STALLS, ask_approval, open_prompt
+from hailwire.services.tasks.workers import Claim
 from hailwire.v1 import journal_pb2 as kinds
 from hailwire.v1.journal_pb2 import JournalEntry, Payload, Prompt
 from hailwire.v1.task_pb2 import StartTaskRequest
@@ -24,7 +27,14 @@ MAX_OPEN_WAITS = 1000
 MAX_WAIT_MS = 1000 * 3600 * 24 * 365 * 100
 
 _CHILDREN = (kinds.ENTRY_KIND_DELEGATE, kinds.ENTRY_KIND_SPAWN)
-_WAITS = (kinds.ENTRY_KIND_CALL, kinds.ENTRY_KIND_ASK, kinds.ENTRY_KIND_SLEEP, *_CHILDREN)
+_FOR_PEOPLE = (kinds.ENTRY_KIND_ASK, kinds.ENTRY_KIND_APPROVAL)
+_WAITS = (kinds.ENTRY_KIND_CALL, kinds.ENTRY_KIND_SLEEP, *_FOR_PEOPLE, *_CHILDREN)
+_CLAIM_ENDS = (
+    *(kinds.ENTRY_KIND_PARKED, kinds.ENTRY_KIND_YIELDED),
+    *(kinds.ENTRY_KIND_STALLED, kinds.ENTRY_KIND_FINISHED),
+)
+_WORKERS_KINDS = frozenset(each for each in kinds.EntryKind.values() if each >= 10)
+_ACTION_NAME = re.compile(r"[A-Za-z0-9_.:-]{1,128}")
 _PROGRESS = (kinds.ENTRY_KIND_RESULT, kinds.ENTRY_KIND_OBSERVED)
 _ENDINGS = (kinds.TASK_STATE_COMPLETED, kinds.TASK_STATE_FAILED, kinds.TASK_STATE_REJECTED)
 
@@ -48,9 +58,10 @@ class Appending:
             entry, kind = JournalEntry(), given.kind
             entry.CopyFrom(given)  # Or it would keep the whole request in memory.
             if kind in _WAITS:
-                self._wait(claim, entry)
-            elif kind >= kinds.ENTRY_KIND_PARKED:
-                self._end_claim(task, entry)
+                if not task.is_stopping:
+                    self._wait(claim, entry)
+            elif kind in _CLAIM_ENDS:
+                self._end_claim(claim, entry)
             else:
                 self._ledger.append(task, entry)
                 if kind in _PROGRESS:
@@ -65,10 +76,11 @@ class Appending:
     def _wait(self, claim: Claim, entry: JournalEntry) -> None:
         task, step, kind = claim.task, entry.step, entry.kind
         is_full = len(task.record.waits) >= MAX_OPEN_WAITS
-        wait, question = task.record.waits[step], Payload(message=entry.payload.message)
+        wait, asked = task.record.waits[step], Payload()
         if kind in _CHILDREN:
             entry.child_id = new_id()
-        elif kind == kinds.ENTRY_KIND_ASK:
+        elif kind in _FOR_PEOPLE:
+            asked.CopyFrom(entry.payload)
             entry.ClearField("payload")  # The prompt has it.
         wait.kind, wait.sequence = kind, self._ledger.append(task, entry).sequence
         try:
@@ -81,13 +93,25 @@ class Appending:
             elif kind in _CHILDREN:
                 self._start_child(claim, entry)
             elif kind == kinds.ENTRY_KIND_SLEEP or entry.wait_ms:
-                wait.due_micros = time.time_ns() // 1000 + min(entry.wait_ms, MAX_WAIT_MS) * 1000
+                wait.due_micros = _due_micros(entry)
             if kind == kinds.ENTRY_KIND_ASK:
                 prompt_kind = entry.prompt.kind or kinds.PROMPT_KIND_QUESTION
+                question = Payload(message=asked.message)
                 open_prompt(self._ledger, task, Prompt(kind=prompt_kind, step=step), question)
+            elif kind == kinds.ENTRY_KIND_APPROVAL:
+                self._ask_approval(task, entry, asked.json or "{}")
         except Error as error:
             entry.child_id = ""
             self._lifecycle.settle(task, step, Payload(error=error.status))
+
+    def _ask_approval(self, task: LiveTask, entry: JournalEntry, arguments: str) -> None:
+        if not _ACTION_NAME.fullmatch(entry.target):
+            raise InvalidArgument(
+                f"cannot ask to approve {entry.target!r}: a name has up to 128 letters, digits "
+                "and the signs _ . : -"
+            )
+        check_object(arguments, "arguments", f"cannot ask to approve {entry.target}")
+        ask_approval(self._ledger, task, entry.step, f"{task.task.agent}.{entry.target}", arguments)
 
     def _start_child(self, claim: Claim, entry: JournalEntry) -> None:
         task, (agent, _, handler) = claim.task, entry.target.partition(".")
@@ -139,31 +163,53 @@ class Appending:
             self._lifecycle.fail(spent, error)
             self._lifecycle.fail(task, error)
 
-    def _end_claim(self, task: LiveTask, entry: JournalEntry) -> None:
-        record, kind = task.record, entry.kind
-        if kind == kinds.ENTRY_KIND_FINISHED:
+    def _end_claim(self, claim: Claim, entry: JournalEntry) -> None:
+        task, kind = claim.task, entry.kind
+        if task.is_stopping:
+            self._claims.put_back(task, costs_try=False)
+        elif kind == kinds.ENTRY_KIND_FINISHED:
             self._lifecycle.finish(task, entry)
-            return
+        elif kind == kinds.ENTRY_KIND_STALLED:
+            self._stall(task, entry)
+        else:
+            self._give_up_claim(task, entry)
+        is_stuck = entry.prompt.kind == kinds.PROMPT_KIND_CHANGED_CODE
+        if kind == kinds.ENTRY_KIND_PARKED or (kind == kinds.ENTRY_KIND_STALLED and is_stuck):
+            self._claims.kept.add(claim, is_stuck)
+
+    def _give_up_claim(self, task: LiveTask, entry: JournalEntry) -> None:
+        record, is_parking = task.record, entry.kind == kinds.ENTRY_KIND_PARKED
         has_news = record.outcome_sequence > entry.sequence
-        payload = Payload(message=entry.payload.message)
         entry.ClearField("payload")
         self._ledger.append(task, entry)
-        if kind == kinds.ENTRY_KIND_STALLED or (
-            kind == kinds.ENTRY_KIND_PARKED and not has_news and record.waits
-        ):
-            self._claims.dequeue(task)
-            task.task.is_parked = True
+        if is_parking and record.waits and not has_news:
+            self._park(task)
+            record.wake_micros = _due_micros(entry) if entry.wait_ms else 0
         else:
-            is_blameless = kind == kinds.ENTRY_KIND_YIELDED or has_news
-            self._claims.put_back(task, costs_try=not is_blameless)
-        if kind == kinds.ENTRY_KIND_STALLED:
-            subject = entry.target or f"{task.task.agent}."
-            open_prompt(
-                self._ledger,
-                task,
-                Prompt(kind=entry.prompt.kind, step=entry.step, subject=subject),
-                payload,
-            )
+            self._claims.put_back(task, costs_try=is_parking and not has_news)
+
+    def _stall(self, task: LiveTask, entry: JournalEntry) -> None:
+        prompt = Prompt(kind=entry.prompt.kind, step=entry.step)
+        prompt.subject = entry.target or f"{task.task.agent}."
+        prompt.result_schema_json = entry.prompt.result_schema_json
+        if entry.step.startswith("call:"):
+            prompt.result_schema_json = self._calls.result_schema_of(entry.target)
+        said = entry.payload
+        payload = Payload(
+            message=said.message, json=said.json, step_arguments_json=said.step_arguments_json
+        )
+        entry.ClearField("payload")  # The prompt has it.
+        self._ledger.append(task, entry)
+        self._park(task)
+        open_prompt(self._ledger, task, prompt, payload)
+
+    def _park(self, task: LiveTask) -> None:
+        self._claims.dequeue(task)
+        task.task.is_parked = True
+
+
+def _due_micros(entry: JournalEntry) -> int:
+    return time.time_ns() // 1000 + min(entry.wait_ms, MAX_WAIT_MS) * 1000
 
 
 def _check(task: LiveTask, request: AppendJournalRequest) -> None:
@@ -173,13 +219,9 @@ def _check(task: LiveTask, request: AppendJournalRequest) -> None:
         kind, fault = entry.kind, ""
         if is_large:
             check_content_size(entry.ByteSize(), f"an entry of task {task.id}")
-        if (
-            not kinds.ENTRY_KIND_INTENT <= kind <= kinds.ENTRY_KIND_FINISHED
-            or entry.actor
-            or entry.is_erased
-        ):
+        if kind not in _WORKERS_KINDS or entry.actor or entry.is_erased:
             fault = "is not for a worker to write"
-        elif kind >= kinds.ENTRY_KIND_PARKED and position != last:
+        elif kind in _CLAIM_ENDS and position != last:
             fault = "ends the claim, so it must come last"
         elif kind == kinds.ENTRY_KIND_FINISHED and entry.state not in _ENDINGS:
             fault = "needs the state COMPLETED, FAILED or REJECTED"

@@ -1,17 +1,18 @@
 """Makes a task's tool calls. They belong to the server, so they outlive the worker that asked."""
 
+import asyncio
 import time
 
 from hailwire.rpc.authority import Patterns
 from hailwire.rpc.call import Call
 from hailwire.rpc.chores import Chores
-from hailwire.rpc.content import agent_says
 from hailwire.rpc.errors import (
+    Cancelled,
     DataLoss,
     DeadlineExceeded,
     Error,
     NotDelivered,
-    OutcomeUnknown,
+    OutcomeInDoubt,
     PermissionDenied,
     Unauthenticated,
     is_transient,
@@ -25,10 +26,9 @@ from hailwire.services.tasks.inside import Inside
 from hailwire.services.tasks.ledger import Ledger
 from hailwire.services.tasks.lifecycle import Lifecycle
 from hailwire.services.tasks.live import LiveTask
-from hailwire.services.tasks.prompts import open_prompt
+from hailwire.services.tasks.prompts import ask_approval
 from hailwire.services.tools.service import ToolService
-from hailwire.v1 import journal_pb2 as kinds
-from hailwire.v1.journal_pb2 import JournalEntry, Payload, Prompt
+from hailwire.v1.journal_pb2 import JournalEntry, Payload
 from hailwire.v1.tool_pb2 import EFFECT_IDEMPOTENT, EFFECT_READ_ONLY, CallToolRequest, Tool
 
 CALL_TOOL = method_at("/hailwire.v1.ToolService/CallTool")
@@ -70,6 +70,9 @@ class Calls:
             elif wait.is_sent:
                 self._doubt(task, step, "the server stopped while it was running")
 
+    def result_schema_of(self, tool: str) -> str:
+        return self._tools.output_schema_of(tool)
+
     async def _attempt(self, task: LiveTask, step: str, entry: JournalEntry | None) -> None:
         sequence = task.record.waits[step].sequence
         try:
@@ -81,6 +84,13 @@ class Calls:
             await self._send(task, step, entry)
         except Error as error:
             self._failed(task, step, entry, error)
+        except asyncio.CancelledError:
+            if step not in task.record.waits or self._ledger.broken.done():
+                raise
+            # A hosted tool runs in this asyncio task, and may have cancelled it.
+            self._failed(task, step, entry, Cancelled(f"{entry.target} was cancelled"))
+        finally:
+            task.steps_with_effects.discard(step)
 
     async def _send(self, task: LiveTask, step: str, entry: JournalEntry) -> None:
         if entry.is_erased:
@@ -119,15 +129,12 @@ class Calls:
                 raise NotDelivered(f"task {task.id} stopped waiting for {step}")
         if tool.needs_approval and not is_approved:
             wait.is_sent = False
-            prompt = Prompt(kind=kinds.PROMPT_KIND_APPROVAL, step=step, subject=tool.name)
-            asking = agent_says(f"Allow {task.task.agent} to call {tool.name}?")
-            open_prompt(
-                self._ledger, task, prompt, Payload(message=asking, json=entry.payload.json)
-            )
+            ask_approval(self._ledger, task, step, tool.name, entry.payload.json)
             return
         call.is_approved = is_approved
         wait.is_repeatable = tool.effect in (EFFECT_READ_ONLY, EFFECT_IDEMPOTENT)
         if tool.effect != EFFECT_READ_ONLY:
+            task.steps_with_effects.add(step)
             self._ledger.touch(task)
             await self._ledger.committed()
         call.deadline = time.monotonic() + (entry.wait_ms or DEFAULT_TIMEOUT_MS) / 1000
@@ -136,6 +143,8 @@ class Calls:
         self._lifecycle.settle(task, step, Payload(json=result))
 
     def _failed(self, task: LiveTask, step: str, entry: JournalEntry, error: Error) -> None:
+        if step not in task.record.waits:  # The task has been stopped.
+            return
         wait, pause = task.record.waits[step], None
         if isinstance(error, NotDelivered):  # The longer it has waited, the less often it looks.
             waited = time.time() - entry.time.ToMicroseconds() / 1e6
@@ -154,5 +163,5 @@ class Calls:
             self._ledger.touch(task)
 
     def _doubt(self, task: LiveTask, step: str, cause: str) -> None:
-        unknown = OutcomeUnknown.of(task.id, step, cause)
+        unknown = OutcomeInDoubt.of(task.id, step, cause)
         self._lifecycle.settle(task, step, Payload(error=unknown.status))

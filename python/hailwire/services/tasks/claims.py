@@ -3,20 +3,21 @@
 import asyncio
 import functools
 import time
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass, field
 
-from hailwire.rpc.call import IN_PROCESS, Call
+from hailwire.rpc.call import Call
 from hailwire.rpc.errors import Aborted, Error, Internal, Unauthenticated, Unavailable
 from hailwire.rpc.ids import new_id
 from hailwire.services.keys.guard import Guard
-from hailwire.services.registry.directory import Directory, Instance
+from hailwire.services.registry.directory import Directory, Entry, Instance
 from hailwire.services.tasks.allowances import overdue
 from hailwire.services.tasks.inside import Inside
+from hailwire.services.tasks.kept_claims import KeptClaims
 from hailwire.services.tasks.ledger import Ledger
 from hailwire.services.tasks.live import LiveTask
 from hailwire.services.tasks.queue import TaskQueue, Ticket
+from hailwire.services.tasks.workers import Claim, Worker
 from hailwire.v1 import journal_pb2 as kinds
 from hailwire.v1.journal_pb2 import JournalEntry
 from hailwire.v1.worker_pb2 import Notice
@@ -26,38 +27,6 @@ MAX_TRIES = 5
 MAX_SILENCES = 10
 
 
-@dataclass(eq=False)
-class Worker:
-    instance: Instance
-    claims: dict[str, "Claim"] = field(default_factory=dict)
-    loading_count: int = 0
-    suspect_id: str = ""
-    notices: deque[Notice] = field(default_factory=deque)
-    has_news: asyncio.Event = field(default_factory=asyncio.Event)
-
-    @property
-    def deposit(self) -> int:
-        """The tries that a claim counts in advance, and gets back when it ends.
-
-        A task can kill the server that hosts it, and then nobody is left to count the try.
-        Any other task is not to blame for its server's end.
-        """
-        return int(self.instance.info.wire == IN_PROCESS)
-
-    def tell(self, notice: Notice) -> None:
-        self.notices.append(notice)
-        self.has_news.set()
-
-
-@dataclass(slots=True, eq=False)
-class Claim:
-    id: str
-    task: LiveTask
-    worker: Worker
-    acting_for: str
-    is_asked_back: bool = False
-
-
 class Claims:
     def __init__(self, ledger: Ledger, directory: Directory, guard: Guard) -> None:
         self._ledger = ledger
@@ -65,7 +34,9 @@ class Claims:
         self._guard = guard
         self.queue = TaskQueue()
         self.by_id: dict[str, Claim] = {}
+        self.kept = KeptClaims(ledger)
         self.fail: Callable[[LiveTask, Error], None]
+        self.finish_stopping: Callable[[LiveTask], None]
         self._workers: defaultdict[str, list[Worker]] = defaultdict(list)
         self._is_draining = False
         self._drained = asyncio.Event()
@@ -75,6 +46,7 @@ class Claims:
         record = task.record
         if not record.ready_micros:
             record.ready_micros, task.task.is_parked = time.time_ns() // 1000, False
+            record.wake_micros = 0
             self._ledger.touch(task)
             self.queue.add(record)
             self.dispatch(task.task.agent)
@@ -87,9 +59,33 @@ class Claims:
         self.end(task)
 
     def put_back(self, task: LiveTask, costs_try: bool) -> None:
-        self.end(task)
-        task.record.try_count += costs_try
-        self.queue.put_back(task.record)
+        if task.is_stopping:
+            self.dequeue(task)
+            self.finish_stopping(task)
+        else:
+            self.end(task)
+            task.record.try_count += costs_try
+            self.queue.put_back(task.record)
+
+    def interrupt(self, task: LiveTask, reason: Error) -> None:
+        """Has the worker stop the task. Its claim lasts until then only if it will say when."""
+        if task.claim and task.claim.worker.offer.can_stop_in_order:
+            task.claim.may_be_kept = False
+            self._guard.recall(task.claim.acting_for)
+            self.tell(task, Notice(please_stop=True))
+        else:
+            self.revoke(task, reason)
+
+    def revoke(self, task: LiveTask, reason: Error) -> None:
+        self.kept.drop(task.id)
+        self.tell(task, Notice(revoked=reason.status))
+        self.dequeue(task)
+
+    def require_replay(self, task_id: str) -> None:
+        """After an erasure, so that a waiting handler does not go on with what it had read."""
+        self.kept.drop(task_id)
+        if (task := self._ledger.in_memory.get(task_id)) and task.claim:
+            task.claim.may_be_kept = False
 
     def end(self, task: LiveTask) -> None:
         if claim := task.claim:
@@ -109,7 +105,7 @@ class Claims:
 
     def tell(self, task: LiveTask, notice: Notice) -> None:
         """Sends news to the task's worker, if it has one, once the news is on disk."""
-        if claim := task.claim:
+        if claim := task.claim or self.kept.by_task.get(task.id):
             notice.claim_id = claim.id
             self._ledger.after_commit(functools.partial(claim.worker.tell, notice))
 
@@ -125,6 +121,7 @@ class Claims:
 
     def leave(self, worker: Worker) -> None:
         self._workers[worker.instance.card.name].remove(worker)
+        self.kept.forget(worker)
         is_silent = worker.instance.has_expired
         error = Unavailable(f"its worker {'went silent' if is_silent else 'was lost'}")
         for claim in reversed(list(worker.claims.values())):
@@ -181,6 +178,7 @@ class Claims:
             return False
         for worker in sorted(workers, key=_load_of):
             if worker.instance in entry.instances and (ticket := self._ticket_for(worker)):
+                worker = self._worker_with_handler(ticket, entry) or worker
                 workers.remove(worker)
                 workers.append(worker)
                 if task := self._ledger.in_memory.get(ticket.task_id):
@@ -190,6 +188,12 @@ class Claims:
                     self._ledger.chores.start(self._load_and_grant(ticket, worker))
                 return True
         return False
+
+    def _worker_with_handler(self, ticket: Ticket, entry: Entry) -> Worker | None:
+        kept = self.kept.by_task.get(ticket.task_id)
+        if kept and not (kept.is_stalled or ticket.is_suspect):
+            return kept.worker if kept.worker.instance in entry.instances else None
+        return None
 
     def _ticket_for(self, worker: Worker) -> Ticket | None:
         agent, spaces = worker.instance.card.name, worker.instance.identity.spaces
@@ -227,9 +231,9 @@ class Claims:
         record.try_count += worker.deposit
         record.worker_key_id = agent.key_id
         inside = task.identity.inside(Inside(self._ledger, task))
-        claim = Claim(
-            new_id(), task, worker, self._guard.lend(inside, task.task.space, agent.key_id)
-        )
+        acting_for = self._guard.lend(inside, task.task.space, agent.key_id)
+        kept_id = self.kept.take(task.id, worker)
+        claim = Claim(kept_id or new_id(), task, worker, acting_for)
         task.claim = self.by_id[claim.id] = worker.claims[claim.id] = claim
         self._ledger.append(task, JournalEntry(kind=kinds.ENTRY_KIND_CLAIMED, actor=agent.name))
         notice = Notice(claim_id=claim.id)
@@ -239,7 +243,7 @@ class Claims:
             notice.claim.traceparent = record.traceparent
 
         def announce() -> None:
-            if len(task.recent) == task.saved_sequence:
+            if not kept_id and len(task.recent) == task.saved_sequence:
                 notice.claim.entries.extend(entry for entry, _ in task.recent)
             worker.tell(notice)
 

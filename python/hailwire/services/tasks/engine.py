@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager, suppress
 
 from hailwire.rpc.backoff import backoff_seconds
@@ -19,11 +19,9 @@ from hailwire.services.tasks.inbox_feed import InboxFeed
 from hailwire.services.tasks.ledger import Ledger
 from hailwire.services.tasks.lifecycle import Lifecycle
 from hailwire.services.tasks.live import LiveTask
-from hailwire.services.tasks.prompts import close_prompt, own_prompts
 from hailwire.services.tasks.timers import Timers
 from hailwire.services.tools.service import ToolService
 from hailwire.store.store import Store
-from hailwire.v1.journal_pb2 import PROMPT_KIND_CHANGED_CODE
 from hailwire.v1.task_record_pb2 import TaskRecord
 
 log = logging.getLogger(__name__)
@@ -69,10 +67,14 @@ class Engine:
     async def try_new_code(self, agent: str) -> None:
         for body in await self.ledger.store.read(records.with_duty, records.AWAIT_CODE, agent):
             if task := await self.ledger.load(TaskRecord.FromString(body).task.id):
-                for prompt in own_prompts(task):
-                    if prompt.kind == PROMPT_KIND_CHANGED_CODE:
-                        close_prompt(self.ledger, task, prompt.id)
-                        self.lifecycle.wake(task)
+                self.lifecycle.try_code_again(task)
+
+    def note_erasure(self, task_ids: Iterable[str]) -> None:
+        """Drops what the server and waiting handlers hold in memory of these tasks' content."""
+        for task_id in task_ids:
+            self.claims.require_replay(task_id)
+            if task := self.ledger.in_memory.get(task_id):
+                task.forget_recent()
 
     async def remove(self, task: LiveTask) -> None:
         if closing := self.lifecycle.close(task):
@@ -103,6 +105,7 @@ class Engine:
     def _resume(self, task: LiveTask) -> None:
         self.calls.resume(task)
         self.lifecycle.close(task)
+        self.lifecycle.finish_stopping(task)
 
 
 class EngineHolder:

@@ -1,7 +1,7 @@
 """How a task begins, is woken and ends."""
 
 import asyncio
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 
 from hailwire.rpc.authority import Identity, Patterns
@@ -35,7 +35,7 @@ class Lifecycle:
         self._directory = directory
         self._own_tools = own_tools
         self._closing: dict[str, asyncio.Task[None]] = {}
-        claims.fail = self.fail
+        claims.fail, claims.finish_stopping = self.fail, self.finish_stopping
 
     def create(
         self,
@@ -100,8 +100,17 @@ class Lifecycle:
         self.wake(task)
 
     def wake(self, task: LiveTask) -> None:
-        if not any(prompt.kind in STALLS for prompt in own_prompts(task)):
+        if task.is_stopping:
+            self.finish_stopping(task)
+        elif not any(prompt.kind in STALLS for prompt in own_prompts(task)):
             self._claims.enqueue(task)
+
+    def try_code_again(self, task: LiveTask) -> None:
+        for prompt in own_prompts(task):
+            if prompt.kind == kinds.PROMPT_KIND_CHANGED_CODE:
+                close_prompt(self._ledger, task, prompt.id)
+        if not task.is_finished:
+            self.wake(task)
 
     def fail(self, task: LiveTask, error: Error) -> None:
         self.stop(task, kinds.TASK_STATE_FAILED, error)
@@ -114,60 +123,102 @@ class Lifecycle:
         actor: str = "",
         cleans_up: bool = True,
     ) -> None:
-        """Ends a task against its handler's will."""
-        if not task.is_finished:
-            self._claims.tell(task, Notice(revoked=Cancelled(str(error)).status))
-            last = JournalEntry(kind=kinds.ENTRY_KIND_FINISHED, state=state, actor=actor)
-            last.payload.error.CopyFrom(error.status)
-            self.finish(task, last)
-            if cleans_up:
-                self._clean_up_after(task)
+        """Ends a task against its handler's will.
 
-    def _clean_up_after(self, task: LiveTask) -> None:
-        ended, card = task.task, self._directory.entry_or_blank(task.task.agent).card
-        if (
-            card.cleans_up
-            and task.identity
-            and task.record.worker_key_id
-            and ended.handler != CLEAN_UP
-        ):
-            request = StartTaskRequest(agent=ended.agent, is_untrusted=ended.is_untrusted)
-            request.message.parts.add(text=task.id)
-            with suppress(NotFound):
-                self.create(new_id(), request, task.identity, ended.space).task.handler = CLEAN_UP
+        If a clean-up follows, here or above, the steps and calls that are running end first, so
+        that the clean-up comes after their effects and finds their results in the journal.
+        """
+        if task.is_finished or (task.is_stopping and cleans_up):
+            return
+        record, reason = task.record, Cancelled(str(error))
+        last = JournalEntry(kind=kinds.ENTRY_KIND_FINISHED, state=state, actor=actor)
+        last.payload.error.CopyFrom(error.status)
+        record.needs_clean_up = cleans_up and self._has_clean_up(task)
+        if cleans_up and any(each.record.needs_clean_up for each in task.lineage()):
+            record.pending_end.CopyFrom(last)
+            self._claims.interrupt(task, reason)
+            self._end_waits(task, state, but=task.steps_with_effects)
+            self._ledger.touch(task)
+            self.close(task)
+            self.finish_stopping(task)
+        else:
+            self._claims.revoke(task, reason)
+            self.finish(task, last)
+
+    def finish_stopping(self, task: LiveTask) -> None:
+        if task.is_stopping and not (task.claim or task.record.waits):
+            last = JournalEntry()
+            last.CopyFrom(task.record.pending_end)
+            self.finish(task, last)
+
+    async def ended(self, task: LiveTask) -> None:
+        """Waits until a task that was stopped has ended, with all below it."""
+        while not task.is_finished:
+            await self._ledger.grown(task)
+        if closing := self.close(task):
+            await asyncio.wait([closing])
 
     def finish(self, task: LiveTask, last: JournalEntry) -> None:
         record = task.record
-        has_delegated = any(wait.child_id for wait in record.waits.values())
-        is_stopped = last.state == kinds.TASK_STATE_CANCELED and task.task.child_count > 0
-        record.is_closing = has_delegated or is_stopped
+        record.ClearField("pending_end")
         self._ledger.append(task, last)
-        for prompt in own_prompts(task):
-            close_prompt(self._ledger, task, prompt.id)
+        self._end_waits(task, last.state)
         del task.task.prompts[:]
-        record.waits.clear()
         task.task.is_parked = False
-        for call in task.calls.values():
-            call.cancel()
         self._claims.dequeue(task)
         if task.parent and record.parent_step in task.parent.record.waits:
             if task.task.is_untrusted:
                 self._ledger.taint(task.parent)
             self.settle(task.parent, record.parent_step, _outcome_of(task, last))
         self.close(task)
+        self._clean_up_if_due(task)
 
     def close(self, task: LiveTask) -> asyncio.Task[None] | None:
-        """Cancels what is left below a finished task. A restart takes this up again."""
+        """Cancels what is left below a task that ends. A restart takes this up again."""
         if task.record.is_closing and task.id not in self._closing:
             self._closing[task.id] = self._ledger.chores.start(self._close(task))
         return self._closing.get(task.id)
 
+    def _end_waits(
+        self, task: LiveTask, state: kinds.TaskState.ValueType, but: Collection[str] = ()
+    ) -> None:
+        record = task.record
+        has_delegated = any(wait.child_id for wait in record.waits.values())
+        is_cancelled = state == kinds.TASK_STATE_CANCELED and task.task.child_count > 0
+        record.is_closing |= has_delegated or is_cancelled
+        record.wake_micros = 0
+        for prompt in own_prompts(task):
+            close_prompt(self._ledger, task, prompt.id)
+        for step in list(record.waits):
+            if step in but:
+                record.waits[step].is_withdrawn = True
+            else:
+                del record.waits[step]
+                if call := task.calls.get(step):
+                    call.cancel()
+
+    def _has_clean_up(self, task: LiveTask) -> bool:
+        card = self._directory.entry_or_blank(task.task.agent).card
+        return card.cleans_up and bool(task.record.worker_key_id) and task.task.handler != CLEAN_UP
+
+    def _clean_up_if_due(self, task: LiveTask) -> None:
+        record, ended = task.record, task.task
+        if record.needs_clean_up and task.is_finished and not record.is_closing:
+            record.needs_clean_up = False
+            request = StartTaskRequest(agent=ended.agent, is_untrusted=ended.is_untrusted)
+            request.message.parts.add(text=task.id)
+            if caller := task.identity:
+                with suppress(NotFound):
+                    self.create(new_id(), request, caller, ended.space).task.handler = CLEAN_UP
+
     async def _close(self, task: LiveTask) -> None:
         try:
             await self._ledger.committed()
-            await self._cancel_below(task.id, task.task.state == kinds.TASK_STATE_CANCELED)
+            state = task.record.pending_end.state or task.task.state
+            await self._cancel_below(task.id, state == kinds.TASK_STATE_CANCELED)
             task.record.is_closing = False
             self._ledger.touch(task)
+            self._clean_up_if_due(task)
             await self._ledger.committed()
         except Error as error:
             self._ledger.abandon(error)
@@ -175,7 +226,7 @@ class Lifecycle:
             del self._closing[task.id]
 
     async def _cancel_below(self, task_id: str, also_spawned: bool) -> None:
-        error = Cancelled(f"task {task_id} above it has ended")
+        error, stopped = Cancelled(f"task {task_id} above it has ended"), []
         for record in await self._ledger.store.read(records.children, task_id):
             is_over = record.task.state in FINAL_STATES and not (
                 also_spawned and record.task.child_count
@@ -184,7 +235,11 @@ class Lifecycle:
                 continue
             if child := await self._ledger.load(record.task.id):
                 self.stop(child, kinds.TASK_STATE_CANCELED, error)
-                await (self.close(child) or self._cancel_below(child.id, also_spawned))
+                stopped.append(child)
+                if child.task.child_count and not child.record.is_closing:
+                    await self._cancel_below(child.id, also_spawned)
+        for child in stopped:
+            await self.ended(child)
 
     def handler_for(self, request: StartTaskRequest, caller: Identity) -> str:
         entries, agent = self._directory.entries, request.agent

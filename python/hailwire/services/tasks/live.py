@@ -19,7 +19,7 @@ class LiveTask:
     __slots__ = (
         *("__weakref__", "_recent_bytes", "_root", "calls", "claim", "id", "identity"),
         *("is_deleted", "parent", "recent", "record", "saved", "saved_sequence", "task"),
-        *("unsaved_citations", "watchers"),
+        *("steps_with_effects", "unsaved_citations", "watchers"),
     )
 
     def __init__(
@@ -34,6 +34,8 @@ class LiveTask:
         """The caller's, within the record's bounds. None if that key has been revoked."""
         self.claim: Any = None
         self.calls: dict[str, asyncio.Task[None]] = {}
+        self.steps_with_effects: set[str] = set()
+        """Those of its calls in flight that may change something."""
         self.is_deleted = False
         self.unsaved_citations: set[str] = set()
         self.saved = b""
@@ -57,6 +59,11 @@ class LiveTask:
     @property
     def is_finished(self) -> bool:
         return self.task.state in FINAL_STATES
+
+    @property
+    def is_stopping(self) -> bool:
+        """It must end, but a clean-up has to wait for the steps and calls that are running."""
+        return self.record.HasField("pending_end")
 
     def lineage(self) -> Iterator["LiveTask"]:
         task: LiveTask | None = self

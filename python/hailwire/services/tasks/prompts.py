@@ -1,5 +1,6 @@
 """What waits for a person. A prompt shows on its own task and on that task's root."""
 
+from hailwire.rpc.content import agent_says
 from hailwire.rpc.ids import new_id
 from hailwire.services.tasks.ledger import Ledger
 from hailwire.services.tasks.live import LiveTask
@@ -18,6 +19,12 @@ def open_prompt(ledger: Ledger, task: LiveTask, prompt: Prompt, payload: Payload
         ledger.append(
             shown_on, JournalEntry(kind=kinds.ENTRY_KIND_PROMPTED, prompt=prompt, payload=payload)
         )
+
+
+def ask_approval(ledger: Ledger, task: LiveTask, step: str, subject: str, arguments: str) -> None:
+    prompt = Prompt(kind=kinds.PROMPT_KIND_APPROVAL, step=step, subject=subject)
+    asking = agent_says(f"Allow {task.task.agent} to call {subject}?")
+    open_prompt(ledger, task, prompt, Payload(message=asking, json=arguments))
 
 
 def close_prompt(

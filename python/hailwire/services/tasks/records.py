@@ -54,13 +54,17 @@ def row_of(record: TaskRecord) -> tuple[Any, ...]:
 
 def due_micros(record: TaskRecord) -> int | None:
     times = [wait.due_micros for wait in record.waits.values() if wait.due_micros]
+    times += [record.wake_micros] if record.wake_micros else ()
     allowance = record.task.allowance
-    if allowance.HasField("deadline_time") and record.task.state not in FINAL_STATES:
+    is_over = record.task.state in FINAL_STATES or record.HasField("pending_end")
+    if allowance.HasField("deadline_time") and not is_over:
         times.append(allowance.deadline_time.ToMicroseconds())
     return min(times, default=None)
 
 
 def _duty(record: TaskRecord) -> str | None:
+    if record.HasField("pending_end"):
+        return RESUME
     if record.ready_micros:
         return RUN
     if record.is_closing or any(wait.is_sent for wait in record.waits.values()):

@@ -1,6 +1,6 @@
 """Erases payloads from journals, and keeps the entries."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from sqlalchemy import Connection, update
 
@@ -35,18 +35,29 @@ def with_payloads(connection: Connection, task_id: str) -> Iterator[JournalEntry
         yield from (entry for entry in page if entry.HasField("payload"))
 
 
-def erase(connection: Connection, task_id: str, entry: JournalEntry) -> None:
-    entry.ClearField("payload")
-    entry.is_erased = True
-    row = update(journal).filter_by(task_id=task_id, sequence=entry.sequence)
-    connection.execute(row.values(body=entry.SerializeToString()))
+def erase(connection: Connection, task_id: str, entries: Sequence[JournalEntry]) -> None:
+    """The arguments of all of the task's steps go too, since any could have come from these."""
+    for entry in entries:
+        entry.ClearField("payload")
+        entry.is_erased = True
+        _rewrite(connection, task_id, entry)
+    for entry in with_payloads(connection, task_id) if entries else ():
+        if entry.payload.step_arguments_json:
+            entry.payload.ClearField("step_arguments_json")
+            _rewrite(connection, task_id, entry)
 
 
 def erase_citing(connection: Connection, task_id: str, source_ids: set[str]) -> int:
     """With no ids, all of them."""
-    count = 0
-    for entry in with_payloads(connection, task_id):
-        if not source_ids or source_ids.intersection(entry.source_ids):
-            erase(connection, task_id, entry)
-            count += 1
-    return count
+    entries = [
+        entry
+        for entry in with_payloads(connection, task_id)
+        if not source_ids or source_ids.intersection(entry.source_ids)
+    ]
+    erase(connection, task_id, entries)
+    return len(entries)
+
+
+def _rewrite(connection: Connection, task_id: str, entry: JournalEntry) -> None:
+    row = update(journal).filter_by(task_id=task_id, sequence=entry.sequence)
+    connection.execute(row.values(body=entry.SerializeToString()))

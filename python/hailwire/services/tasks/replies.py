@@ -1,5 +1,6 @@
 """A person's replies to prompts."""
 
+from hailwire.rpc.arguments import ArgumentSchema
 from hailwire.rpc.call import Call
 from hailwire.rpc.content import QUESTIONS, agent_says, state_name
 from hailwire.rpc.errors import Aborted, FailedPrecondition, InvalidArgument, PermissionDenied
@@ -12,6 +13,7 @@ from hailwire.services.tasks.prompts import STALLS, close_prompt
 from hailwire.v1 import journal_pb2 as kinds
 from hailwire.v1 import task_pb2 as pb
 from hailwire.v1.journal_pb2 import JournalEntry, Payload, Prompt
+from hailwire.v1.tool_pb2 import Tool
 
 LATE_EFFECT = (
     "If its worker was only frozen or cut off, the step may still have its effect, once. "
@@ -44,7 +46,9 @@ async def approve(
     verdict = f"{'approved' if request.is_approved else 'denied'} by {call.caller}"
     verdict += f": {request.reason}" if request.reason else ""
     close_prompt(engine.ledger, task, prompt.id, call.caller, Payload(message=agent_says(verdict)))
-    if request.is_approved:
+    if request.is_approved and task.record.waits[prompt.step].kind == kinds.ENTRY_KIND_APPROVAL:
+        engine.lifecycle.settle(task, prompt.step, Payload())
+    elif request.is_approved:
         task.record.waits[prompt.step].is_approved = True
         engine.calls.attempt(task, prompt.step)
     else:
@@ -64,17 +68,21 @@ async def resolve(
     if resolution not in kinds.Resolution.values():
         raise InvalidArgument.for_fields("bad resolution", [("resolution", "is unknown")])
     check_content_size(request.ByteSize(), "the result")
-    load_json(result, "result_json")
+    value = load_json(result, "result_json")
     task, prompt = await _open_prompt(engine, shown_on, request.prompt_id, "resolve")
     is_unknown = prompt.kind == kinds.PROMPT_KIND_UNKNOWN_OUTCOME
-    if is_unknown:
+    # A task whose code cannot use a step's result names that step, and can be given another.
+    settles_step = is_unknown or (prompt.step and resolution != kinds.RESOLUTION_RETRY)
+    if settles_step:
         _require_authority(task, prompt, call)
+        if resolution == kinds.RESOLUTION_DONE and not outcome:
+            _check_result(prompt, value)
     elif resolution != kinds.RESOLUTION_RETRY:
         raise FailedPrecondition(
             f"task {task.id} waits for its code: put that back, retry, or cancel it"
         )
     close_prompt(engine.ledger, task, prompt.id, call.caller)
-    if is_unknown:
+    if settles_step:
         entry = JournalEntry(
             kind=kinds.ENTRY_KIND_RESOLVED,
             step=prompt.step,
@@ -89,6 +97,18 @@ async def resolve(
             engine.lifecycle.record_outcome(task, prompt.step, Payload(error=failure.status))
     engine.lifecycle.wake(task)
     return LATE_EFFECT if is_unknown and resolution != kinds.RESOLUTION_DONE else ""
+
+
+def _check_result(prompt: Prompt, value: object) -> None:
+    schema = ArgumentSchema(Tool(name=prompt.step, input_schema_json=prompt.result_schema_json))
+    try:
+        schema.check_value(value)
+    except InvalidArgument as error:
+        faults = [
+            ("result" if field == "arguments" else f"result.{field}", fault)
+            for field, fault in error.fields.items()
+        ]
+        raise InvalidArgument.for_fields(f"that is no result for {prompt.step}", faults) from None
 
 
 def require_unfinished(task: LiveTask, verb: str) -> None:

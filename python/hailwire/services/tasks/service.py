@@ -22,9 +22,11 @@ from hailwire.services.tasks.live import LiveTask
 from hailwire.services.tasks.views import with_content
 from hailwire.store.store import Store
 from hailwire.v1 import task_pb2 as pb
-from hailwire.v1.journal_pb2 import TASK_STATE_CANCELED
+from hailwire.v1.journal_pb2 import ENTRY_KIND_OUTCOME, ENTRY_KIND_RESULT, TASK_STATE_CANCELED
 
 BACKLOG_RETRY_SECONDS = 5
+
+_RESULTS = (ENTRY_KIND_RESULT, ENTRY_KIND_OUTCOME)
 
 
 class TaskService:
@@ -85,7 +87,11 @@ class TaskService:
                     raise NotFound(f"task {task.id} has been deleted")
                 _pass_on_mark(task, call)
                 after, open_ids = entries[-1].sequence, [prompt.id for prompt in saved.prompts]
-                await call.send(pb.WatchTaskResponse(entries=entries, open_prompt_ids=open_ids))
+                news = pb.WatchTaskResponse(entries=entries, open_prompt_ids=open_ids)
+                for entry in news.entries:
+                    if entry.kind in _RESULTS and entry.HasField("payload"):
+                        entry.payload.ClearField("worker_data")
+                await call.send(news)
             elif saved.state in FINAL_STATES:
                 return
             else:
@@ -136,8 +142,7 @@ class TaskService:
         replies.require_unfinished(task, "cancel")
         reason = f"cancelled by {call.caller}" + (f": {request.reason}" if request.reason else "")
         engine.lifecycle.stop(task, TASK_STATE_CANCELED, Cancelled(reason), call.caller)
-        if closing := engine.lifecycle.close(task):
-            await asyncio.wait([closing])
+        await engine.lifecycle.ended(task)
         return pb.CancelTaskResponse(task=await _once_saved(engine, task))
 
     async def delete_task(self, request: pb.DeleteTaskRequest, call: Call) -> pb.DeleteTaskResponse:
@@ -157,7 +162,7 @@ class TaskService:
         engine, task = await self._find(request.id, call)
         await engine.ledger.committed()
         erasing = self._store.write(redaction.erase_citing, task.id, set(request.source_ids))
-        erasing.add_done_callback(lambda _: task.forget_recent())
+        erasing.add_done_callback(lambda _: engine.note_erasure([task.id]))
         erased_count = await asyncio.shield(erasing)
         await self._store.scrub()
         return pb.ErasePayloadsResponse(erased_count=erased_count)

@@ -36,6 +36,10 @@ class Timers:
         if error := overdue(task):
             self._lifecycle.fail(task, error)
             return
+        if 0 < task.record.wake_micros <= now:
+            task.record.wake_micros = 0
+            self._ledger.touch(task)
+            self._lifecycle.wake(task)
         waits = task.record.waits.items()
         for _, step, kind in sorted(
             (w.due_micros, s, w.kind) for s, w in waits if 0 < w.due_micros <= now

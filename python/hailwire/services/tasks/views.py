@@ -32,7 +32,7 @@ async def with_content(ledger: Ledger, live: LiveTask) -> Task:
         for entry in await ledger.entries(live, prompt.sequence - 1, prompt.sequence):
             if fits(entry, times=2):
                 prompt.message.CopyFrom(entry.payload.message)
-                prompt.arguments_json = entry.payload.json
+                prompt.arguments_json = entry.payload.json or entry.payload.step_arguments_json
     entries: list[JournalEntry] = []
     while room >= 0 and (
         page := await ledger.entries(live, entries[-1].sequence if entries else 0, last, _CONTENT)

@@ -1,8 +1,8 @@
 from hailwire.rpc.call import Call
 from hailwire.rpc.errors import Unavailable
 from hailwire.services.registry.service import RegistryService
-from hailwire.services.tasks.claims import Worker
 from hailwire.services.tasks.engine import EngineHolder
+from hailwire.services.tasks.workers import Worker
 from hailwire.v1 import worker_pb2 as pb
 
 NOTICE_BYTES = 256 * 1024
@@ -15,7 +15,8 @@ class WorkerService:
         self._registry = registry
 
     async def claim_tasks(self, request: pb.ClaimTasksRequest, call: Call) -> None:
-        engine, worker = self._holder.engine, Worker(self._registry.held(request.lease_id, call))
+        engine = self._holder.engine
+        worker = Worker(self._registry.held(request.lease_id, call), request)
         call.peer = worker.instance.peer  # A follower that drains must wait for plain workers too.
         endings = (engine.ledger.broken, worker.instance.peer.closed)
 
@@ -59,6 +60,18 @@ class WorkerService:
         if not is_whole:
             engine.claims.held(request.claim_id, call)
         return pb.AppendJournalResponse()
+
+    async def resume_claim(
+        self, request: pb.ResumeClaimRequest, call: Call
+    ) -> pb.ResumeClaimResponse:
+        engine = self._holder.engine
+        if request.claim_id not in engine.claims.by_id:  # An outcome may have woken it already.
+            kept = engine.claims.kept.held(request.claim_id, call)
+            kept.is_stalled = False
+            if task := await engine.ledger.load(kept.task_id):
+                engine.lifecycle.try_code_again(task)
+                await engine.ledger.committed()
+        return pb.ResumeClaimResponse()
 
 
 def _next_news(worker: Worker) -> pb.ClaimTasksResponse:

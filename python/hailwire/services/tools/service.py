@@ -92,6 +92,11 @@ class ToolService:
         ):
             raise self._unknown(tool, call)
 
+    def output_schema_of(self, tool: str) -> str:
+        """Empty if the tool declares none, or is the server's own."""
+        declared = (each for each in self._entry(tool).card.tools if each.name == tool)
+        return next((each.output_schema_json for each in declared), "")
+
     def caution_of(self, tool: str) -> ToolOption | None:
         """None unless the tool is the server's own."""
         return self._own[tool].caution if tool in self._own else None

@@ -17,7 +17,6 @@ from hailwire.rpc.errors import (
     DeadlineExceeded,
     Error,
     FailedPrecondition,
-    OutcomeUnknown,
     Unavailable,
     clip,
 )
@@ -72,7 +71,7 @@ class _Relay:
         now: Standing = await task.step("send", self._send, task, task.message, Standing())
         try:
             now = await self._see_through(task, now)
-        except (OutcomeUnknown, DataLoss):
+        except DataLoss:
             raise
         except Error:
             await task.step("give up", self._give_up, now.task_id, effect=Effect.IDEMPOTENT)

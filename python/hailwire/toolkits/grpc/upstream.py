@@ -9,7 +9,7 @@ from google.rpc.error_details_pb2 import ErrorInfo
 from grpc import StatusCode
 
 from hailwire.bus.grpc_channels import DOWN, connects, new_channel, reach
-from hailwire.rpc.errors import Error, OutcomeUnknown, Unavailable
+from hailwire.rpc.errors import Error, OutcomeInDoubt, Unavailable
 from hailwire.rpc.limits import MAX_MESSAGE_BYTES
 from hailwire.settings import SetupError, variables
 from hailwire.toolkits.grpc.table import ServiceTable, read_file
@@ -19,7 +19,7 @@ CONNECT_SECONDS = 10
 # A handler that broke halfway gives these, and so does a stream that was reset.
 HALFWAY = (StatusCode.UNKNOWN, StatusCode.INTERNAL, StatusCode.DATA_LOSS)
 TOO_LARGE = "CLIENT: Received message larger"
-IN_DOUBT = ErrorInfo(reason=OutcomeUnknown.REASON, domain="hailwire")
+IN_DOUBT = ErrorInfo(reason=OutcomeInDoubt.REASON, domain="hailwire")
 
 
 class Upstream:

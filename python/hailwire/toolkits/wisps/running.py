@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from hailwire.rpc.errors import DataLoss, Error, InvalidArgument, OutcomeUnknown
+from hailwire.rpc.errors import DataLoss, Error, InvalidArgument
 from hailwire.rpc.json_text import load_json
 from hailwire.sdk.effect import Effect
 from hailwire.sdk.models import complete
@@ -57,7 +57,7 @@ async def _run(task: Task, wisp: Wisp, names: Mapping[str, str]) -> dict[str, An
             result, skip_to = await _perform(task, step, known, names), ""
             known["steps"][step.id] = {"result": result}
         except Error as error:
-            if isinstance(error, OutcomeUnknown) or is_erasure(error):
+            if is_erasure(error):
                 raise
             if not (skip_to := step.skip_to):
                 return _failure(_class_of(error, step), step.id, str(error))

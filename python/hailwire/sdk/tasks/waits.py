@@ -1,0 +1,24 @@
+"""What a handler asks the server to wait for."""
+
+from dataclasses import dataclass
+
+from hailwire.sdk.tasks.execution import Execution
+from hailwire.v1.journal_pb2 import JournalEntry
+
+MAX_COPIED_CHARACTERS = 2**19
+
+
+@dataclass(slots=True)
+class Wait:
+    execution: Execution
+    name: str
+    digest: bytes
+    entry: JournalEntry
+
+    def begin(self, key: str) -> None:
+        self.execution.leave_to_server(key, self.entry)
+
+    def describe(self, stall: JournalEntry) -> None:
+        stall.target = self.entry.target
+        if len(arguments := self.entry.payload.json) <= MAX_COPIED_CHARACTERS:
+            stall.payload.json = arguments

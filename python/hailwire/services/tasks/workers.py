@@ -1,0 +1,57 @@
+"""A process that runs tasks, and its claims on them."""
+
+import asyncio
+from collections import OrderedDict, deque
+from dataclasses import dataclass, field
+
+from hailwire.rpc.call import IN_PROCESS
+from hailwire.services.registry.directory import Instance
+from hailwire.services.tasks.live import LiveTask
+from hailwire.v1.worker_pb2 import ClaimTasksRequest, Notice
+
+
+@dataclass(eq=False)
+class Worker:
+    instance: Instance
+    offer: ClaimTasksRequest
+    claims: dict[str, "Claim"] = field(default_factory=dict)
+    kept: OrderedDict[str, "KeptClaim"] = field(default_factory=OrderedDict)
+    """By claim id, the longest idle first."""
+    loading_count: int = 0
+    suspect_id: str = ""
+    notices: deque[Notice] = field(default_factory=deque)
+    has_news: asyncio.Event = field(default_factory=asyncio.Event)
+
+    @property
+    def deposit(self) -> int:
+        """The tries that a claim counts in advance, and gets back when it ends.
+
+        A task can kill the server that hosts it, and then nobody is left to count the try.
+        Any other task is not to blame for its server's end.
+        """
+        return int(self.instance.info.wire == IN_PROCESS)
+
+    def tell(self, notice: Notice) -> None:
+        self.notices.append(notice)
+        self.has_news.set()
+
+
+@dataclass(slots=True, eq=False)
+class Claim:
+    id: str
+    task: LiveTask
+    worker: Worker
+    acting_for: str
+    is_asked_back: bool = False
+    may_be_kept: bool = True
+
+
+@dataclass(slots=True, eq=False)
+class KeptClaim:
+    """The claim of a parked task whose handler is still in its worker's memory."""
+
+    id: str
+    task_id: str
+    worker: Worker
+    is_stalled: bool
+    """Its replay is stuck, so it is of use again only if its worker asks for it."""
