@@ -1,0 +1,159 @@
+"""What every adapter shares: model calls and tool calls as steps, approvals and usage."""
+
+import inspect
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Protocol, Self, TypeVar
+
+from hailwire.frameworks.conversation import Conversation, PastTurn
+from hailwire.rpc.errors import PermissionDenied, suggest
+from hailwire.rpc.json_text import dump_json
+from hailwire.sdk.effect import Effect
+from hailwire.sdk.tasks.steps import current_step
+from hailwire.sdk.tasks.task import Task
+
+Reply = TypeVar("Reply")
+
+
+@dataclass(frozen=True, slots=True)
+class Options:
+    approve: frozenset[str]
+    read_only: frozenset[str]
+    deps: Any
+    run_options: Mapping[str, Any]
+
+    @classmethod
+    def of(
+        cls,
+        approve: Iterable[str],
+        read_only: Iterable[str],
+        deps: Any,
+        run_options: Mapping[str, Any],
+    ) -> Self:
+        return cls(_names(approve), _names(read_only), deps, run_options)
+
+    def check_tools(self, known: Collection[str]) -> None:
+        """Given every tool that the agent has. A misspelt name would leave a tool unguarded."""
+        for option, names in (("approve", self.approve), ("read_only", self.read_only)):
+            for name in sorted(names.difference(known)):
+                raise ValueError(
+                    f"{option} names {name!r}, which is no tool of this agent{suggest(name, known)}"
+                )
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    output: Any
+    """The task's result: text, or the framework's structured output."""
+    messages: Callable[[], Any]
+    """Gives this run's new messages in the framework's own form, as JSON values."""
+
+
+class Adapter(Protocol):
+    """Each adapter module has `adapt(agent, options)`, which gives one of these."""
+
+    framework: str
+
+    async def run(self, run: "DurableRun", prompt: str, history: list[PastTurn]) -> Answer: ...
+
+
+class Denied(Exception):
+    """A person refused a tool call. The adapter gives its text to the model, as a tool error."""
+
+
+class DurableRun:
+    """One task's run of a framework's agent.
+
+    No method here raises an unknown outcome, since a framework would pass it to the model or
+    retry. The task waits for a person instead, and the framework's run is cancelled.
+    """
+
+    def __init__(self, task: Task, options: Options) -> None:
+        self.task = task
+        self.options = options
+        self.deps: Any = options.deps
+
+    async def through(self, adapter: Adapter, prompt: str | None) -> Any:
+        task = self.task
+        if inspect.isroutine(self.deps):
+            self.deps = self.deps(task)
+            self.deps = await self.deps if inspect.isawaitable(self.deps) else self.deps
+        # A child shares its parent's conversation id, but is no party to that conversation.
+        is_turn = prompt is None and task.info.conversation_id and not task.info.parent_id
+        conversation = Conversation(task, adapter.framework) if is_turn else None
+        if prompt is None:
+            prompt = task.text if task.data is None else f"{task.text}\n{_text(task.data)}".strip()
+        answer = await adapter.run(self, prompt, await conversation.read() if conversation else [])
+        if conversation:
+            await conversation.add(prompt, _text(answer.output), answer.messages)
+        return answer.output
+
+    async def model(self, place: str, call: Callable[[], Awaitable[Reply]]) -> Reply:
+        """Makes one model call, unless the journal has its reply.
+
+        Replay knows a call only by its order and its `place`, such as an agent's name, which must
+        tell concurrent calls apart. Messages hold times and random ids, so they do not count.
+        """
+        if current_step.get():  # A tool is using a model, and is recorded as a whole.
+            return await call()
+
+        async def ask_model(place: str) -> Any:
+            return await call()
+
+        await self.task.saved()  # So that a crash has at most one call paid for again.
+        reply: Reply = await self.task.step("model", ask_model, place, effect=Effect.READ_ONLY)
+        return reply
+
+    async def stream(self, text: str) -> None:
+        """Inside a model call: shows watchers a piece of its text."""
+        if text:
+            await self.task.emit(text)
+
+    async def charge(self, tokens: int) -> None:
+        """Inside a model call: counts its tokens against the task's allowance."""
+        if tokens:
+            await self.task.charge(tokens)
+
+    async def tool(
+        self,
+        name: str,
+        arguments: Mapping[str, Any],
+        call: Callable[[], Awaitable[Any]],
+        *,
+        returns: Any = Any,
+        needs_approval: bool = False,
+    ) -> Any:
+        """Makes one tool call, unless the journal has its result. Raises Denied.
+
+        `arguments` are JSON values, as the model gave them. If the outcome is unknown and a person
+        gives the result, it is checked against `returns`, and comes back from here like any other.
+        """
+        needs_approval |= name in self.options.approve
+        if current_step.get():
+            if needs_approval:
+                raise Denied(f"{name} needs approval, which cannot be asked inside another tool")
+            return await call()
+        if needs_approval:
+            await self.approve(name, arguments)
+
+        async def call_tool(**_: Any) -> Any:
+            return await call()
+
+        call_tool.__annotations__ = {"return": returns}
+        effect = Effect.READ_ONLY if name in self.options.read_only else Effect.UNSAFE
+        return await self.task.step(name, partial(call_tool, **arguments), effect=effect)
+
+    async def approve(self, name: str, arguments: Mapping[str, Any]) -> None:
+        try:
+            await self.task.approval(name, arguments)
+        except PermissionDenied as denial:
+            raise Denied(f"{denial}. It was not run.") from None
+
+
+def _names(given: Iterable[str]) -> frozenset[str]:
+    return frozenset([given] if isinstance(given, str) else given)
+
+
+def _text(value: Any) -> str:
+    return value if isinstance(value, str) else dump_json(value).decode()
