@@ -16,10 +16,15 @@ class Unresolved(type):
     def __getattr__(cls, name: str) -> "Unresolved":
         if name.startswith("_"):
             raise AttributeError(name)
-        return Unresolved(f"{cls.__name__}.{name}", (), {})
+        return _unresolved(f"{cls.__name__}.{name}")
 
     def __getitem__(cls, arguments: Any) -> "Unresolved":
         return cls
+
+
+@functools.lru_cache(maxsize=1024)
+def _unresolved(name: str) -> Unresolved:
+    return Unresolved(name, (), {})
 
 
 def annotated_function(function: Any) -> Any:
@@ -38,13 +43,21 @@ def annotated_function(function: Any) -> Any:
     return function
 
 
+def return_annotation(function: Any) -> Any:
+    """As it was written, so perhaps text."""
+    inner = annotated_function(function)
+    if isinstance(inner, type):
+        return inner
+    if "return" in (annotations := getattr(inner, "__annotations__", {})):
+        return annotations["return"]
+    return return_annotation(inner.__wrapped__) if hasattr(inner, "__wrapped__") else Any
+
+
 def resolve_hint(hint: Any, function: Any, known: Mapping[str, Any] | None = None) -> Any:
     """A hint of this function. `known` has names to fall back on."""
-    if type(hint) is type:
+    if isinstance(hint, type):
         return hint
-    inner = annotated_function(function)
-    while hasattr(inner, "__wrapped__"):
-        inner = annotated_function(inner.__wrapped__)
+    inner = _undecorated(function)
     names = captured_names(inner)
     if isinstance(owner := getattr(function, "__self__", function), type):
         names.setdefault(owner.__name__, owner)
@@ -57,7 +70,7 @@ def resolve_hint(hint: Any, function: Any, known: Mapping[str, Any] | None = Non
 
 def captured_names(function: Any) -> dict[str, Any]:
     """The variables of a closure, which is where a local class can be found."""
-    names = {}
+    names, function = {}, _undecorated(function)
     if cells := getattr(function, "__closure__", None):
         for name, cell in zip(function.__code__.co_freevars, cells, strict=True):
             with suppress(ValueError):  # Not assigned yet.
@@ -104,6 +117,11 @@ def unresolved_name(hint: Any) -> str | None:
     return next((each.__name__ for each in classes_in(hint) if isinstance(each, Unresolved)), None)
 
 
+def _undecorated(function: Any) -> Any:
+    function = annotated_function(function)
+    return _undecorated(function.__wrapped__) if hasattr(function, "__wrapped__") else function
+
+
 def _module_names(owner: Any) -> dict[str, Any]:
     return getattr(sys.modules.get(getattr(owner, "__module__", "")), "__dict__", {})
 
@@ -118,8 +136,8 @@ def _evaluate(
         except Exception as error:  # A hint is an expression, so it can raise anything.
             name = error.name if isinstance(error, NameError) else None
             if not name or name in names:
-                return Unresolved(str(hint), (), {})
-            names[name] = known[name] if name in known else Unresolved(name, (), {})
+                return _unresolved(str(hint))
+            names[name] = known[name] if name in known else _unresolved(name)
 
 
 def _parsed(hint: Any) -> Any:

@@ -7,6 +7,7 @@ a checksum of the return hint and, unless the JSON is the value itself, what cod
 import functools
 import inspect
 import json
+import types
 import typing
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
@@ -21,11 +22,12 @@ from hailwire.sdk.hints import (
     annotated_function,
     classes_in,
     resolve_hint,
+    return_annotation,
     unresolved_name,
 )
 from hailwire.sdk.tasks.codec.classes import Classes
 from hailwire.sdk.tasks.codec.decoder import ROLL_BACK, Decoder
-from hailwire.sdk.tasks.codec.delta import apply_delta, delta_of, exact_form
+from hailwire.sdk.tasks.codec.delta import apply_delta, delta_of
 from hailwire.sdk.tasks.codec.encoder import RETURN_DATA, Encoder
 from hailwire.sdk.tasks.codec.kinds import (
     Unrestorable,
@@ -35,13 +37,13 @@ from hailwire.sdk.tasks.codec.kinds import (
     obstacle_in,
     with_keys,
 )
+from hailwire.sdk.tasks.codec.readable import plain_json, readable_json
 from hailwire.v1.journal_pb2 import ENTRY_KIND_OUTCOME, JournalEntry, Payload
 
 __all__ = ["Unrestorable", "check_restorable", "restore", "result_schema", "store"]
 
 _VERSION = b"1"
 _HEADER_BYTES = 9
-_MAX_SHOWN_DEPTH = 20
 _SIMPLE: dict[Any, Any] = {each.__name__: each for each in (str, int, float, bool, dict, list)}
 _SIMPLE |= {each: each for each in _SIMPLE.values()}
 _SIMPLE |= {"None": None, None: None, "Any": Any, Any: Any}
@@ -72,7 +74,7 @@ def check_restorable(function: Callable[..., Any]) -> None:
     if obstacle := "generator" if is_generator else _returns(function).obstacle:
         name = getattr(inner, "__qualname__", "the step")
         raise TypeError(
-            f"{name} returns a value with a {obstacle}, which cannot be restored on replay; "
+            f"{name} returns or includes the type {obstacle}, which cannot be restored on replay; "
             + RETURN_DATA
         )
 
@@ -80,13 +82,12 @@ def check_restorable(function: Callable[..., Any]) -> None:
 def store(value: Any, function: Callable[..., Any], payload: Payload) -> None:
     """Never raises for an odd value: it keeps what it can, and `restore` refuses it."""
     returns = _returns(function)
-    if (text := _plain_json(value)) is not None:
+    if (text := plain_json(value)) is not None:
         payload.json, payload.worker_data = text, returns.header  # type: ignore[assignment]
         return
-    classes = Classes(returns.hint, annotated_function(function))
-    encoder = Encoder(classes)
+    encoder = Encoder(Classes(returns.hint, function))
     data, shape = encoder.encode(value)
-    text, shown = _shown(value, encoder.has_iterator)
+    text, shown = readable_json(value, encoder.is_finite)
     body = [shape, list(encoder.shapes)[1:], delta_of(data, shown)]
     rest = json.dumps(body, ensure_ascii=False, separators=(",", ":"))
     payload.json = text  # type: ignore[assignment]
@@ -123,14 +124,12 @@ def result_schema(function: Callable[..., Any]) -> str:
 
 
 def _returns(function: Any) -> _Returns:
-    inner = annotated_function(function)
-    is_class = isinstance(inner, type)
-    hint = inner if is_class else getattr(inner, "__annotations__", {}).get("return", Any)
+    hint = return_annotation(function)
     try:
         if hint in _SIMPLE:
             return _returns_of(_SIMPLE[hint])
         # A closure is new each time, and so may be the local classes that its hint names.
-        if getattr(inner, "__closure__", None) or inner is not function:
+        if type(function) is not types.FunctionType or function.__closure__:
             return _returns_of(resolve_hint(hint, function))
         return _returns_of_function(function, hint)
     except TypeError:  # The hint cannot be hashed.
@@ -145,47 +144,6 @@ def _returns_of_function(function: Any, hint: Any) -> _Returns:
     return _returns_of(resolve_hint(hint, function))
 
 
-def _plain_json(value: Any) -> bytes | None:
-    """The value's JSON, if reading that gives exactly the value."""
-    try:
-        if type(value) is str:
-            return dump_json(value)
-        if form := exact_form(value):
-            text = dump_json(value)
-            return text if exact_form(from_json(text)) == form else None
-    except ValueError:
-        pass
-    return None
-
-
-def _shown(value: Any, has_iterator: bool) -> tuple[bytes, Any]:
-    """JSON for people to read. Writing an iterator would use it up, and might never end."""
-    if not has_iterator:
-        with suppress(Exception):
-            text = dump_json(value)
-            return text, from_json(text)
-    text = dump_json(_outline(value, has_iterator, ()))
-    return text, from_json(text)
-
-
-def _outline(value: Any, has_iterator: bool, outer_ids: tuple[int, ...]) -> Any:
-    """The value with a type's name for each part that has no JSON form."""
-    if type(value) is str:
-        return value.encode(errors="replace").decode()
-    if type(value) not in (dict, list, tuple):
-        if not has_iterator or kind_of(type(value)) == "scalar" or exact_form(value):
-            with suppress(Exception):
-                return from_json(dump_json([value]))[0]
-    elif id(value) not in outer_ids and len(outer_ids) < _MAX_SHOWN_DEPTH:
-        inner = functools.partial(
-            _outline, has_iterator=has_iterator, outer_ids=(*outer_ids, id(value))
-        )
-        if type(value) is dict:
-            return {str(inner(key)): inner(each) for key, each in value.items()}
-        return [inner(each) for each in value]
-    return f"<{type(value).__name__}>"
-
-
 def _restore_exactly(text: str, stored: bytes, function: Any) -> Any:
     returns, value = _returns(function), from_json(text)
     if stored == returns.header:
@@ -194,7 +152,7 @@ def _restore_exactly(text: str, stored: bytes, function: Any) -> Any:
         raise Unrestorable("a newer Hailwire stored the value in another format; upgrade Hailwire")
     if rest := stored[_HEADER_BYTES:]:
         shape, shapes, delta = json.loads(rest)
-        decoder = Decoder([[], *shapes], Classes(returns.hint, annotated_function(function)))
+        decoder = Decoder([[], *shapes], Classes(returns.hint, function))
         value = decoder.decode(apply_delta(delta, value), shape)
     # A value that never fitted its hint is still what the step returned.
     if not stored.startswith(returns.header) and not fits(value, returns.hint):
@@ -227,9 +185,10 @@ def _restore_given(text: str, returns: _Returns) -> Any:
 
 def _restore_released(text: str, function: Any) -> Any:
     """As the release that wrote no worker_data did, so that later steps get the same arguments."""
-    value, hint = from_json(text), Any
+    value = from_json(text)
+    hint: Any = Any
     with suppress(NameError, TypeError, KeyError):
-        if getattr(function, "__annotations__", {}).get("return") not in _SIMPLE:
+        if getattr(function, "__annotations__", {}).get("return") not in list(_SIMPLE):
             hint = typing.get_type_hints(getattr(function, "__func__", function))["return"]
     # That release did not look inside Awaitable.
     if hint is Any or (returns := _returns_of(hint)).hint != hint or not returns.adapter:

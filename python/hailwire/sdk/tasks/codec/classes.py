@@ -3,10 +3,14 @@
 import functools
 import sys
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import pydantic
+from google.protobuf import descriptor_pool
+from google.protobuf.message import Message
+from google.protobuf.message_factory import GetMessageClass
 
 from hailwire.sdk.hints import Unresolved, captured_names, classes_in
 from hailwire.sdk.tasks.codec.kinds import BUILT_IN, Unrestorable, checksum, fields_of, subclasses
@@ -14,6 +18,7 @@ from hailwire.sdk.tasks.codec.kinds import BUILT_IN, Unrestorable, checksum, fie
 
 class ClassName(NamedTuple):
     module: str
+    """Empty for a protobuf message, whose qualname is then its full name."""
     qualname: str
     place: str | None
     """Where the return hint had the class, which is how it is found after a rename."""
@@ -36,6 +41,10 @@ class Classes:
 
     def name_of(self, cls: type) -> ClassName:
         generic = None
+        if issubclass(cls, Message):  # Its __module__ is often not a name that it is imported by.
+            full_name = cls.DESCRIPTOR.full_name
+            if _imported("", full_name) is cls:
+                return ClassName("", full_name, self._places.get(cls), None)
         if issubclass(cls, pydantic.BaseModel):
             about = cls.__pydantic_generic_metadata__
             if about["origin"] and all(isinstance(each, type) for each in about["args"]):
@@ -43,30 +52,38 @@ class Classes:
         return ClassName(_module_of(cls), cls.__qualname__, self._places.get(cls), generic)
 
     def find(self, name: ClassName) -> Any:
+        if found := self._by_name(name) or self._moved_or_renamed(name):
+            return found
+        raise Unrestorable(
+            f"the class {name.qualname} of {name.module or 'a protobuf module'} cannot be found; "
+            "define it at the top level of a module that the agent imports when it starts, "
+            "or name it in the step's return hint"
+        )
+
+    def _by_name(self, name: ClassName) -> type | None:
         imported = _imported(name.module, name.qualname)
         if imported in self._places:
             return imported
-        short = _short(name.qualname)
         captured = (c for c in captured_names(self._function).values() if isinstance(c, type))
-        local = [c for c in (*self._places, *captured) if _short(c.__qualname__) == short]
-        found = _only(c for c in local if _has_name(c, name)) or imported
+        found = _only(c for c in (*self._places, *captured) if _has_name(c, name)) or imported
         if not found and name.generic:
-            origin, *arguments = (self.find(ClassName(*each)) for each in name.generic)
-            found = origin[tuple(arguments)] if issubclass(origin, pydantic.BaseModel) else None
-        if not found:
-            bases = [c for c in self._places if c.__module__ not in sys.stdlib_module_names]
-            if origin := _imported(name.module, name.qualname.partition("[")[0]):
-                bases.append(origin)
-            below = [c for b in bases for c in subclasses(b) if _short(c.__qualname__) == short]
-            found = _only(c for c in below if _has_name(c, name)) or _only(local or below)
-        if not found and name.place is not None:
-            found = _only(cls for cls, place in self._places.items() if place == name.place)
-        if not found:
-            raise Unrestorable(
-                f"the class {name.module}.{name.qualname} cannot be found; define it at the top "
-                "level of a module that the agent imports, or name it in the step's return hint"
-            )
-        return found
+            origin: Any
+            origin, *arguments = (self._by_name(ClassName(*each)) for each in name.generic)
+            if origin and all(arguments) and issubclass(origin, pydantic.BaseModel):
+                found = origin[tuple(arguments)]
+        return found or _only(each for each in self._subclasses(name) if _has_name(each, name))
+
+    def _moved_or_renamed(self, name: ClassName) -> type | None:
+        """A class that the hint did not name is never taken for one that it names."""
+        candidates = self._subclasses(name) if name.place is None else self._places
+        moved = _only(c for c in candidates if _short(c.__qualname__) == _short(name.qualname))
+        return moved or _only(cls for cls, place in self._places.items() if place == name.place)
+
+    def _subclasses(self, name: ClassName) -> set[type]:
+        bases = [each for each in self._places if each.__module__ not in sys.stdlib_module_names]
+        if origin := _imported(name.module, name.qualname.partition("[")[0]):
+            bases.append(origin)
+        return {each for base in bases for each in subclasses(base)} - self._places.keys()
 
 
 @functools.lru_cache(maxsize=1024)
@@ -112,6 +129,9 @@ def _main_name() -> str:
 
 
 def _imported(module: str, qualname: str) -> type | None:
+    if not module:
+        with suppress(KeyError):
+            return GetMessageClass(descriptor_pool.Default().FindMessageTypeByName(qualname))
     for name in ("__main__", module) if module == _main_name() else (module,):
         found: Any = sys.modules.get(name)
         for part in qualname.split("."):  # Not getattr, with which a module can import lazily.

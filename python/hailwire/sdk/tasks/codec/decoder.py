@@ -75,6 +75,8 @@ class Decoder:
             case "enum", [name]:
                 if name is not None and name not in cls.__members__:
                     raise Unrestorable(f"{cls.__qualname__} has lost {name}; add that member again")
+                if name is None and cls(data).value != data:
+                    raise Unrestorable(f"{cls.__qualname__} has no member of that value; add one")
                 return cls(data) if name is None else cls[name]
             case "message", [is_binary]:
                 if is_binary:

@@ -13,12 +13,9 @@ import marshal
 from typing import Any
 
 
-def exact_form(value: Any) -> bytes | None:
+def exact_form(value: Any) -> bytes:
     """Bytes to compare built-in values by. Unlike ==, they tell 1 from 1.0 and see key order."""
-    try:
-        return marshal.dumps(value, 2)  # Later versions also record which objects are shared.
-    except ValueError:
-        return None
+    return marshal.dumps(value, 2)  # Later versions also record which objects are shared.
 
 
 def delta_of(value: Any, base: Any) -> Any:

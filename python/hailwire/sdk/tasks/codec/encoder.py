@@ -5,7 +5,6 @@ means that the data is the value. Equal shapes are stored once, so a thousand ro
 data resembles what pydantic writes, so that little of it has to be stored beside that JSON.
 """
 
-import enum
 import itertools
 import json
 import math
@@ -45,7 +44,9 @@ Encoded = tuple[Any, int]
 class Encoder:
     def __init__(self, classes: Classes) -> None:
         self.shapes: dict[tuple[Any, ...], int] = {("json",): 0}
-        self.has_iterator = False
+        self.is_finite = True
+        """False once a part is refused, since that may be or hold an iterator or a cycle."""
+        self._abandoned: Encoded | None = None
         self._classes = classes
         self._class_shapes: dict[type, int] = {}
         self._outer_ids: set[int] = set()
@@ -58,10 +59,12 @@ class Encoder:
             return value, 0
         if (cls is int and abs(value) < _LARGEST_INT) or (cls is float and math.isfinite(value)):
             return value, 0
+        if self._abandoned:
+            return self._abandoned
         if id(value) in self._outer_ids:
-            return self._refuse(cls, "contains itself; return a value without cycles")
+            return self._abandon(cls, "contains itself; return a value without cycles")
         if len(self._outer_ids) >= MAX_DEPTH:
-            return self._refuse(cls, f"is nested more than {MAX_DEPTH} deep; return flatter data")
+            return self._abandon(cls, f"is nested more than {MAX_DEPTH} deep; return flatter data")
         self._outer_ids.add(id(value))
         try:
             return self._encode(value, cls)
@@ -85,7 +88,8 @@ class Encoder:
                 return text or value.isoformat(), self._shape(cls.__name__, zone, value.fold)
             case "enum":
                 data = value.value if type(value.value) in (str, int) else None
-                name = None if isinstance(value, enum.Flag) else value.name
+                # Combined flags, and members that an enum makes up for unknown values, go by value.
+                name = value.name if cls.__members__.get(value.name) is value else None
                 return data, self._shape(kind, self._class(cls), name)
             case "message":
                 data = _message_data(value)
@@ -117,7 +121,6 @@ class Encoder:
                 return data, self._shape(kind, self._class(cls), shape, state)
         attributes = _attributes(value)
         if kind == "object":
-            self.has_iterator |= hasattr(cls, "__next__")
             # Plain attributes are kept, so that making the class a dataclass recovers the value.
             is_data = all(kind_of(type(each)) != "object" for each in attributes.values())
             if not attributes or not is_data or hasattr(cls, "__next__") or callable(value):
@@ -194,7 +197,13 @@ class Encoder:
         return self._class_shapes[cls]
 
     def _refuse(self, cls: type, fault: str) -> Encoded:
+        self.is_finite = False
         return None, self._shape("refused", f"a value of type {cls.__qualname__} {fault}")
+
+    def _abandon(self, cls: type, fault: str) -> Encoded:
+        """Looks no further, because a graph with cycles has too many paths to walk."""
+        self._abandoned = self._refuse(cls, fault)
+        return self._abandoned
 
     def _shape(self, *shape: Any) -> int:
         return self.shapes.setdefault(shape, len(self.shapes))
