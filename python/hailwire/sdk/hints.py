@@ -59,13 +59,11 @@ def resolve_hint(hint: Any, function: Any, known: Mapping[str, Any] | None = Non
         return hint
     inner = _undecorated(function)
     names = captured_names(inner)
-    if isinstance(owner := getattr(function, "__self__", function), type):
-        names.setdefault(owner.__name__, owner)
     module = getattr(inner, "__globals__", None) or _module_names(inner)
-    if owner is not inner:  # A method's hints can name the classes inside its class.
-        inside = vars(owner if isinstance(owner, type) else type(owner))
-        names = {k: v for k, v in inside.items() if isinstance(v, type)} | names
-    return _evaluate(hint, module, names, known or {})
+    # A method's hints can name its class, and the classes inside that.
+    owner = getattr(function, "__self__", function)
+    known = _names_inside(owner if isinstance(owner, type) else type(owner)) | dict(known or {})
+    return _evaluate(hint, module, names, known)
 
 
 def captured_names(function: Any) -> dict[str, Any]:
@@ -122,6 +120,12 @@ def _undecorated(function: Any) -> Any:
     return _undecorated(function.__wrapped__) if hasattr(function, "__wrapped__") else function
 
 
+@functools.lru_cache(maxsize=1024)
+def _names_inside(cls: type) -> dict[str, Any]:
+    members = (each for base in reversed(cls.__mro__) for each in vars(base).items())
+    return {name: each for name, each in members if isinstance(each, type)} | {cls.__name__: cls}
+
+
 def _module_names(owner: Any) -> dict[str, Any]:
     return getattr(sys.modules.get(getattr(owner, "__module__", "")), "__dict__", {})
 
@@ -129,7 +133,11 @@ def _module_names(owner: Any) -> dict[str, Any]:
 def _evaluate(
     hint: Any, module: dict[str, Any], names: dict[str, Any], known: Mapping[str, Any]
 ) -> Any:
-    holder = types.SimpleNamespace(__annotations__={"hint": _parsed(hint)})
+    with suppress(Exception):  # Several times faster, and a closure's hint is resolved each step.
+        found = eval(_compiled(hint), module, names) if isinstance(hint, str) else hint
+        if not _has_text(found):
+            return found
+    holder = types.SimpleNamespace(__annotations__={"hint": hint})
     while True:
         try:
             return typing.get_type_hints(holder, module, names, include_extras=True)["hint"]
@@ -140,10 +148,11 @@ def _evaluate(
             names[name] = known[name] if name in known else _unresolved(name)
 
 
-def _parsed(hint: Any) -> Any:
-    with suppress(SyntaxError):
-        return _reference(hint) if isinstance(hint, str) else hint
-    return hint
+@functools.lru_cache(maxsize=1024)
+def _compiled(hint: str) -> types.CodeType:
+    return compile(hint, "<hint>", "eval")
 
 
-_reference = functools.lru_cache(maxsize=1024)(typing.ForwardRef)
+@functools.lru_cache(maxsize=1024)
+def _has_text(hint: Any) -> bool:
+    return "'" in repr(hint)
