@@ -135,7 +135,7 @@ def _evaluate(
 ) -> Any:
     with suppress(Exception):  # Several times faster, and a closure's hint is resolved each step.
         found = eval(_compiled(hint), module, names) if isinstance(hint, str) else hint
-        if not _has_text(found):
+        if isinstance(found, type) or not _has_text(found):
             return found
     holder = types.SimpleNamespace(__annotations__={"hint": hint})
     while True:
