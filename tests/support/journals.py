@@ -1,3 +1,4 @@
+from hailwire import Agent
 from hailwire.v1.task_pb2 import ListTasksRequest
 from tests.support.programs import until
 
@@ -22,3 +23,10 @@ async def listed(mesh, **filters):
 async def journal(run):
     """The updates of a finished task."""
     return [update async for update in run]
+
+
+def agent_of(handler, **options):
+    """An agent named `a` with this one handler."""
+    agent = Agent("a", **options)
+    agent.task(name="work")(handler)
+    return agent

@@ -13,16 +13,10 @@ from hailwire import Agent, Effect
 from hailwire.sdk.tasks import steps, worker
 from hailwire.testing import crash_everywhere, local_mesh
 from hailwire.v1 import journal_pb2 as kinds
-from tests.support.journals import journal, parked, prompt_of
+from tests.support.journals import agent_of, journal, parked, prompt_of
 from tests.support.programs import until
 
 READ = {"effect": Effect.READ_ONLY}
-
-
-def agent_of(handler):
-    agent = Agent("a")
-    agent.task(name="work")(handler)
-    return agent
 
 
 async def finish(mesh):

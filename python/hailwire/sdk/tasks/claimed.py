@@ -180,7 +180,7 @@ class Claimed:
                 return
             last = self._ended_by(fault, handler)
         is_in_doubt = execution.unknown_outcome and last.state != kinds.TASK_STATE_COMPLETED
-        if (missing := execution.missing_step()) and not is_in_doubt:
+        if (missing := execution.missing_step()) and not (is_in_doubt or is_erased):
             execution.diverge(f"the journal has {missing} next, but the handler ended")
         execution.end(last)
 
