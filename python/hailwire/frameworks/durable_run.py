@@ -1,19 +1,27 @@
 """What every adapter shares: model calls and tool calls as steps, approvals and usage."""
 
+import asyncio
 import inspect
-from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
+import itertools
+from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol, Self, TypeVar
+from weakref import WeakKeyDictionary
 
 from hailwire.frameworks.conversation import Conversation, PastTurn
+from hailwire.frameworks.deps_changes import Changed, DepsChanges
 from hailwire.rpc.errors import PermissionDenied, suggest
 from hailwire.rpc.json_text import dump_json
 from hailwire.sdk.effect import Effect
+from hailwire.sdk.loop_hooks import running_code
 from hailwire.sdk.tasks.steps import current_step
 from hailwire.sdk.tasks.task import Task
 
 Reply = TypeVar("Reply")
+
+_run_numbers: WeakKeyDictionary[Task, Iterator[int]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,12 +81,17 @@ class DurableRun:
         self.task = task
         self.options = options
         self.deps: Any = options.deps
+        self._changes: DepsChanges | None = None
+        # Runs that a handler starts together may reach their model calls in any order.
+        numbers = _run_numbers.setdefault(task, itertools.count())
+        self._number = 0 if current_step.get() else next(numbers)
 
     async def through(self, adapter: Adapter, prompt: str | None) -> Any:
         task = self.task
         if inspect.isroutine(self.deps):
             self.deps = self.deps(task)
             self.deps = await self.deps if inspect.isawaitable(self.deps) else self.deps
+            self._changes = DepsChanges(self.deps)  # Other deps are shared, and outlive the run.
         # A child shares its parent's conversation id, but is no party to that conversation.
         is_turn = prompt is None and task.info.conversation_id and not task.info.parent_id
         conversation = Conversation(task, adapter.framework) if is_turn else None
@@ -102,6 +115,7 @@ class DurableRun:
             return await call()
 
         await self.task.saved()  # So that a crash has at most one call paid for again.
+        place = f"{place} ({self._number})" if self._number else place
         reply: Reply = await self.task.step("model", ask_model, place, effect=Effect.READ_ONLY)
         return reply
 
@@ -123,32 +137,62 @@ class DurableRun:
         *,
         returns: Any = Any,
         needs_approval: bool = False,
+        is_approved: bool = False,
     ) -> Any:
         """Makes one tool call, unless the journal has its result. Raises Denied.
 
         `arguments` are JSON values, as the model gave them. If the outcome is unknown and a person
         gives the result, it is checked against `returns`, and comes back from here like any other.
+        What the call changes in deps that were made for this task is changed again on replay.
         """
-        needs_approval |= name in self.options.approve
-        if current_step.get():
-            if needs_approval:
-                raise Denied(f"{name} needs approval, which cannot be asked inside another tool")
-            return await call()
+        needs_approval = not is_approved and (needs_approval or name in self.options.approve)
         if needs_approval:
             await self.approve(name, arguments)
+        effect = Effect.READ_ONLY if name in self.options.read_only else Effect.UNSAFE
+        return await self.step(name, arguments, call, effect, returns)
+
+    async def step(
+        self,
+        name: str,
+        arguments: Mapping[str, Any],
+        call: Callable[[], Awaitable[Any]],
+        effect: Effect,
+        returns: Any = Any,
+    ) -> Any:
+        """Runs users' code as a step, and records what it changes in the task's own deps."""
+        if current_step.get():
+            return await call()
+        ran = asyncio.Event()
 
         async def call_tool(**_: Any) -> Any:
-            return await call()
+            ran.set()
+            return await (self._changes.record(call) if self._changes else call())
 
         call_tool.__annotations__ = {"return": returns}
-        effect = Effect.READ_ONLY if name in self.options.read_only else Effect.UNSAFE
-        return await self.task.step(name, partial(call_tool, **arguments), effect=effect)
+        result = await self.task.step(name, partial(call_tool, **arguments), effect=effect)
+        if not isinstance(result, Changed):
+            return result
+        if self._changes and not ran.is_set():
+            self._changes.apply(result)
+        return result.value
 
     async def approve(self, name: str, arguments: Mapping[str, Any]) -> None:
+        if current_step.get():
+            raise Denied(f"{name} needs approval, which cannot be asked inside another tool")
         try:
             await self.task.approval(name, arguments)
         except PermissionDenied as denial:
             raise Denied(f"{denial}. It was not run.") from None
+
+
+@contextmanager
+def shared_between_tasks() -> Iterator[None]:
+    """Asyncio tasks that start in here, such as an MCP session's, do not end with the handler."""
+    token = running_code.set(None)
+    try:
+        yield
+    finally:
+        running_code.reset(token)
 
 
 def _names(given: Iterable[str]) -> frozenset[str]:

@@ -1,0 +1,67 @@
+"""Runs a pydantic-ai agent with capabilities that are added for one run, so that it is unedited."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic_ai.agent import AbstractAgent
+from pydantic_ai.capabilities import AbstractCapability, ReinjectSystemPrompt
+from pydantic_ai.messages import (
+    ModelMessage,
+    ModelMessagesTypeAdapter,
+    ModelRequest,
+    ModelResponse,
+    TextPart,
+    UserPromptPart,
+)
+
+from hailwire.frameworks.conversation import PastTurn
+from hailwire.frameworks.durable_run import Adapter, Answer, DurableRun, Options
+from hailwire.frameworks.pydantic_ai.deferred import DeferredCalls
+from hailwire.frameworks.pydantic_ai.inventory import Inventory
+from hailwire.frameworks.pydantic_ai.models import ModelSteps
+from hailwire.frameworks.pydantic_ai.tools import ToolSteps
+
+
+def adapt(agent: object, options: Options) -> Adapter:
+    if not isinstance(agent, AbstractAgent):
+        raise TypeError(f"{type(agent).__name__} is not a pydantic-ai Agent")
+    inventory = Inventory([*agent.toolsets, *(options.run_options.get("toolsets") or ())])
+    capabilities: list[AbstractCapability[Any]] = []
+    agent.root_capability.apply(capabilities.append)
+    may_add_tools = options.run_options.get("capabilities") or any(
+        not type(each).__module__.startswith("pydantic_ai.") for each in capabilities
+    )
+    if inventory.is_complete and not may_add_tools:
+        options.check_tools(inventory.functions)
+    return _PydanticAi(agent)
+
+
+@dataclass
+class _PydanticAi:
+    agent: AbstractAgent[Any, Any]
+    framework: str = "pydantic-ai"
+
+    async def run(self, run: DurableRun, prompt: str, history: list[PastTurn]) -> Answer:
+        options = dict(run.options.run_options)
+        deferred = DeferredCalls(run)
+        capabilities = [ToolSteps(run, deferred), *(options.pop("capabilities", None) or ())]
+        capabilities += deferred, ModelSteps(run)
+        if history:
+            earlier = options.get("message_history") or ()
+            options["message_history"] = [*earlier, *(m for t in history for m in _messages(t))]
+            # The system prompt is in a conversation's first turn, which may be gone or plain text.
+            capabilities.append(ReinjectSystemPrompt())
+        options["infer_name"] = False  # That would write to the agent.
+        result = await self.agent.run(prompt, deps=run.deps, capabilities=capabilities, **options)
+        return Answer(
+            result.output,
+            lambda: ModelMessagesTypeAdapter.dump_python(result.new_messages(), mode="json"),
+        )
+
+
+def _messages(turn: PastTurn) -> list[ModelMessage]:
+    if turn.messages is not None:
+        return ModelMessagesTypeAdapter.validate_python(turn.messages)
+    if turn.is_user:
+        return [ModelRequest([UserPromptPart(turn.text)])]
+    return [ModelResponse([TextPart(turn.text)])]

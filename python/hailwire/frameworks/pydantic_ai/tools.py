@@ -1,0 +1,198 @@
+"""Makes each tool call a step, and likewise the functions that check or make the output."""
+
+import inspect
+from collections.abc import Callable
+from copy import copy
+from dataclasses import dataclass, field
+from typing import Any, NoReturn, Self, get_origin
+
+from pydantic_ai import ModelRetry, RunContext, ToolReturn, UserError
+from pydantic_ai.capabilities import (
+    AbstractCapability,
+    CapabilityOrdering,
+    WrapOutputProcessHandler,
+)
+from pydantic_ai.exceptions import ToolFailed
+from pydantic_ai.messages import ModelResponse
+from pydantic_ai.output import OutputContext
+from pydantic_ai.toolsets import AbstractToolset, FunctionToolset, ToolsetTool, WrapperToolset
+from pydantic_core import to_jsonable_python
+
+from hailwire.frameworks.durable_run import Denied, DurableRun, shared_between_tasks
+from hailwire.frameworks.pydantic_ai import outcomes
+from hailwire.frameworks.pydantic_ai.deferred import DeferredCalls
+from hailwire.frameworks.pydantic_ai.inventory import Inventory, output_function
+from hailwire.rpc.errors import Error, InvalidArgument
+from hailwire.sdk.effect import Effect
+from hailwire.sdk.hints import alternatives, resolve_hint
+from hailwire.sdk.tasks.tool_callables import is_journaled
+
+# pydantic-ai's own tools, which only change the run, and so must run again on replay.
+RUN_STATE_KINDS = ("capability-load", "tool-search")
+
+
+@dataclass
+class ToolSteps(AbstractCapability[Any]):
+    run: DurableRun
+    deferred: DeferredCalls
+
+    def get_ordering(self) -> CapabilityOrdering:
+        return CapabilityOrdering(position="outermost")  # Others may add tools, or rename them.
+
+    def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any]:
+        return _JournaledToolset(toolset, self.run, self.deferred.to_approve)
+
+    async def wrap_output_process(
+        self,
+        ctx: RunContext[Any],
+        *,
+        output_context: OutputContext,
+        output: Any,
+        handler: WrapOutputProcessHandler,
+    ) -> Any:
+        """An output function may act, as a tool does. A validator is taken only to read."""
+        run, name = self.run, output_context.function_name or "output"
+        is_unsafe = output_context.has_function
+        has_run = False
+
+        async def process() -> Any:
+            nonlocal has_run
+            has_run = True
+            return await outcomes.record(run, lambda: handler(output), ctx.usage, is_unsafe)
+
+        call = output_context.tool_call
+        arguments = call.args_as_dict() if call and output_context.has_function else {}
+        effect = Effect.UNSAFE if is_unsafe else Effect.READ_ONLY
+        returns = output_context.output_type or Any
+        if output_context.has_function:
+            spec = run.options.run_options.get("output_type") or getattr(
+                ctx.agent, "output_type", ()
+            )
+            returns = _return_hint(output_function(spec, name))
+        recorded = await run.step(name, arguments, process, effect, returns)
+        return outcomes.replay(recorded, None if has_run else ctx.usage)
+
+
+@dataclass
+class _JournaledToolset(WrapperToolset[Any]):
+    run: DurableRun
+    to_approve: set[str]
+    approved: dict[str | None, Any] = field(default_factory=dict)
+    """This step's approved arguments by call id, since a deferred call comes here twice."""
+    listed: set[str] = field(default_factory=set)
+
+    async def __aenter__(self) -> Self:
+        with shared_between_tasks():
+            return await super().__aenter__()
+
+    async def __aexit__(self, *args: Any) -> bool | None:
+        with shared_between_tasks():
+            return await super().__aexit__(*args)
+
+    async def for_run_step(self, ctx: RunContext[Any]) -> AbstractToolset[Any]:
+        self.approved.clear()
+        self.to_approve.clear()
+        with shared_between_tasks():
+            return await super().for_run_step(ctx)
+
+    async def get_tools(self, ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:
+        tools = await super().get_tools(ctx)
+        if not self.listed:
+            functions = Inventory([self.wrapped]).functions
+            # A tool that is not listed is hidden for now, unless it is here under a new name.
+            has_new_name = any(
+                isinstance(tool.toolset, FunctionToolset) and name not in functions
+                for name, tool in tools.items()
+            )
+            self.listed.update(tools, () if has_new_name else functions)
+            self.run.options.check_tools(self.listed)
+        return tools
+
+    async def call_tool(
+        self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
+    ) -> Any:
+        run, definition = self.run, tool.tool_def
+        arguments = _as_the_model_gave(name, tool_args, ctx)
+        if name in run.options.approve or ctx.tool_call_id in self.to_approve:
+            if ctx.tool_call_id not in self.approved:
+                self.approved[ctx.tool_call_id] = await self._approve(name, tool_args, arguments)
+            tool_args, arguments = self.approved[ctx.tool_call_id]
+        function = Inventory([self.wrapped]).functions.get(name) or (
+            Inventory([tool.toolset]).functions.get(name)
+        )
+        is_unsafe = name not in run.options.read_only
+        if definition.tool_kind in RUN_STATE_KINDS or (
+            definition.durable is False and not is_unsafe
+        ):
+            return await self.wrapped.call_tool(name, tool_args, ctx, tool)
+        if is_journaled(function):
+            try:
+                return await self.wrapped.call_tool(name, tool_args, ctx, tool)
+            except InvalidArgument as error:
+                raise ModelRetry(str(error)) from None
+            except Error as error:
+                raise ToolFailed(str(error)) from None
+
+        async def call() -> Any:
+            inner = copy(ctx)
+            inner.__class__, inner.usage = _StepContext, copy(ctx.usage)
+            return await outcomes.record(
+                run,
+                lambda: self.wrapped.call_tool(name, tool_args, inner, tool),
+                inner.usage,
+                is_unsafe,
+            )
+
+        returns = _return_hint(function)
+        recorded = await run.tool(name, arguments, call, returns=returns, is_approved=True)
+        return outcomes.replay(recorded, ctx.usage)
+
+    async def _approve(self, name: str, tool_args: dict[str, Any], given: dict[str, Any]) -> Any:
+        """Gives the arguments that were approved, as the tool gets them and as JSON."""
+
+        async def both_forms() -> Any:
+            return tool_args, to_jsonable_python(tool_args, fallback=repr)
+
+        if tool_args == given:
+            approved = await both_forms()
+        else:  # Validation may have added a random default, which must not change after approval.
+            approved = await self.run.step(f"{name} arguments", given, both_forms, Effect.READ_ONLY)
+        try:
+            await self.run.approve(name, approved[1])
+        except Denied as denial:
+            raise ToolFailed(str(denial)) from None
+        return approved
+
+
+class _StepContext(RunContext[Any]):
+    """Refuses what would change the run, since replay would skip it."""
+
+    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
+        raise UserError(
+            f"{self.tool_name} changes the agent's run through its RunContext, which replay would "
+            "skip; mark the tool durable=False and list it in read_only, so that it runs each time"
+        )
+
+    enqueue = dequeue = set_enqueue_priority = submit_output = _refuse
+    load_capability = unload_capability = request_compaction = cancel = _refuse
+
+
+def _as_the_model_gave(
+    name: str, tool_args: dict[str, Any], ctx: RunContext[Any]
+) -> dict[str, Any]:
+    """Unlike validated arguments, these are the same on every replay."""
+    response = next((m for m in reversed(ctx.messages) if isinstance(m, ModelResponse)), None)
+    for call in response.tool_calls if response else ():
+        if (call.tool_call_id, call.tool_name) == (ctx.tool_call_id, name):
+            return call.args_as_dict()
+    arguments: dict[str, Any] = to_jsonable_python(tool_args, fallback=lambda v: type(v).__name__)
+    return arguments
+
+
+def _return_hint(function: Callable[..., Any] | None) -> Any:
+    """What a person's result is checked against."""
+    if not inspect.isroutine(function):
+        return Any
+    hint = resolve_hint(getattr(function, "__annotations__", {}).get("return", Any), function)
+    is_wrapped = any(ToolReturn in (each, get_origin(each)) for each in alternatives(hint))
+    return Any if is_wrapped else hint
