@@ -1,7 +1,6 @@
 """A copy of the user's agents that tasks can share, without any part that replay would repeat."""
 
 import asyncio
-import contextvars
 import copy
 from typing import Any
 
@@ -16,7 +15,7 @@ from google.adk.tools.base_toolset import BaseToolset
 from google.adk.tools.function_tool import FunctionTool
 from google.adk.workflow import START, BaseNode, FunctionNode, JoinNode, Workflow
 
-from hailwire.frameworks.durable_run import Options
+from hailwire.frameworks.durable_run import Options, shared_between_tasks
 from hailwire.frameworks.google_adk.function_nodes import as_step
 from hailwire.rpc.errors import FailedPrecondition
 
@@ -147,8 +146,9 @@ class _SharedToolset(BaseToolset):
 
     async def get_tools(self, readonly_context: ReadonlyContext | None = None) -> list[BaseTool]:
         listing = self._toolset.get_tools_with_prefix(readonly_context)
-        # In an empty context, what it starts belongs to no handler.
-        return await asyncio.shield(asyncio.create_task(listing, context=contextvars.Context()))
+        with shared_between_tasks():
+            running = asyncio.create_task(listing)
+        return await asyncio.shield(running)
 
     async def process_llm_request(self, *, tool_context: Context, llm_request: LlmRequest) -> None:
         await self._toolset.process_llm_request(tool_context=tool_context, llm_request=llm_request)

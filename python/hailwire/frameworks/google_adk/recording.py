@@ -10,9 +10,8 @@ from typing import Any
 from google.adk.agents.context import Context
 from google.adk.events import EventActions
 
+from hailwire.frameworks.durable_run import DurableRun
 from hailwire.sdk.effect import Effect
-from hailwire.sdk.tasks.steps import current_step
-from hailwire.sdk.tasks.task import Task
 
 CHANGES = "adk_changes"
 _FLAGS = sorted(EventActions.model_fields.keys() - {"state_delta"})
@@ -77,16 +76,11 @@ def restore(context: Context, recorded: Any) -> Any:
 
 
 async def callback_step(
-    task: Task, name: str, context: Context, call: Callable[[], Awaitable[Any]]
+    run: DurableRun, name: str, context: Context, call: Callable[[], Awaitable[Any]]
 ) -> Any:
     """A callback may ask a model or read the time, so replay must not run it again."""
-    if current_step.get():
-        return await call()
-
-    async def run_callbacks(place: str) -> Any:
-        return await record(context, call)
-
-    recorded = await task.step(name, run_callbacks, place_of(context), effect=Effect.READ_ONLY)
+    place = {"place": place_of(context)}
+    recorded = await run.step(name, place, lambda: record(context, call), Effect.READ_ONLY)
     return restore(context, recorded)
 
 

@@ -77,7 +77,7 @@ async def finish_tool_call(
         )
         return result if answer is None else answer
 
-    return await callback_step(run.task, f"after {tool.name}", context, run_callbacks)
+    return await callback_step(run, f"after {tool.name}", context, run_callbacks)
 
 
 class _ToolCall:
@@ -101,7 +101,7 @@ class _ToolCall:
             return [answer, args]
 
         name = f"before {self._tool.name}"
-        answer, args = await callback_step(self._run.task, name, self._context, run_callbacks)
+        answer, args = await callback_step(self._run, name, self._context, run_callbacks)
         self._args.clear()
         self._args.update(args)
         return answer
