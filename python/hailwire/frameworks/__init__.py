@@ -3,6 +3,7 @@
 import importlib
 import inspect
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 from hailwire.frameworks.durable_run import Adapter, DurableRun, Options
@@ -38,7 +39,7 @@ def durable(
     in `approve` first waits for a person. `deps` is what the framework calls dependencies or
     context, or a function that makes them from the `Task`. Other keywords go to the framework.
     """
-    options = Options.of(approve, read_only, deps, run_options)
+    options = replace(Options.of(approve, read_only, deps, run_options), shares_deps=True)
     adapter = _adapter_for(agent, options)
     served = Agent(name, description, task_concurrency=task_concurrency, public=public)
 

@@ -30,6 +30,8 @@ class Options:
     read_only: frozenset[str]
     deps: Any
     run_options: Mapping[str, Any]
+    shares_deps: bool = False
+    """Whether every task gets these same options, and so the same `deps` object."""
 
     @classmethod
     def of(

@@ -1,0 +1,61 @@
+"""Makes each guardrail a read-only step, so that a replay gets the same verdict."""
+
+import copy
+import inspect
+from typing import Any
+
+from agents import GuardrailFunctionOutput, InputGuardrail, ToolGuardrailFunctionOutput
+from pydantic_core import to_jsonable_python
+
+from hailwire.frameworks.durable_run import DurableRun
+from hailwire.frameworks.openai_agents import context_changes
+from hailwire.sdk.effect import Effect
+from hailwire.sdk.tasks.steps import current_step
+
+
+def as_steps(run: DurableRun, guardrails: list[Any] | None) -> list[Any]:
+    return [_as_step(run, each) for each in guardrails or ()]
+
+
+async def decision(run: DurableRun, name: str, place: str, call: context_changes.Call) -> Any:
+    """A read-only step, known to replay by its name and place alone."""
+    if current_step.get():
+        return await call()
+
+    async def decide(place: str) -> Any:
+        return await call()
+
+    return await run.task.step(name, decide, place, effect=Effect.READ_ONLY)
+
+
+def _as_step(run: DurableRun, guardrail: Any) -> Any:
+    async def check(first: Any, *others: Any) -> Any:
+        wrapper = first if others else first.context  # A tool's guardrail has one argument.
+
+        async def call() -> Any:
+            verdict = guardrail.guardrail_function(first, *others)
+            verdict = await verdict if inspect.isawaitable(verdict) else verdict
+            # It may hold a whole run, which could not be stored.
+            if not _is_json(verdict.output_info):
+                return {**vars(verdict), "output_info": str(verdict.output_info)}
+            return dict(vars(verdict))
+
+        place = f"{made.name}/{getattr(wrapper, 'tool_call_id', '')}"
+        fields = await context_changes.recorded(
+            wrapper.context, lambda call: decision(run, "guardrail", place, call), call
+        )
+        return (GuardrailFunctionOutput if others else ToolGuardrailFunctionOutput)(**fields)
+
+    made = copy.copy(guardrail)
+    made.name, made.guardrail_function = guardrail.get_name(), check
+    if isinstance(made, InputGuardrail):  # Or a tool could have its effect before the verdict.
+        made.run_in_parallel = False
+    return made
+
+
+def _is_json(value: Any) -> bool:
+    try:
+        to_jsonable_python(value)
+    except (TypeError, ValueError):
+        return False
+    return True
