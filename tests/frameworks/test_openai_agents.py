@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 
 import pytest
 from pydantic import BaseModel
+from starlette.applications import Starlette
+from starlette.routing import Route
 
 import hailwire as hw
 from hailwire import frameworks
@@ -122,6 +124,35 @@ async def test_an_approved_refund_streams_is_charged_and_is_remembered(
     assert model.texts()[3:] == ["order='A1' cents=40", "refunded A1", "It is done.", "Thanks"]
 
 
+async def test_the_responses_api_gets_its_own_items_back_after_a_replay(sdk, support, start):
+    from openai import AsyncOpenAI
+
+    thought = {"type": "reasoning", "id": "rs_1", "summary": [], "encrypted_content": "sealed"}
+    asked = {"type": "function_call", "id": "fc_1", "call_id": "c1"}
+    asked |= call("issue_refund", order="A1")
+    said = {"type": "message", "id": "msg_1", "role": "assistant", "status": "completed"}
+    said["content"] = [{"type": "output_text", "text": "Done", "annotations": []}]
+    inputs = []
+
+    async def respond(request):
+        inputs.append((await request.json())["input"])
+        is_first = len(inputs) == 1
+        usage = {"input_tokens": 7, "output_tokens": 3, "total_tokens": 10}
+        reply = {"id": "resp_1", "output": [thought, asked] if is_first else [said], "usage": usage}
+        deltas = [] if is_first else [{"type": "response.output_text.delta", "delta": "Done"}]
+        return stream(*deltas, {"type": "response.completed", "response": reply})
+
+    app = Starlette(routes=[Route("/responses", respond, methods=["POST"])])
+    async with web_server(lambda _: app) as url, AsyncOpenAI(base_url=url, api_key="-") as client:
+        support.model = sdk.OpenAIResponsesModel("scripted", client)
+        run = await start(support, approve=["issue_refund"])
+        await approve(run)
+        result = await run.result()
+
+    assert (result.output, result.task.token_count, len(inputs)) == ("Done", 20, 2)
+    assert inputs[1][1:3] == [thought, asked]
+
+
 async def test_a_crash_anywhere_refunds_once_and_repeats_no_recorded_call(support, model, refunds):
     turns = [call("lookup_order", order="A1"), call("issue_refund", order="A1"), "Done"]
     model.otherwise = lambda body: turns[sum(m["role"] == "tool" for m in body["messages"])]
@@ -142,7 +173,9 @@ async def test_a_crash_anywhere_refunds_once_and_repeats_no_recorded_call(suppor
     assert (counts[-1], max(counts)) == (3, 4)  # Only a reply that was lost is asked for again.
 
 
-@pytest.mark.parametrize("how", ["raises", "own handler", "sdk timeout", "inside an agent"])
+@pytest.mark.parametrize(
+    "how", ["raises", "own handler", "sdk timeout", "inside an agent", "inside a tool's agent"]
+)
 async def test_a_timed_out_refund_asks_a_person_and_not_the_model(sdk, support, model, start, how):
     tries = []
 
@@ -157,9 +190,17 @@ async def test_a_timed_out_refund_asks_a_person_and_not_the_model(sdk, support, 
         "sdk timeout": {"timeout": 0.05},
     }
     support.tools = [sdk.function_tool(issue_refund, **options.get(how, {}))]
-    if how == "inside an agent":
+    if how.startswith("inside"):
         model.will(call("clerk", input="Refund A1"))
-        support = support.clone(tools=[support.as_tool("clerk", "Refunds")])
+        support = boss = support.clone(tools=[support.as_tool("clerk", "Refunds")])
+    if how == "inside a tool's agent":
+
+        @sdk.function_tool
+        async def ask_boss() -> str:
+            return (await sdk.Runner.run(boss, "Refund A1")).final_output
+
+        model.script.insert(0, call("ask_boss"))
+        support = support.clone(tools=[ask_boss])
     model.will(call("issue_refund", order="A1"))
     asked = len(model.script)
     run = await start(support)
@@ -350,6 +391,63 @@ async def test_the_meshs_tools_work_inside_a_handler(sdk, model, hailwire, mesh,
 
     assert (paid, model.texts()[-1]) == ([Receipt(order="A", cents=4)], "paid")
     assert "cents" in json.dumps(model.requests[0]["tools"])
+
+
+async def test_a_handlers_own_context_is_restored_and_bad_arguments_reach_the_model(
+    sdk, support, model, hailwire, mesh
+):
+    bank = hw.Agent("bank")
+
+    @bank.tool
+    def pay(cents: int) -> str:
+        return "paid"
+
+    @sdk.function_tool
+    def identify(context: sdk.RunContextWrapper[Visit]) -> None:
+        context.context.customer = "Ann"
+
+    async def work(task):
+        agent, visit = support.clone(tools=[identify, *await task.tools("bank.pay")]), Visit()
+        await frameworks.run(task, agent, "Pay", deps=visit)
+        await task.approval("close")
+        return visit.customer
+
+    await hailwire.run(bank)
+    await hailwire.run(agent_of(work))
+    model.will(call("identify"), call("bank__pay", cents="many"))
+    run = await mesh.start("a")
+    await approve(run)
+
+    assert (await run.result()).value == "Ann"
+    assert "failed" in model.texts()[-1]
+    assert "cents" in model.texts()[-1]
+
+
+async def test_a_read_only_tool_is_retried_and_its_guardrail_is_not_replayed(
+    sdk, support, model, start
+):
+    events = []
+
+    @sdk.tool_output_guardrail
+    def hide(data):
+        events.append("guardrail")
+        return sdk.ToolGuardrailFunctionOutput.reject_content(f"hidden: {data.output}")
+
+    @sdk.function_tool(tool_output_guardrails=[hide])
+    def lookup_order() -> str:
+        events.append("try")
+        if len(events) == 1:
+            raise TimeoutError
+        return "found"
+
+    support.tools[0] = lookup_order
+    model.will(call("lookup_order"), call("issue_refund", order="A1"))
+    run = await start(support, approve=["issue_refund"], read_only=["lookup_order"])
+    await approve(run)
+    await run.result()
+
+    assert events == ["try", "try", "guardrail"]
+    assert "hidden: found" in model.texts()
 
 
 async def test_what_cannot_be_guarded_is_refused_at_once(sdk, support):

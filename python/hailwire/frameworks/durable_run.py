@@ -104,6 +104,10 @@ class DurableRun:
             await conversation.add(prompt, _text(answer.output), answer.messages)
         return answer.output
 
+    def own(self, deps: Any) -> None:
+        """Uses deps that no other task has, so that changes to them are recorded."""
+        self.deps, self._changes = deps, DepsChanges(deps)
+
     async def model(self, place: str, call: Callable[[], Awaitable[Reply]]) -> Reply:
         """Makes one model call, unless the journal has its reply.
 

@@ -6,8 +6,8 @@ from agents import Agent, AgentsException, RunConfig, RunContextWrapper, Runner
 
 from hailwire.frameworks.conversation import PastTurn
 from hailwire.frameworks.durable_run import Answer, DurableRun, Options
-from hailwire.frameworks.openai_agents import context_changes
 from hailwire.frameworks.openai_agents.checks import check_run_options, tool_names
+from hailwire.frameworks.openai_agents.context_copy import copy_data
 from hailwire.frameworks.openai_agents.mcp_servers import with_journaled_servers
 from hailwire.frameworks.openai_agents.runner import intercepting
 from hailwire.rpc.errors import Error, InvalidArgument
@@ -26,9 +26,10 @@ class OpenAIAgentsAdapter:
             options.check_tools(self._names)
 
     async def run(self, run: DurableRun, prompt: str, history: list[PastTurn]) -> Answer:
-        context = run.deps
-        if run.options.shares_deps and context is run.options.deps:
-            context = context_changes.copy_data(context)
+        is_shared = run.options.shares_deps and run.deps is run.options.deps
+        context = copy_data(run.deps, {}) if is_shared else run.deps
+        if not (is_shared and context is run.deps):
+            run.own(context)
         if self._mcp_agents:
             await self._check_mcp_names(run, context)
         asked: Any = {"role": "user", "content": prompt}

@@ -8,24 +8,11 @@ from agents import GuardrailFunctionOutput, InputGuardrail, ToolGuardrailFunctio
 from pydantic_core import to_jsonable_python
 
 from hailwire.frameworks.durable_run import DurableRun
-from hailwire.frameworks.openai_agents import context_changes
 from hailwire.sdk.effect import Effect
-from hailwire.sdk.tasks.steps import current_step
 
 
 def as_steps(run: DurableRun, guardrails: list[Any] | None) -> list[Any]:
     return [_as_step(run, each) for each in guardrails or ()]
-
-
-async def decision(run: DurableRun, name: str, place: str, call: context_changes.Call) -> Any:
-    """A read-only step, known to replay by its name and place alone."""
-    if current_step.get():
-        return await call()
-
-    async def decide(place: str) -> Any:
-        return await call()
-
-    return await run.task.step(name, decide, place, effect=Effect.READ_ONLY)
 
 
 def _as_step(run: DurableRun, guardrail: Any) -> Any:
@@ -41,9 +28,7 @@ def _as_step(run: DurableRun, guardrail: Any) -> Any:
             return dict(vars(verdict))
 
         place = f"{made.name}/{getattr(wrapper, 'tool_call_id', '')}"
-        fields = await context_changes.recorded(
-            wrapper.context, lambda call: decision(run, "guardrail", place, call), call
-        )
+        fields = await run.step("guardrail", {"place": place}, call, Effect.READ_ONLY)
         return (GuardrailFunctionOutput if others else ToolGuardrailFunctionOutput)(**fields)
 
     made = copy.copy(guardrail)

@@ -7,7 +7,7 @@ from typing import Any
 from agents import Agent, UserError
 
 from hailwire.frameworks.durable_run import DurableRun
-from hailwire.frameworks.openai_agents.guardrails import decision
+from hailwire.sdk.effect import Effect
 
 # The asyncio task that holds each connection which the user did not open, and when it is ready.
 _connections: dict[Any, tuple[asyncio.Task[None], asyncio.Future[None]]] = {}
@@ -35,7 +35,9 @@ class _JournaledServer:
             listed = [t.model_dump(mode="json", by_alias=True, exclude_none=True) for t in tools]
             return None if listed == self._listed else listed  # The SDK asks on every turn.
 
-        changed = await decision(self._run, "mcp_tools", agent.name, list_changed)
+        changed = await self._run.step(
+            "mcp_tools", {"agent": agent.name}, list_changed, Effect.READ_ONLY
+        )
         self._listed = self._listed if changed is None else changed
         return [Tool.model_validate(each) for each in self._listed or ()]
 

@@ -16,7 +16,6 @@ from agents import Agent, Handoff, Model, RunConfig, RunContextWrapper, Tool
 from agents.run import AgentRunner, get_default_agent_runner, set_default_agent_runner
 
 from hailwire.frameworks.durable_run import Denied, DurableRun
-from hailwire.frameworks.openai_agents import context_changes
 from hailwire.frameworks.openai_agents.checks import check_run_options, target_of
 from hailwire.frameworks.openai_agents.guardrails import as_steps
 from hailwire.frameworks.openai_agents.mcp_servers import with_journaled_servers
@@ -122,9 +121,7 @@ class _Copies:
                 await original.on_invoke_handoff(context, text)
 
             if original is given:  # Its on_handoff function may do anything that a tool may.
-                await context_changes.recorded(
-                    context.context, lambda call: run.tool(name, parsed(text) or {}, call), call
-                )
+                await run.tool(name, parsed(text) or {}, call)
             elif name in run.options.approve:
                 await run.approve(name, {})
             return self.of(target)

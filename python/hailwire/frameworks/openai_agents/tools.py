@@ -19,9 +19,8 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import from_json
 
 from hailwire.frameworks.durable_run import Denied, DurableRun
-from hailwire.frameworks.openai_agents import context_changes
 from hailwire.frameworks.openai_agents.checks import check_tool
-from hailwire.frameworks.openai_agents.guardrails import as_steps, decision
+from hailwire.frameworks.openai_agents.guardrails import as_steps
 from hailwire.rpc.errors import Error, FailedPrecondition, StepFailed
 from hailwire.sdk.effect import Effect
 from hailwire.sdk.functions import is_cut_off
@@ -116,13 +115,18 @@ class _ToolCall:
             answer: Any = policy(context, given, context.tool_call_id)
             return bool(await answer if inspect.isawaitable(answer) else answer)
 
-        return bool(await decision(self._run, "needs_approval", context.tool_call_id, call))
+        known_by = {"call": context.tool_call_id}
+        return bool(await self._run.step("needs_approval", known_by, call, Effect.READ_ONLY))
 
     async def _call_agent(self) -> Any:
         """The agent's own model calls and tool calls are the steps."""
         token = calling_id.set(self._context.tool_call_id)
         try:
-            return await self._tool.on_invoke_tool(self._context, self._text)
+            return await self._bare().on_invoke_tool(self._context, self._text)
+        except Exception as error:
+            if current_step.get() and is_cut_off(error):  # The outer step's outcome is unknown.
+                raise
+            return await self._explain(error)
         finally:
             calling_id.reset(token)
 
@@ -148,21 +152,21 @@ class _ToolCall:
                     raise
                 return await self._explain(error)
 
-        async def step(call: context_changes.Call) -> Any:
-            return await self._run.tool(name, arguments, call, needs_approval=needs_approval)
-
         try:
-            return await context_changes.recorded(self._context.context, step, call)
+            return await self._run.tool(name, arguments, call, needs_approval=needs_approval)
         except StepFailed as error:
             return await self._explain(error)
 
-    async def _invoke(self) -> Any:
-        """Calls the tool without the SDK's handlers, which would tell the model of a timeout."""
+    def _bare(self) -> FunctionTool:
+        """The tool without the SDK's handlers, which would tell the model of a timeout."""
         bare = set_function_tool_failure_error_function(copy.copy(self._tool), None)
         if not self._is_read_only:
             bare.timeout_behavior = "raise_exception"
+        return bare
+
+    async def _invoke(self) -> Any:
         return await invoke_function_tool(
-            function_tool=bare, context=self._context, arguments=self._text
+            function_tool=self._bare(), context=self._context, arguments=self._text
         )
 
     async def _explain(self, error: Exception) -> str:
