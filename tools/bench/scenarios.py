@@ -11,6 +11,8 @@ from tools.bench import (
     calls,
     console,
     events,
+    framework_run,
+    framework_waiting,
     mcp_bridge,
     memories,
     memory_scale,
@@ -85,6 +87,15 @@ def task_postgres(seconds: float) -> Iterator[Reading]:
         yield Reading(Row("task-postgres", in_flight, times_peer=2), ours, theirs)
 
 
+def framework_postgres(seconds: float) -> Iterator[Reading]:
+    """Both sides of a round use one fresh PostgreSQL, with a database each."""
+    for in_flight, target in ((64, 2), (1, None)):
+        with durable_postgres() as postgres:
+            ours = framework_run.measure(in_flight, seconds, postgres.new_database())
+            theirs = PYDANTIC_AI_DBOS.measure(in_flight, seconds, postgres.new_database())
+        yield Reading(Row("framework-run", in_flight, times_peer=target), ours, theirs)
+
+
 def memory_search(seconds: float) -> Iterator[Reading]:
     ours = memories.search(1, seconds)
     for label, peer in (("mem0", MEM0), ("LangGraph's store", LANGGRAPH_STORE)):
@@ -127,6 +138,13 @@ DBOS = Peer(
     packages=("dbos", "sqlalchemy", "psycopg"),
     pins="dbos.txt",
 )
+PYDANTIC_AI_DBOS = Peer(
+    "the same pydantic-ai agent on its DBOS integration, on the same PostgreSQL",
+    module="pydantic_ai_dbos",
+    servers=(),
+    packages=("pydantic-ai-slim", "dbos", "psycopg"),
+    pins="pydantic_ai_dbos.txt",
+)
 MEM0 = Peer(
     "mem0 on local Qdrant",
     module="mem0_search",
@@ -160,6 +178,8 @@ SCENARIOS = [
     Scenario("task-postgres", task_postgres, (DBOS,)),
     Scenario("task-costs", task_costs.measure, is_deterministic=True),
     Scenario("task-scale", task_scale.measure),
+    Scenario("framework-run", framework_postgres, (PYDANTIC_AI_DBOS,)),
+    Scenario("framework-waiting", framework_waiting.measure),
     comparison("a2a-task", a2a_tasks.echo, A2A_DURABLE, {64: 8, 1: 2.5}),
     comparison("a2a-task-vs-memory", a2a_tasks.echo, A2A_IN_MEMORY, {64: 1.25}),
     comparison("a2a-chunks", a2a_tasks.chunks, replace(A2A_DURABLE, load="load_chunks"), {1: 10}),

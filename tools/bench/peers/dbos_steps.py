@@ -52,6 +52,18 @@ async def load(job: Job) -> Sample:
         with ThreadPoolExecutor(count) as threads:
             return await measure(lambda text: loop.run_in_executor(threads, three_steps, text))
 
+    launch(job)
+    try:
+        if job.in_flight == 1:
+            samples = [await measure(on_this_thread)]
+        else:
+            samples = [await measure_threads(count) for count in THREAD_COUNTS]
+        return fastest([*samples, await measure(three_steps_async)])
+    finally:
+        DBOS.destroy()
+
+
+def launch(job: Job) -> None:
     # With no Conductor key and no enterprise feature, it connects to the database alone.
     DBOS(
         config={
@@ -64,11 +76,3 @@ async def load(job: Job) -> Sample:
         }
     )
     DBOS.launch()
-    try:
-        if job.in_flight == 1:
-            samples = [await measure(on_this_thread)]
-        else:
-            samples = [await measure_threads(count) for count in THREAD_COUNTS]
-        return fastest([*samples, await measure(three_steps_async)])
-    finally:
-        DBOS.destroy()

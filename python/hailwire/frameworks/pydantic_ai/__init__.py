@@ -18,8 +18,7 @@ from hailwire.frameworks.conversation import PastTurn
 from hailwire.frameworks.durable_run import Adapter, Answer, DurableRun, Options
 from hailwire.frameworks.pydantic_ai.deferred import DeferredCalls
 from hailwire.frameworks.pydantic_ai.inventory import Inventory
-from hailwire.frameworks.pydantic_ai.models import ModelSteps
-from hailwire.frameworks.pydantic_ai.tools import ToolSteps
+from hailwire.frameworks.pydantic_ai.steps import Steps
 
 
 def adapt(agent: object, options: Options) -> Adapter:
@@ -44,8 +43,7 @@ class _PydanticAi:
     async def run(self, run: DurableRun, prompt: str, history: list[PastTurn]) -> Answer:
         options = dict(run.options.run_options)
         deferred = DeferredCalls(run)
-        capabilities = [ToolSteps(run, deferred), *(options.pop("capabilities", None) or ())]
-        capabilities += deferred, ModelSteps(run)
+        capabilities = [Steps(run, deferred), *(options.pop("capabilities", None) or ()), deferred]
         if history:
             earlier = options.get("message_history") or ()
             options["message_history"] = [*earlier, *(m for t in history for m in _messages(t))]

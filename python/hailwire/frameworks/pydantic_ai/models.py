@@ -3,12 +3,10 @@
 import logging
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
 from typing import Any
 
 from pydantic import TypeAdapter
 from pydantic_ai import RunContext, exceptions
-from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
 from pydantic_ai.exceptions import ModelAPIError, ModelHTTPError
 from pydantic_ai.messages import (
     ModelMessage,
@@ -49,18 +47,7 @@ _REFUSALS = (
 )
 
 
-@dataclass
-class ModelSteps(AbstractCapability[Any]):
-    run: DurableRun
-
-    def get_ordering(self) -> CapabilityOrdering:
-        return CapabilityOrdering(position="outermost")  # Another wrapper may skip those inside it.
-
-    def get_wrapper_model(self, model: Model) -> Model:
-        return _JournaledModel(model, self.run)
-
-
-class _JournaledModel(WrapperModel):
+class JournaledModel(WrapperModel):
     def __init__(self, wrapped: Model, run: DurableRun) -> None:
         super().__init__(wrapped)
         self._run = run

@@ -1,4 +1,4 @@
-"""Makes each tool call a step, and likewise the functions that check or make the output."""
+"""Makes each tool call a step, once a person has approved it if it needs that."""
 
 import inspect
 from collections.abc import Callable
@@ -7,21 +7,14 @@ from dataclasses import dataclass, field
 from typing import Any, NoReturn, Self, get_origin
 
 from pydantic_ai import ModelRetry, RunContext, ToolReturn, UserError
-from pydantic_ai.capabilities import (
-    AbstractCapability,
-    CapabilityOrdering,
-    WrapOutputProcessHandler,
-)
 from pydantic_ai.exceptions import ToolFailed
 from pydantic_ai.messages import ModelResponse
-from pydantic_ai.output import OutputContext
 from pydantic_ai.toolsets import AbstractToolset, FunctionToolset, ToolsetTool, WrapperToolset
 from pydantic_core import to_jsonable_python
 
 from hailwire.frameworks.durable_run import Denied, DurableRun, shared_between_tasks
 from hailwire.frameworks.pydantic_ai import outcomes
-from hailwire.frameworks.pydantic_ai.deferred import DeferredCalls
-from hailwire.frameworks.pydantic_ai.inventory import Inventory, output_function
+from hailwire.frameworks.pydantic_ai.inventory import Inventory
 from hailwire.rpc.errors import Error, InvalidArgument
 from hailwire.sdk.effect import Effect
 from hailwire.sdk.hints import alternatives, resolve_hint
@@ -32,49 +25,7 @@ RUN_STATE_KINDS = ("capability-load", "tool-search")
 
 
 @dataclass
-class ToolSteps(AbstractCapability[Any]):
-    run: DurableRun
-    deferred: DeferredCalls
-
-    def get_ordering(self) -> CapabilityOrdering:
-        return CapabilityOrdering(position="outermost")  # Others may add tools, or rename them.
-
-    def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any]:
-        return _JournaledToolset(toolset, self.run, self.deferred.to_approve)
-
-    async def wrap_output_process(
-        self,
-        ctx: RunContext[Any],
-        *,
-        output_context: OutputContext,
-        output: Any,
-        handler: WrapOutputProcessHandler,
-    ) -> Any:
-        """An output function may act, as a tool does. A validator is taken only to read."""
-        run, name = self.run, output_context.function_name or "output"
-        is_unsafe = output_context.has_function
-        has_run = False
-
-        async def process() -> Any:
-            nonlocal has_run
-            has_run = True
-            return await outcomes.record(run, lambda: handler(output), ctx.usage, is_unsafe)
-
-        call = output_context.tool_call
-        arguments = call.args_as_dict() if call and output_context.has_function else {}
-        effect = Effect.UNSAFE if is_unsafe else Effect.READ_ONLY
-        returns = output_context.output_type or Any
-        if output_context.has_function:
-            spec = run.options.run_options.get("output_type") or getattr(
-                ctx.agent, "output_type", ()
-            )
-            returns = _return_hint(output_function(spec, name))
-        recorded = await run.step(name, arguments, process, effect, returns)
-        return outcomes.replay(recorded, None if has_run else ctx.usage)
-
-
-@dataclass
-class _JournaledToolset(WrapperToolset[Any]):
+class JournaledToolset(WrapperToolset[Any]):
     run: DurableRun
     to_approve: set[str]
     approved: dict[str | None, Any] = field(default_factory=dict)
@@ -143,7 +94,7 @@ class _JournaledToolset(WrapperToolset[Any]):
                 is_unsafe,
             )
 
-        returns = _return_hint(function)
+        returns = return_hint(function)
         recorded = await run.tool(name, arguments, call, returns=returns, is_approved=True)
         return outcomes.replay(recorded, ctx.usage)
 
@@ -189,7 +140,7 @@ def _as_the_model_gave(
     return arguments
 
 
-def _return_hint(function: Callable[..., Any] | None) -> Any:
+def return_hint(function: Callable[..., Any] | None) -> Any:
     """What a person's result is checked against."""
     if not inspect.isroutine(function):
         return Any
