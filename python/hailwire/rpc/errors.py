@@ -27,7 +27,8 @@ class Error(grpc.aio.AioRpcError):
     _kinds: ClassVar[dict[tuple[int, str], type["Error"]]] = {}
 
     def __init_subclass__(cls) -> None:
-        Error._kinds.setdefault((cls.CODE.value[0], cls.REASON), cls)
+        if cls.__module__.startswith("hailwire."):  # A user's subclass must not stand for others.
+            Error._kinds.setdefault((cls.CODE.value[0], cls.REASON), cls)
 
     def __init__(self, message: str, *details: Message) -> None:
         self.status = Status(code=self.CODE.value[0], message=clip(message, MAX_MESSAGE_BYTES))

@@ -153,6 +153,18 @@ async def an_answer_wakes_a_parked_task(subject: Subject) -> None:
     expect(answers, [("ask#1", "yes")], "the outcomes")
 
 
+@check("TASK-5")
+async def a_worker_asks_approval_for_its_own_action(subject: Subject) -> None:
+    worker, task_id = await _claimed(subject)
+    asking = {"kind": kinds.ENTRY_KIND_APPROVAL, "step": "approval#1", "target": "refund"}
+    await worker.append(asking | {"payload": {"json": '{"euros":7}'}})
+    prompt = await _prompt(subject, task_id)
+    expect(prompt.arguments_json, '{"euros":7}', "the prompt's arguments")
+    await subject.ask("TaskService/ApproveCall", id=task_id, prompt_id=prompt.id)
+    code = (await worker.next_notice("outcome")).payload.error.code
+    expect(code, PermissionDenied.CODE.value[0], "the code of a denial")
+
+
 @check("TASK-6")
 async def a_call_outside_the_allowance_is_refused(subject: Subject) -> None:
     worker, _ = await _claimed(subject, allowance={"tools": {"patterns": ["list_memories"]}})
