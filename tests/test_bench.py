@@ -12,7 +12,7 @@ import pytest
 
 from hailwire.rpc.contracts import commented_files
 from tests.support.programs import program
-from tools.bench import corpus, locomo, recall, schedules, task_costs
+from tools.bench import corpus, framework_waiting, locomo, recall, schedules, task_costs
 from tools.bench.load import Operation, Sample, closed_loop, echoes, fastest
 from tools.bench.meters import Usage, metered
 from tools.bench.report import table
@@ -260,3 +260,14 @@ def test_the_server_takes_every_request_of_the_sweep(
 
     assert len(timings) > len(OPERATIONS)
     assert [each for each in timings if each.error] == []
+
+
+@pytest.mark.slow
+def test_waiting_tasks_are_measured_on_a_worker_of_their_own(tmp_path, monkeypatch) -> None:
+    monkeypatch.setenv("BENCH_CACHE", str(tmp_path))
+
+    memory, first_step = framework_waiting.measure_framework("pydantic-ai", 3)
+
+    assert (memory.row.unit, first_step.row.unit) == ("MB", "ms")
+    assert memory.hailwire.value > 0
+    assert first_step.hailwire.value > 0

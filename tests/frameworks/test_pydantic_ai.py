@@ -110,6 +110,7 @@ def refunds_to(paid):
 REFUND = {"refund": {"order": "A1"}}
 
 
+@slow
 def test_no_framework_is_loaded_until_it_is_used():
     code = "import sys, hailwire.frameworks; sys.exit('pydantic_ai' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
@@ -352,6 +353,51 @@ async def test_output_functions_and_validators_run_once_inside_a_handler(ai):
 
         assert (await started.result()).value == 9
     assert seen == [900, 90, "checked", 9, "checked"]
+
+
+@slow
+async def test_runs_that_a_handler_starts_together_keep_their_own_replies_and_deps(ai):
+    asked, tries, fast_has_asked = [], [], asyncio.Event()
+    guard = ai.Agent(planned(asked=asked))
+
+    async def note(ctx: ai.RunContext, word: str) -> str:
+        ctx.deps["notes"].append(word)
+        tries.append(word)
+        if tries == ["fast"]:
+            raise ConnectionError
+        return word
+
+    slow_agent = ai.Agent(planned({"note": {"word": "slow"}}), tools=[note])
+    fast_agent = ai.Agent(planned({"note": {"word": "fast"}}), tools=[note])
+
+    @slow_agent.instructions
+    async def lag() -> str:
+        await fast_has_asked.wait()  # Only the first time, so the replay has another order.
+        return ""
+
+    desk = Agent("desk")
+
+    @desk.task
+    async def handle(task: Task) -> list:
+        async def check(_) -> str:
+            return await run(task, guard, "Is this allowed?")
+
+        async def fast() -> str:
+            answer = await run(task, fast_agent, deps=deps[1], read_only="note", instructions=check)
+            fast_has_asked.set()
+            return answer
+
+        deps = [{"notes": []}, {"notes": []}]
+        answers = await asyncio.gather(run(task, slow_agent, deps=deps[0]), fast())
+        await task.approval("publish")
+        return [*answers, *deps]
+
+    async with local_mesh(desk) as mesh:
+        await approve_next(started := await mesh.start("desk", "Go"))
+        result = (await started.result()).value
+
+    assert result == ["slow", "fast", {"notes": ["slow"]}, {"notes": ["fast", "fast"]}]
+    assert (tries, len(asked)) == (["fast", "fast", "slow"], 2)
 
 
 @slow

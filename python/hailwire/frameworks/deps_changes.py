@@ -33,9 +33,9 @@ class DepsChanges:
         self._digests: dict[Path, str] = {}
         self._running_count = 0
 
-    async def record(self, call: Callable[[], Awaitable[Any]]) -> Any:
+    async def record(self, call: Callable[[], Awaitable[Any]], is_retry: bool) -> Any:
         """Inside a step. Of tools that overlap, each records what is new since the last ended."""
-        if not self._running_count:
+        if not (self._running_count or is_retry):  # A failed try's changes stay, so they count.
             self._digests = _digests(self._deps)
         self._running_count += 1
         try:

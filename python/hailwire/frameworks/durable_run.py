@@ -91,9 +91,10 @@ class DurableRun:
     async def through(self, adapter: Adapter, prompt: str | None) -> Any:
         task = self.task
         if inspect.isroutine(self.deps):
-            self.deps = self.deps(task)
-            self.deps = await self.deps if inspect.isawaitable(self.deps) else self.deps
-            self._changes = DepsChanges(self.deps)  # Other deps are shared, and outlive the run.
+            made = self.deps(task)
+            self.own(await made if inspect.isawaitable(made) else made)
+        elif self.deps is not None and not self.options.shares_deps:
+            self.own(self.deps)
         # A child shares its parent's conversation id, but is no party to that conversation.
         is_turn = prompt is None and task.info.conversation_id and not task.info.parent_id
         conversation = Conversation(task, adapter.framework) if is_turn else None
@@ -171,8 +172,9 @@ class DurableRun:
         ran = asyncio.Event()
 
         async def call_tool(**_: Any) -> Any:
+            is_retry = ran.is_set()
             ran.set()
-            return await (self._changes.record(call) if self._changes else call())
+            return await (self._changes.record(call, is_retry) if self._changes else call())
 
         call_tool.__annotations__ = {"return": returns}
         result = await self.task.step(name, partial(call_tool, **arguments), effect=effect)
