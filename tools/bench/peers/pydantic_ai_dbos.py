@@ -1,27 +1,32 @@
 """A pydantic-ai agent on its DBOS integration, called in-process so that nothing queues."""
 
+from typing import Literal
+
 from tools.bench.load import Operation, Sample, closed_loop, echoes, fastest
-from tools.bench.peers.dbos_steps import DBOS, launch  # First, since it clears DBOS's settings.
+from tools.bench.peers.dbos_steps import launch  # It clears DBOS's settings, so DBOS loads later.
 from tools.bench.roles import Job
 from tools.bench.support_agent import issue_refund, support_agent
 
 
-def workflow(mode: str) -> Operation:
+def workflow(mode: Literal["parallel_ordered_events", "sequential"]) -> Operation:
+    from dbos import DBOS
     from pydantic_ai.durable_exec.dbos import DBOSDurability
 
     durability = DBOSDurability(name=mode, parallel_execution_mode=mode)
     # The integration leaves function tools alone, and only the refund has to be a step.
     agent = support_agent(DBOS.step(name=f"{mode}.refund")(issue_refund), capabilities=[durability])
 
-    @DBOS.workflow(name=mode)
     async def run(text: str) -> object:
         return (await agent.run(text)).output
 
-    return run
+    durable_run: Operation = DBOS.workflow(name=mode)(run)
+    return durable_run
 
 
 async def load(job: Job) -> Sample:
-    workflows = [workflow(mode) for mode in ("parallel_ordered_events", "sequential")]
+    from dbos import DBOS
+
+    workflows = workflow("parallel_ordered_events"), workflow("sequential")
     launch(job)
     try:
         return fastest(
