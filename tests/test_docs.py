@@ -25,7 +25,14 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(sh|python|yaml(?=\n# ))\n(.*?)^```", re.MULTILINE | re.DOTALL)
 # The test's own server and PATH stand for these; test_install.py runs them.
 SET_UP = ("make ", "pip install ", ". .venv/bin/activate")
-NEED_A_MODEL = ("assistant.md", "pydantic-ai.md", "google-adk.md", "chat.md", "openai-agents.md")
+NEED_A_MODEL = (
+    "assistant.md",
+    "pydantic-ai.md",
+    "google-adk.md",
+    "chat.md",
+    "langgraph.md",
+    "openai-agents.md",
+)
 PROGRAMS = {"curl": "curl", "grpcurl": "grpcurl", "go ": "go", "hailwire call scripts.": "bwrap"}
 
 

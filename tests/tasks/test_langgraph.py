@@ -1,8 +1,9 @@
-"""The LangGraph example, killed mid-run. Its model is a script behind a real HTTP API."""
+"""The LangGraph example and a hand-written loop, killed mid-run, with a scripted model."""
 
 import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import pytest
 
@@ -31,6 +32,7 @@ class ScriptedModel(BaseHTTPRequestHandler):
         calls = [
             {
                 "id": f"call_{len(server.asked)}_{position}",
+                "index": position,
                 "type": "function",
                 "function": {"name": name, "arguments": json.dumps(arguments)},
             }
@@ -40,9 +42,14 @@ class ScriptedModel(BaseHTTPRequestHandler):
         choice = {"index": 0, "message": message, "finish_reason": "stop"}
         usage = {"prompt_tokens": 7, "completion_tokens": 3, "total_tokens": 10}
         self.send_response(200)
-        self.send_header("content-type", "application/json")
+        body, kind = json.dumps({"choices": [choice], "usage": usage}), "application/json"
+        if request.get("stream"):
+            choice["delta"] = choice.pop("message")
+            event = json.dumps({"choices": [choice], "usage": usage})
+            body, kind = f"data: {event}\n\ndata: [DONE]\n\n", "text/event-stream"
+        self.send_header("content-type", kind)
         self.end_headers()
-        self.wfile.write(json.dumps({"choices": [choice], "usage": usage}).encode())
+        self.wfile.write(body.encode())
 
 
 @pytest.fixture
@@ -64,12 +71,18 @@ def model(shell):
         server.shutdown()
 
 
-@pytest.mark.parametrize("killed_at", [1, 3])
-async def test_a_killed_graph_repeats_no_effect_and_no_recorded_model_call(shell, model, killed_at):
+@pytest.mark.parametrize(
+    ("program", "killed_at"),
+    [(EXAMPLES / "langgraph_agent.py", 1), (Path(__file__).with_name("hand_written_graph.py"), 3)],
+    ids=["durable", "by hand"],
+)
+async def test_a_killed_graph_repeats_no_effect_and_no_recorded_model_call(
+    shell, model, program, killed_at
+):
     model.hangs_at = killed_at
     bookings = shell.folder / "bookings.log"
     await shell.serve()
-    worker = await shell.run_agents(EXAMPLES / "langgraph_agent.py")
+    worker = await shell.run_agents(program)
     async with hw.connect(settings=Settings(data=shell.folder / ".hailwire")) as mesh:
         run = await mesh.start("travel", "Book my trip")
         await until(lambda: len(model.asked) > killed_at)
@@ -77,7 +90,7 @@ async def test_a_killed_graph_repeats_no_effect_and_no_recorded_model_call(shell
 
         worker.kill()
         model.released.set()
-        await shell.run_agents(EXAMPLES / "langgraph_agent.py")
+        await shell.run_agents(program)
 
         assert not (await run.wait()).prompts
         result = await run.result()

@@ -1,0 +1,130 @@
+"""Makes each call of a ToolNode a step."""
+
+import copy
+import dataclasses
+import inspect
+from collections.abc import Collection
+from functools import partial
+from typing import Any
+
+from langchain_core.messages import ToolMessage
+from langchain_core.runnables import RunnableConfig, ensure_config
+from langchain_core.tools import BaseTool, ToolException
+from langgraph.prebuilt import ToolNode, ToolRuntime
+from langgraph.types import Command
+from pydantic import BaseModel
+
+from hailwire.frameworks.durable_run import Denied
+from hailwire.frameworks.langgraph.callbacks import watching
+from hailwire.frameworks.langgraph.state import call_on_copy
+from hailwire.frameworks.langgraph.steps import Call, Work, position
+from hailwire.rpc.errors import FailedPrecondition, InvalidArgument, PermissionDenied
+from hailwire.rpc.json_text import dump_json
+from hailwire.sdk.functions import is_cut_off
+from hailwire.sdk.tasks.tool_callables import is_journaled
+
+
+def with_tool_steps(node: ToolNode, needs_approval: bool) -> ToolNode:
+    """A copy with other tools. A ToolNode does not show its options, so it cannot be built anew."""
+    twin = copy.copy(node)
+    for name, value in vars(node).items():
+        if value is node.tools_by_name:
+            vars(twin)[name] = {k: ToolStep.of(v, needs_approval) for k, v in value.items()}
+        elif inspect.ismethod(value) and value.__self__ is node:
+            vars(twin)[name] = value.__func__.__get__(twin)
+    return twin
+
+
+class ToolStep(BaseTool):
+    """Gets a call after any middleware, so a person sees the arguments that the tool will get."""
+
+    tool: BaseTool
+    needs_approval: bool
+    model_arguments: Collection[str] | None
+    """The arguments that a model gives, unlike those that LangGraph injects. None means any."""
+
+    @classmethod
+    def of(cls, tool: BaseTool, needs_approval: bool) -> "ToolStep":
+        schema = tool.args_schema or tool.get_input_schema()
+        is_closed = (
+            isinstance(schema, type)
+            and issubclass(schema, BaseModel)
+            and schema.model_config.get("extra") != "allow"
+            and not any(each.validation_alias for each in schema.model_fields.values())
+        )
+        fields = {name: getattr(tool, name) for name in BaseTool.model_fields}
+        if tool.handle_tool_error:
+            handler = partial(_tell_model, tool.handle_tool_error)
+            tool = tool.model_copy(update={"handle_tool_error": handler})
+        names = frozenset(tool.args) if is_closed else None
+        return cls.model_construct(
+            tool=tool, needs_approval=needs_approval, model_arguments=names, **fields
+        )
+
+    def _run(self, *positional: Any, **named: Any) -> Any:
+        raise FailedPrecondition(
+            f"{self.name} was called synchronously by tool middleware; give it awrap_tool_call"
+        )
+
+    async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **_: Any) -> Any:
+        run, names = position.get().run, self.model_arguments
+        arguments = {
+            name: value
+            for name, value in input["args"].items()
+            if (names is None or name in names) and not isinstance(value, ToolRuntime)
+        }
+        reply = partial(ToolMessage, name=self.name, tool_call_id=input["id"])
+        try:
+            if self.needs_approval or self.name in run.options.approve:
+                await run.approve(self.name, arguments)
+            if is_journaled(getattr(self.tool, "coroutine", None)):
+                try:
+                    with watching(None):
+                        return await self.tool.ainvoke(input, config)
+                except (InvalidArgument, PermissionDenied) as error:
+                    return reply(str(error), status="error")
+        except Denied as denial:
+            return reply(str(denial), status="error")
+
+        async def record(call: Call) -> Any:
+            return await run.tool(self.name, arguments, call, is_approved=True)
+
+        is_read_only = self.name in run.options.read_only
+        work = Work(self.name, partial(self._call, input, arguments), is_read_only, is_tool=True)
+        result = await work.perform(ensure_config(config), record)
+        if isinstance(result, ToolMessage):
+            return result.model_copy(update={"tool_call_id": input["id"]})
+        parts = result if isinstance(result, list) and result else [result]
+        if all(isinstance(each, Command | ToolMessage) for each in parts):
+            return result
+        return reply(result if isinstance(result, str) else dump_json(result).decode())
+
+    async def _call(self, call: Any, arguments: dict[str, Any], config: RunnableConfig) -> Any:
+        """Plain text is recorded as it is, like a result that a person gives."""
+        given = call["args"]
+        runtimes = {k: v for k, v in given.items() if isinstance(v, ToolRuntime)}
+        injected = {k: v for k, v in given.items() if k not in arguments and _is_state(v)}
+        injected |= {k: v.state for k, v in runtimes.items()}
+
+        async def invoke(own: dict[str, Any]) -> Any:
+            own = own | {k: dataclasses.replace(v, state=own[k]) for k, v in runtimes.items()}
+            args = given | copy.deepcopy(arguments) | own
+            return await self.tool.ainvoke({**call, "args": args}, config)
+
+        result = await call_on_copy(self.name, invoke, injected)
+        is_plain = isinstance(result, ToolMessage) and isinstance(result.content, str)
+        is_plain = is_plain and result.status == "success" and result.artifact is None
+        return result.content if is_plain and not result.additional_kwargs else result
+
+
+def _is_state(value: Any) -> bool:
+    return isinstance(value, dict | list | set | BaseModel)
+
+
+def _tell_model(handling: Any, error: ToolException) -> Any:
+    """A tool's own `handle_tool_error`, unless the call may have had its effect."""
+    if is_cut_off(error):
+        raise error
+    if callable(handling):
+        return handling(error)
+    return handling if isinstance(handling, str) else str(error) or "The tool failed."
