@@ -69,6 +69,10 @@ class Shop:
         self.tools = [lookup_order, issue_refund]
 
 
+class Verdict(BaseModel):
+    euros: int
+
+
 class Log(TypedDict):
     log: Annotated[list, operator.add]
 
@@ -220,14 +224,12 @@ async def test_an_unhandled_error_keeps_its_text_from_the_caller(model):
 
 
 @slow
+@pytest.mark.filterwarnings("ignore:Pydantic serializer")  # LangChain's, about the context.
 async def test_history_context_commands_and_structured_output(model):
     from langchain.agents.structured_output import ToolStrategy
     from langchain.tools import ToolRuntime
     from langchain_core.messages import ToolMessage
     from langgraph.types import Command, interrupt
-
-    class Verdict(BaseModel):
-        euros: int
 
     def quote(order: str, runtime: ToolRuntime) -> Command:
         """Quote a price."""
@@ -300,6 +302,21 @@ async def test_a_removed_message_stays_removed_on_replay():
         run = await mesh.start("a", "Hello")
         await answer(run, "yes")
         assert (await run.result()).value == "0 left"
+
+
+@slow
+async def test_a_change_to_the_tasks_own_context_is_made_again_on_replay():
+    def note(state, runtime):
+        runtime.context["notes"].append("seen")
+
+    def read(state, runtime):
+        return {"log": runtime.context["notes"]}
+
+    graph = chain(note=note, pause=pause, read=read)
+    async with local_mesh(durable(graph, name="a", deps=lambda task: {"notes": []})) as mesh:
+        run = await mesh.start("a", {"log": []})
+        await answer(run, "yes")
+        assert (await run.result()).value == {"log": ["seen"]}
 
 
 @slow
@@ -395,9 +412,9 @@ async def test_a_handler_gives_the_graph_its_journaled_tools(model):
 
 MCP_SERVER = """
 import os
-from fastmcp import FastMCP
+from mcp.server import MCPServer
 
-server = FastMCP()
+server = MCPServer("shop")
 
 @server.tool
 def price(order: str) -> str:
@@ -407,11 +424,12 @@ def price(order: str) -> str:
 def refund(order: str) -> str:
     os._exit(1)
 
-server.run(show_banner=False)
+server.run()
 """
 
 
 @slow
+@pytest.mark.filterwarnings("ignore:`langchain.mcp` is in beta")
 async def test_an_mcp_server_that_dies_in_a_call_leaves_an_unknown_outcome(model, tmp_path):
     from fastmcp import Client
     from fastmcp.client.transports import StdioTransport

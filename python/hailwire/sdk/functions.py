@@ -109,8 +109,8 @@ def is_cut_off(fault: BaseException, depth: int = 0) -> bool:
     ):
         return True
     names = " ".join(kind.__name__ for kind in type(fault).__mro__)
-    if "MCPError" in names:  # One class for all faults: these codes are "closed" and "timed out".
-        return getattr(fault, "code", None) in (-32000, -32001)
+    if "MCPError" in names and getattr(fault, "code", None) in (-32000, -32001):
+        return True  # MCP's codes for a closed connection and for a timeout.
     return not isinstance(fault, ConnectionRefusedError) and bool(CUT_OFF.search(names))
 
 

@@ -1,11 +1,12 @@
 """Gives messages the same ids on every replay.
 
-LangGraph would make up random ones, and a recorded node that edits or removes a message by its id
+LangChain makes up random ones, and a recorded node that edits or removes a message by its id
 would then miss it.
 """
 
 import dataclasses
 import itertools
+import re
 import uuid
 from typing import Any
 
@@ -14,6 +15,8 @@ from langgraph.graph import add_messages
 from langgraph.pregel import Pregel
 from langgraph.types import Command, Send
 from pydantic import BaseModel
+
+_RANDOM_ID = re.compile(r"lc_[-0-9a-f]{36}")
 
 
 def message_keys(graph: Pregel[Any, Any, Any, Any]) -> frozenset[str]:
@@ -26,12 +29,17 @@ def message_keys(graph: Pregel[Any, Any, Any, Any]) -> frozenset[str]:
 
 def identify(update: Any, seed: str, keys: frozenset[str] = frozenset()) -> Any:
     numbers = itertools.count()
+    renamed: dict[str, str] = {}
 
     def visit(value: Any, key: object = None) -> Any:
         if key in keys and isinstance(value, list | tuple | dict | str):
             value = convert_to_messages(value if isinstance(value, list) else [value])
         if isinstance(value, BaseMessage):
-            value.id = value.id or str(uuid.uuid5(uuid.NAMESPACE_OID, f"{seed}/{next(numbers)}"))
+            if not value.id or _RANDOM_ID.fullmatch(value.id):
+                new = str(uuid.uuid5(uuid.NAMESPACE_OID, f"{seed}/{next(numbers)}"))
+                value.id = renamed.setdefault(value.id, new) if value.id else new
+        elif type(value) is str:
+            return renamed.get(value, value)
         elif isinstance(value, Command):
             return dataclasses.replace(value, update=visit(value.update), goto=visit(value.goto))
         elif isinstance(value, Send):
@@ -45,7 +53,8 @@ def identify(update: Any, seed: str, keys: frozenset[str] = frozenset()) -> Any:
                 visit(each)
         return value
 
-    return visit(update)
+    update = visit(update)
+    return visit(update) if renamed else update  # Other keys may name a message by its old id.
 
 
 def fields_of(state: Any) -> dict[str, Any]:

@@ -22,7 +22,6 @@ from hailwire.frameworks.langgraph.state import call_on_copy
 from hailwire.frameworks.langgraph.steps import Call, Work, position
 from hailwire.frameworks.langgraph.tools import with_tool_steps
 from hailwire.sdk.effect import Effect
-from hailwire.sdk.tasks.steps import current_step
 
 Graph = Pregel[Any, Any, Any, Any]
 Body = Callable[[Any, RunnableConfig], Awaitable[Any]]
@@ -95,14 +94,11 @@ class GraphCopier:
                 return await (invoke(state) if is_built_in else call_on_copy(name, invoke, state))
 
             async def record(call: Call) -> Any:
-                async def node(place: str) -> Any:
-                    return await call()
-
-                if is_built_in or current_step.get():
+                if is_built_in:
                     return await here.run.model(here.place, call)
                 await here.run.task.saved()
                 effect = Effect.READ_ONLY if is_read_only else Effect.UNSAFE
-                return await here.run.task.step(name, node, here.place, effect=effect)
+                return await here.run.step(name, {"place": here.place}, call, effect)
 
             return await Work(name, call, is_read_only).perform(config, record)
 
@@ -131,6 +127,8 @@ class _Node(Runnable[Any, Any]):
         here = replace(
             above, place=f"{above.place}/{place}", seconds=self._seconds or above.seconds
         )
+        if numbers:  # It was started by a Send, which an edge makes anew on replay.
+            identify(input, f"{here.seed}/input")
         token = position.set(here)
         try:
             return identify(await self._body(input, config), here.seed, self._keys)

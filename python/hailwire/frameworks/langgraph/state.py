@@ -4,7 +4,6 @@ import copy
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from langgraph.runtime import get_runtime
 from langgraph.types import Command
 
 from hailwire.frameworks.langgraph.messages import fields_of
@@ -18,7 +17,7 @@ async def call_on_copy(name: str, call: Callable[[Any], Awaitable[Any]], state: 
         state = copy.deepcopy(state)
     except TypeError:  # It holds something like a client. The check below still applies.
         state = copy.copy(state)
-    held = {**fields_of(state), "context": get_runtime().context}
+    held = fields_of(state)
     before = {key: _digest(each) for key, each in held.items()}
     result = await call(state)
     for each in result if isinstance(result, list) else [result]:

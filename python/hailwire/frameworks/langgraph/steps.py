@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables.config import merge_configs, var_child_runnable_config
 from langgraph.errors import GraphInterrupt, ParentCommand
 from pydantic import ValidationError
 from pydantic_core import PydanticCustomError
@@ -123,6 +124,8 @@ class Work:
         watch = WatchStep(here.run, partial(self._objection_to, here), not self.is_tool)
         watch.own_tool = self.name if self.is_tool else ""
         watch.namespace = config.get("metadata", {}).get("langgraph_checkpoint_ns")
+        config = merge_configs(config, {"callbacks": [watch]})  # Graphs use no other handlers.
+        token = var_child_runnable_config.set(config)
         try:
             async with watch.reporting(), asyncio.timeout(here.seconds):
                 result = await self.call(config)
@@ -143,6 +146,8 @@ class Work:
             if not isinstance(error, ValidationError):
                 log.exception("%s of task %s raised", self.name, here.run.task.id)
             result = Raised.of(error)
+        finally:
+            var_child_runnable_config.reset(token)
         watch.check()
         return result
 
