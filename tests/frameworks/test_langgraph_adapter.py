@@ -48,6 +48,7 @@ async def model():
     async with web_server(lambda _: with_role(script.app)) as url:
         script.chat = ChatOpenAI(base_url=f"{url}/v1", api_key="-", model="m", max_retries=0)
         yield script
+        await script.chat.root_async_client.close()
     assert not script.faults
 
 
@@ -410,17 +411,69 @@ async def test_a_handler_gives_the_graph_its_journaled_tools(model):
     assert (booked, len(model.requests)) == (["Oslo"], 3)
 
 
+@slow
+async def test_an_agent_as_a_tool_is_one_step_that_is_charged_but_not_streamed(model):
+    from langgraph.graph import START, MessagesState, StateGraph
+    from langgraph.prebuilt import ToolNode
+
+    shop = Shop()
+    clerk = create_agent(model.chat, shop.tools)
+
+    async def ask_clerk(text: str) -> str:
+        """Ask the clerk."""
+        return (await clerk.ainvoke({"messages": [text]}))["messages"][-1].text
+
+    def think(state):
+        return {"messages": [model.chat.invoke(state["messages"])]}
+
+    model.will(call("ask_clerk", text="A1"), call("issue_refund", order="A1"), "Paid.", "Done.")
+    tools = ToolNode([ask_clerk]).with_config(tags=["shop"])
+    nodes = [("think", think), ("tools", tools), ("pause", pause), ("conclude", think)]
+    graph = StateGraph(MessagesState).add_sequence(nodes).add_edge(START, "think")
+    async with local_mesh(durable(graph.compile(interrupt_before=["tools"]), name="a")) as mesh:
+        run = await mesh.start("a", "Refund")
+        prompt = await prompt_of(run)
+        assert (prompt.subject, shop.refunds) == ("a.ask_clerk", [])
+        await run.approve(prompt.id)
+        await answer(run, "yes")
+        result = await run.result()
+
+    assert (result.output, result.task.token_count, shop.refunds) == ("Done.", 440, ["A1"])
+
+
+@slow
+async def test_an_entrypoint_is_one_step_so_an_interrupt_after_its_tasks_is_refused():
+    from langgraph.func import entrypoint, task
+
+    paid = []
+
+    @task
+    async def pay(euros):
+        paid.append(euros)
+        return euros
+
+    @entrypoint()
+    async def flow(order):
+        euros = await pay(order["euros"])
+        return pause(order) if euros > 1 else euros
+
+    async with local_mesh(durable(flow, name="a")) as mesh:
+        assert (await (await mesh.start("a", {"euros": 1})).result()).value == 1
+    assert "node of its own" in await failure_of(flow, {"euros": 2})
+    assert paid == [1, 2]
+
+
 MCP_SERVER = """
 import os
 from mcp.server import MCPServer
 
 server = MCPServer("shop")
 
-@server.tool
+@server.tool()
 def price(order: str) -> str:
     return f"{order} cost 40"
 
-@server.tool
+@server.tool()
 def refund(order: str) -> str:
     os._exit(1)
 
