@@ -178,6 +178,28 @@ async def test_every_way_to_need_approval_asks_once(ai, marking, is_approved):
 
 
 @slow
+async def test_the_agents_own_handler_of_deferred_calls_goes_first(ai):
+    from pydantic_ai.capabilities import HandleDeferredToolCalls
+
+    async def allow_small(_, requests):
+        small = [each for each in requests.approvals if each.args["cents"] < 10]
+        return requests.build_results(approvals={each.tool_call_id: True for each in small})
+
+    paid = []
+    agent = ai.Agent(
+        planned(*({"refund": {"order": "A1", "cents": cents}} for cents in (5, 500))),
+        tools=[ai.Tool(refunds_to(paid), requires_approval=True)],
+        capabilities=[HandleDeferredToolCalls(allow_small)],
+    )
+    async with local_mesh(durable(agent, name="support")) as mesh:
+        prompt = await approve_next(started := await mesh.start("support", "Go"))
+        await started.result()
+
+    assert json.loads(prompt.arguments_json)["cents"] == 500
+    assert paid == [("A1", 5), ("A1", 500)]
+
+
+@slow
 async def test_a_deferred_call_is_a_question(ai):
     async def ask_size(shoe: str) -> str:
         raise ai.CallDeferred

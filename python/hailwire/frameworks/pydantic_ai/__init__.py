@@ -32,18 +32,28 @@ def adapt(agent: object, options: Options) -> Adapter:
     )
     if inventory.is_complete and not may_add_tools:
         options.check_tools(inventory.functions)
-    return _PydanticAi(agent)
+    may_handle_deferred = options.run_options.get("capabilities") or any(
+        type(each).handle_deferred_tool_calls is not AbstractCapability.handle_deferred_tool_calls
+        for each in capabilities
+    )
+    return _PydanticAi(agent, bool(may_handle_deferred))
 
 
 @dataclass
 class _PydanticAi:
     agent: AbstractAgent[Any, Any]
+    may_handle_deferred: bool
     framework: str = "pydantic-ai"
 
     async def run(self, run: DurableRun, prompt: str, history: list[PastTurn]) -> Answer:
         options = dict(run.options.run_options)
         deferred = DeferredCalls(run)
-        capabilities = [Steps(run, deferred), *(options.pop("capabilities", None) or ()), deferred]
+        capabilities = [
+            Steps(run, deferred, not self.may_handle_deferred),
+            *(options.pop("capabilities", None) or ()),
+        ]
+        if self.may_handle_deferred:
+            capabilities.append(deferred)
         if history:
             earlier = options.get("message_history") or ()
             options["message_history"] = [*earlier, *(m for t in history for m in _messages(t))]

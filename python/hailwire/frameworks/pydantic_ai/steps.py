@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from pydantic_ai import RunContext
+from pydantic_ai import DeferredToolRequests, DeferredToolResults, RunContext
 from pydantic_ai.capabilities import (
     AbstractCapability,
     CapabilityOrdering,
@@ -24,10 +24,12 @@ from hailwire.sdk.effect import Effect
 
 @dataclass
 class Steps(AbstractCapability[Any]):
-    """One capability for all three, since pydantic-ai pays for each capability at every hook."""
+    """One capability for all of them, since pydantic-ai pays for each capability at every hook."""
 
     run: DurableRun
     deferred: DeferredCalls
+    is_only_handler: bool
+    """If not, `deferred` is a capability of its own, which comes after the agent's handlers."""
 
     def get_ordering(self) -> CapabilityOrdering:
         return CapabilityOrdering(position="outermost")  # Others may add tools, or rename them.
@@ -37,6 +39,13 @@ class Steps(AbstractCapability[Any]):
 
     def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any]:
         return JournaledToolset(toolset, self.run, self.deferred.to_approve)
+
+    async def handle_deferred_tool_calls(
+        self, ctx: RunContext[Any], *, requests: DeferredToolRequests
+    ) -> DeferredToolResults | None:
+        if not self.is_only_handler:
+            return None
+        return await self.deferred.handle_deferred_tool_calls(ctx, requests=requests)
 
     async def wrap_output_process(
         self,
