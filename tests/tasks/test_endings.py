@@ -202,3 +202,38 @@ async def test_a_cancel_that_waits_for_a_step_outlasts_a_restart(hailwire, mesh)
         await run.result()
     await until(lambda: len(shop.story) == 3)
     assert "shipped" not in shop.story
+
+
+@pytest.mark.slow
+async def test_a_clean_up_runs_once_however_the_ends_of_a_task_and_its_child_interleave():
+    begun, cleaned = set(), []
+
+    async def work(task):
+        async def hold():
+            begun.add(task.id)
+            try:
+                await asyncio.Event().wait()
+            finally:
+                await asyncio.sleep(task.data / 10_000)
+
+        await task.spawn("child")
+        await task.step("hold", hold)
+
+    agent, child = agent_of(work), Agent("child")
+
+    @child.task
+    async def wait(task):
+        await task.ask("?")
+
+    @agent.on_cancel
+    async def clean(task):
+        cleaned.append(task.text)
+
+    async with local_mesh(agent, child) as mesh:
+        for delay in range(0, 200, 2):
+            run = await mesh.start("a", delay)
+            await until(lambda run=run: run.id in begun)
+            await run.cancel()
+        await until(lambda: len(cleaned) >= len(begun))
+
+    assert sorted(cleaned) == sorted(begun)

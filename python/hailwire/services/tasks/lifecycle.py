@@ -214,12 +214,13 @@ class Lifecycle:
     async def _close(self, task: LiveTask) -> None:
         try:
             await self._ledger.committed()
-            state = task.record.pending_end.state or task.task.state
-            await self._cancel_below(task.id, state == kinds.TASK_STATE_CANCELED)
-            task.record.is_closing = False
-            self._ledger.touch(task)
-            self._clean_up_if_due(task)
-            await self._ledger.committed()
+            while task.record.is_closing:  # A stopping task may finish during the last commit.
+                state = task.record.pending_end.state or task.task.state
+                await self._cancel_below(task.id, state == kinds.TASK_STATE_CANCELED)
+                task.record.is_closing = False
+                self._ledger.touch(task)
+                self._clean_up_if_due(task)
+                await self._ledger.committed()
         except Error as error:
             self._ledger.abandon(error)
         finally:
