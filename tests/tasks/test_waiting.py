@@ -354,3 +354,26 @@ async def test_a_patch_in_a_loop_takes_effect_in_later_rounds(handlers):
                 await go_on(run)
 
             assert (await run.result()).value == ["False"] * 2 + ["True"] * 3
+
+
+async def test_a_read_that_was_given_up_does_not_replay_as_its_next_try(handlers):
+    delays = [100, 0]
+
+    async def read():
+        await asyncio.sleep(delays.pop(0))
+
+    async def work(task):
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(task.step("read", read, effect=Effect.READ_ONLY), 0.02)
+        await task.sleep(0)
+        await task.step("read", read, effect=Effect.READ_ONLY)
+        return (await task.ask("?")).text
+
+    async with local_mesh(agent_of(work)) as mesh:
+        run = await mesh.start("a")
+        await prompt_of(run)
+        await parked(run)
+        await run.answer("yes")
+
+        assert not (await run.wait()).prompts
+        assert (await run.result()).value == "yes"

@@ -78,7 +78,8 @@ class Execution:
         """Where a step leaves its result. Its asyncio task may yet end as cancelled."""
         self.unknown_outcome: JournalEntry | None = None
         """The stall that asks about the first unknown outcome, which a failure turns into."""
-        self._read_only: set[str] = set()
+        self._read_only: dict[str, bytes] = {}
+        """The running steps that write no intent, with their digests."""
         self._open: dict[str, asyncio.Future[JournalEntry]] = {}
         self._operations: dict[str, Operation] = {}
         """Those that have begun and have no result yet."""
@@ -133,7 +134,11 @@ class Execution:
         if not self._open.pop(step, None):
             return
         self._held.pop(step, None)
-        if step in self._read_only:
+        if digest := self._read_only.get(step):
+            # It will have no result, so replay would give it that of a later try.
+            twins = self._unrecorded.pop((name_of(step), digest), [])
+            if not self.ending.done():
+                self._record_intents(twins, digest)
             self.stop_step(step)
         elif step not in self.running:
             self._abandoned.append(step)
@@ -189,18 +194,12 @@ class Execution:
 
         def finish(running: asyncio.Task[None]) -> None:
             del self.running[step]
-            self._read_only.discard(step)
-            twins = self._unrecorded.pop(likeness, ())
+            self._read_only.pop(step, None)
             # Replay could not tell this step from one just like it that has left no trace yet.
-            for twin in twins if len(twins) > 1 else ():
-                self.writer.add(
-                    JournalEntry(
-                        kind=kinds.ENTRY_KIND_INTENT,
-                        step=twin,
-                        digest=unrecorded_digest,
-                        effect=EFFECT_READ_ONLY,
-                    )
-                )
+            if step in (twins := self._unrecorded.get(likeness, [])):
+                del self._unrecorded[likeness]
+                if len(twins) > 1:
+                    self._record_intents(twins, unrecorded_digest)
             if result := self.step_results.pop(step, None):
                 self._ready.append(result)
             elif not (step in self.stopped or self.is_lost):  # The next run deals with it.
@@ -209,7 +208,7 @@ class Execution:
             self._pump_soon()
 
         if unrecorded_digest:
-            self._read_only.add(step)
+            self._read_only[step] = unrecorded_digest
             self._unrecorded.setdefault(likeness, []).append(step)
         context = copy_context()
         context.run(running_code.set, None)
@@ -293,6 +292,14 @@ class Execution:
             self._note_result(result)
             if result.kind == kinds.ENTRY_KIND_RESULT and not result.sequence:
                 self._record_delivery(result)
+
+    def _record_intents(self, read_only_steps: list[str], digest: bytes) -> None:
+        for step in read_only_steps:
+            self.writer.add(
+                JournalEntry(
+                    kind=kinds.ENTRY_KIND_INTENT, step=step, digest=digest, effect=EFFECT_READ_ONLY
+                )
+            )
 
     def _launch(self, step: str) -> None:
         if self._abandoned:
