@@ -377,3 +377,34 @@ async def test_a_read_that_was_given_up_does_not_replay_as_its_next_try(handlers
 
         assert not (await run.wait()).prompts
         assert (await run.result()).value == "yes"
+
+
+async def test_each_branch_keeps_to_one_side_of_a_patch(monkeypatch):
+    monkeypatch.setattr(worker, "KEPT_HANDLERS", 0)
+    is_deployed, charged = False, []
+
+    async def work(task):
+        async def order(name, after, then):
+            await after.wait()
+            if not (is_deployed and task.patched("charge last")):
+                await task.step("charge", charged.append, name)
+            if name == "old":
+                await task.ask("?")
+            then.set()
+            await events[2].wait()
+            if is_deployed and task.patched("charge last"):
+                await task.step("charge", charged.append, name)
+
+        events = [asyncio.Event() for _ in range(3)]
+        events[0].set()
+        await asyncio.gather(order("old", *events[:2]), order("new", *events[1:]))
+        await task.sleep(0.15)
+
+    async with local_mesh(agent_of(work)) as mesh:
+        run = await mesh.start("a")
+        await parked(run)
+        is_deployed = True
+        await run.answer("yes")
+        await run.result()
+
+    assert charged == ["old", "new"]

@@ -1,12 +1,16 @@
 """Decides which side of a change a handler takes."""
 
 import inspect
+from contextvars import ContextVar
 from dataclasses import dataclass
 
 from hailwire.sdk.tasks.execution import Execution
 from hailwire.v1.journal_pb2 import ENTRY_KIND_PATCHED, JournalEntry
 
 Place = tuple[tuple[str, int], ...]
+
+# The changes whose old side the running branch has taken, in its latest pass.
+_on_old_side: ContextVar[frozenset[str]] = ContextVar("on_old_side", default=frozenset())
 
 
 @dataclass(slots=True)
@@ -19,7 +23,7 @@ class _Change:
 class Patches:
     """Each pass through the place that first asks decides anew, so a loop can change over.
 
-    Any other place gets the latest decision, so that the parts of one change always agree.
+    Any other place gets its branch's latest decision, so that the parts of one change agree.
     """
 
     def __init__(self, execution: Execution) -> None:
@@ -27,12 +31,20 @@ class Patches:
         self._changes: dict[str, _Change] = {}
 
     def is_patched(self, name: str) -> bool:
-        if (change := self._changes.get(name)) and change.is_patched:
+        old = _on_old_side.get()
+        if (change := self._changes.get(name)) and change.is_patched and name not in old:
             return True
-        history, place = self._execution.history, _place()
+        place = _place()
         change = self._changes.setdefault(name, _Change(place))
         if place != change.first_place:
             return False
+        if not change.is_patched:
+            self._decide(name, change)
+        _on_old_side.set(old - {name} if change.is_patched else old | {name})
+        return change.is_patched
+
+    def _decide(self, name: str, change: _Change) -> None:
+        history = self._execution.history
         if (recorded := history.patches.get(name)) is not None:
             change.is_patched = change.unpatched_count >= recorded
         elif not history.script:
@@ -43,7 +55,6 @@ class Patches:
                 )
             )
         change.unpatched_count += not change.is_patched
-        return change.is_patched
 
 
 def _place() -> Place:
