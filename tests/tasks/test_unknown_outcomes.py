@@ -4,7 +4,9 @@ import asyncio
 import contextlib
 import dataclasses
 import decimal
+import functools
 import json
+from typing import NamedTuple
 
 import pytest
 from pydantic import BaseModel, SecretStr
@@ -213,3 +215,37 @@ async def test_a_handler_asks_approval_for_its_own_action(hailwire, mesh):
 
     assert (await allowed.result()).text == "7"
     assert "denied by owner: too much" in (await denied.result()).text
+
+
+class Login(NamedTuple):
+    user: str
+    password: str
+
+
+def traced(function):
+    @functools.wraps(function)
+    def wrapper(*positional, **named):
+        return function(*positional, **named)
+
+    return wrapper
+
+
+class Bank:
+    def __call__(self, password, login):
+        raise TimeoutError
+
+    pay = traced(__call__)
+
+
+@pytest.mark.parametrize("pay", [Bank(), Bank().pay, traced(Bank().__call__)])
+async def test_secrets_are_masked_behind_decorators_and_in_named_tuples(pay):
+    async def work(task):
+        await task.step("pay", pay, "hunter2", Login("ann", "hunter3"))
+
+    async with local_mesh(agent_of(work)) as mesh:
+        prompt = await prompt_of(await mesh.start("a"))
+
+    assert json.loads(prompt.arguments_json) == {
+        "password": "**********",
+        "login": {"user": "ann", "password": "**********"},
+    }

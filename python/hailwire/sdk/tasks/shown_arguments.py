@@ -36,8 +36,7 @@ def show_arguments(
     while isinstance(function, functools.partial):
         positional, named = (*function.args, *positional), {**function.keywords, **named}
         function = function.func
-    code = getattr(function, "__code__", None)
-    names = code.co_varnames[inspect.ismethod(function) : code.co_argcount] if code else ()
+    names = _parameter_names(function) if positional else ()
     given = captured(function, with_closure)
     for position, value in enumerate(positional):
         given[names[position] if position < len(names) else str(position + 1)] = value
@@ -45,6 +44,19 @@ def show_arguments(
     if not given:
         return b""
     return to_json(_Shortening().fields(given.items(), 0), inf_nan_mode="strings")
+
+
+def _parameter_names(function: Any) -> Sequence[str]:
+    """Secrets are known by name. `inspect.signature` is too slow to use on every step."""
+    if (code := getattr(function, "__code__", None)) and not hasattr(function, "__wrapped__"):
+        return tuple(code.co_varnames[inspect.ismethod(function) : code.co_argcount])
+    if inspect.isbuiltin(function):
+        return ()
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):
+        return ()
+    return [each.name for each in parameters if each.kind < each.VAR_POSITIONAL]
 
 
 class _Shortening:
@@ -111,6 +123,8 @@ def _fields_of(value: Any) -> Iterable[tuple[Any, Any]] | None:
     """A field that its class keeps out of its repr stays out."""
     if isinstance(value, Mapping):
         return value.items()
+    if isinstance(value, tuple) and (names := getattr(value, "_fields", None)):
+        return zip(names, value, strict=True)
     if isinstance(value, pydantic.BaseModel):
         declared = type(value).model_fields
         return ((name, each) for name, each in value if name not in declared or declared[name].repr)
