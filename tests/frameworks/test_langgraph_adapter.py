@@ -501,3 +501,53 @@ async def test_an_mcp_server_that_dies_in_a_call_leaves_an_unknown_outcome(model
 
     assert "A1 cost 40" in str(model.texts()[2])
     assert (model.texts()[-1], len(model.requests)) == ("refunded", 3)
+
+
+@slow
+@pytest.mark.parametrize("limit", ["send", "subgraph"])
+async def test_a_retry_policy_that_would_repeat_an_unsafe_node_is_refused(limit):
+    from langgraph.graph import START, StateGraph
+    from langgraph.types import RetryPolicy, Send
+
+    tries = []
+
+    async def pay(state):
+        tries.append(1)
+        await asyncio.sleep(0.6)
+
+    retry = RetryPolicy(initial_interval=0.01, jitter=False, retry_on=Exception)
+    if limit == "send":
+        graph = StateGraph(Log).add_node(pay, retry_policy=retry)
+        graph.add_conditional_edges(START, lambda state: [Send("pay", state, timeout=0.2)])
+        assert "give it to node pay" in await failure_of(graph.compile(), {"log": []})
+        assert not tries
+    else:
+        inner = chain(pay=pay)
+        graph = StateGraph(Log).set_node_defaults(retry_policy=retry).add_node("inner", inner)
+        with pytest.raises(ValueError, match="would repeat its finished nodes"):
+            durable(graph.add_edge(START, "inner").compile(), name="a")
+
+
+@slow
+async def test_each_task_has_its_own_deps_and_a_hidden_timeout_asks_a_person():
+    shared = {"notes": []}
+
+    def note(state, runtime):
+        runtime.context["notes"].append("seen")
+
+    def pay(state):
+        try:
+            raise TimeoutError
+        except TimeoutError:
+            raise ValueError("try again") from None
+
+    def report(state, runtime):
+        return {"log": runtime.context["notes"]}
+
+    graph = chain(note=note, pay=pay, report=report)
+    async with local_mesh(durable(graph, name="a", deps=shared)) as mesh:
+        for _ in range(2):
+            run = await mesh.start("a", {"log": []})
+            await run.resolve((await prompt_of(run)).id, "done", {"log": ["paid"]})
+            assert (await run.result()).value == {"log": ["paid", "seen"]}
+    assert shared == {"notes": []}

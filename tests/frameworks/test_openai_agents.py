@@ -473,3 +473,16 @@ async def test_the_same_agent_still_runs_outside_a_task(sdk, support, model, ref
         pass
 
     assert (result.final_output, refunds) == ("Done", ["A1"])
+
+
+async def test_run_sync_cannot_call_a_tool_unapproved(sdk, support, model, refunds, start):
+    @sdk.function_tool
+    def delegate() -> str:
+        return sdk.Runner.run_sync(support, "Refund A1").final_output
+
+    model.will(call("delegate"))
+    run = await start(support.clone(tools=[delegate, *support.tools]), approve=["issue_refund"])
+
+    with pytest.raises(hw.TaskFailed, match="run_sync would call the tools of Support"):
+        await run.result()
+    assert (refunds, len(model.requests)) == ([], 1)

@@ -525,3 +525,52 @@ async def test_tasks_share_an_mcp_server_and_its_death_is_an_unknown_outcome(ai,
     orders, process_ids = zip(*map(str.split, ledger.read_text().splitlines()), strict=True)
     assert (orders, len(set(process_ids))) == (("A1", "A1", "A1", "crash"), 1)
     assert prompt.kind == kinds.PROMPT_KIND_UNKNOWN_OUTCOME
+
+
+@slow
+@pytest.mark.parametrize("is_built", [False, True])
+async def test_a_tool_in_approve_does_not_run_inside_another_agent(ai, is_built):
+    paid = []
+    clerk = ai.Agent(planned(REFUND), tools=[refunds_to(paid)])
+
+    async def delegate() -> str:
+        return (await clerk.run("Refund")).output
+
+    refund = refunds_to(paid)
+
+    async def build() -> str:
+        return (await ai.Agent(planned(REFUND), tools=[refund]).run("Refund")).output
+
+    tool = ai.Tool(build if is_built else delegate, name="delegate")
+    agent = ai.Agent(planned({"delegate": {}}), tools=[tool, refund])
+    async with local_mesh(durable(agent, name="support", approve="refund")) as mesh:
+        with pytest.raises(TaskFailed, match="delegate uses an agent that has refund"):
+            await (await mesh.start("support", "Go")).result()
+    assert not paid
+
+
+@slow
+async def test_a_tool_that_a_hook_abandons_is_not_called_again(ai):
+    from pydantic_ai.capabilities import AbstractCapability
+
+    paid, started, released = [], asyncio.Event(), asyncio.Event()
+
+    async def refund(order: str) -> None:
+        paid.append(order)
+        started.set()
+        await released.wait()
+
+    class GiveUp(AbstractCapability):
+        async def wrap_tool_execute(self, ctx, *, args, handler, **_):
+            running = asyncio.ensure_future(handler(args))
+            await started.wait()
+            running.cancel()
+            await asyncio.wait([running])
+            released.set()
+            raise ai.ModelRetry("too slow")
+
+    agent = ai.Agent(planned(REFUND, REFUND), tools=[refund], capabilities=[GiveUp()])
+    async with local_mesh(durable(agent, name="support")) as mesh:
+        with pytest.raises(TaskFailed, match="stopped waiting for refund"):
+            await (await mesh.start("support", "Go")).result()
+    assert paid == ["A1"]

@@ -65,6 +65,9 @@ class DepsChanges:
                 owner[key : key + 1 if new else None] = new
             elif new and old and type(self._at(path)) is type(new[0]) is list:
                 self._at(path)[:] = new[0]  # The handler may hold the list too.
+            elif new and old and type(self._at(path)) is type(new[0]) is set:
+                self._at(path).clear()
+                self._at(path).update(new[0])
             elif isinstance(owner, dict) and new:
                 owner[key] = new[0]
             elif isinstance(owner, dict):

@@ -7,14 +7,17 @@ from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator,
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Protocol, Self, TypeVar
+from typing import Any, NoReturn, Protocol, Self, TypeVar
 from weakref import WeakKeyDictionary
 
 from hailwire.frameworks.conversation import Conversation, PastTurn
+from hailwire.frameworks.cut_off import hides_cut_off
 from hailwire.frameworks.deps_changes import Changed, DepsChanges
-from hailwire.rpc.errors import PermissionDenied, suggest
+from hailwire.frameworks.deps_copy import copy_data
+from hailwire.rpc.errors import FailedPrecondition, PermissionDenied, suggest
 from hailwire.rpc.json_text import dump_json
 from hailwire.sdk.effect import Effect
+from hailwire.sdk.functions import is_cut_off
 from hailwire.sdk.loop_hooks import running_code
 from hailwire.sdk.tasks.steps import current_step
 from hailwire.sdk.tasks.task import Task
@@ -84,30 +87,62 @@ class DurableRun:
         self.options = options
         self.deps: Any = options.deps
         self._changes: DepsChanges | None = None
+        self._refusal = ""
+        self._abandoned = ""
         # Runs that a handler starts together may reach their model calls in any order.
         numbers = _run_numbers.setdefault(task, itertools.count())
         self._number = 0 if current_step.get() else next(numbers)
 
     async def through(self, adapter: Adapter, prompt: str | None) -> Any:
         task = self.task
-        if inspect.isroutine(self.deps):
-            made = self.deps(task)
-            self.own(await made if inspect.isawaitable(made) else made)
-        elif self.deps is not None and not self.options.shares_deps:
-            self.own(self.deps)
+        await self._make_deps()
         # A child shares its parent's conversation id, but is no party to that conversation.
         is_turn = prompt is None and task.info.conversation_id and not task.info.parent_id
         conversation = Conversation(task, adapter.framework) if is_turn else None
         if prompt is None:
             prompt = task.text if task.data is None else f"{task.text}\n{_text(task.data)}".strip()
-        answer = await adapter.run(self, prompt, await conversation.read() if conversation else [])
+        history = await conversation.read() if conversation else []
+        try:
+            answer = await adapter.run(self, prompt, history)
+        except Exception:
+            self._check_refusal()  # The framework may have wrapped it.
+            raise
+        self._check_refusal()
         if conversation:
             await conversation.add(prompt, _text(answer.output), answer.messages)
         return answer.output
 
-    def own(self, deps: Any) -> None:
-        """Uses deps that no other task has, so that changes to them are recorded."""
-        self.deps, self._changes = deps, DepsChanges(deps)
+    async def _make_deps(self) -> None:
+        """Changes are recorded unless the deps are one object that all tasks share."""
+        given = self.options.deps
+        if inspect.isroutine(given):
+            made = given(self.task)
+            self.deps = await made if inspect.isawaitable(made) else made
+        elif self.options.shares_deps:
+            self.deps = copy_data(given, {})
+        if self.deps is not None and not (self.options.shares_deps and self.deps is given):
+            self._changes = DepsChanges(self.deps)
+
+    def refuse(self, reason: str) -> NoReturn:
+        """Fails the run, even if the framework catches the error to tell the model."""
+        self._refusal = self._refusal or reason
+        raise FailedPrecondition(self._refusal)
+
+    def _check_refusal(self) -> None:
+        if self._refusal:
+            self.refuse(self._refusal)
+
+    def _check_may_go_on(self) -> None:
+        self._check_refusal()
+        if self._abandoned:
+            self.refuse(
+                f"the framework stopped waiting for {self._abandoned}, which may have had its "
+                "effect, so the run cannot go on; put any timeout inside the tool or on the node"
+            )
+
+    def place(self, within: str) -> str:
+        """Tells a place in this run from the same one in the task's other runs."""
+        return f"{within} ({self._number})" if self._number else within
 
     async def model(self, place: str, call: Callable[[], Awaitable[Reply]]) -> Reply:
         """Makes one model call, unless the journal has its reply.
@@ -115,6 +150,7 @@ class DurableRun:
         Replay knows a call only by its order and its `place`, such as an agent's name, which must
         tell concurrent calls apart. Messages hold times and random ids, so they do not count.
         """
+        self._check_may_go_on()
         if current_step.get():  # A tool is using a model, and is recorded as a whole.
             return await call()
 
@@ -122,7 +158,7 @@ class DurableRun:
             return await call()
 
         await self.task.saved()  # So that a crash has at most one call paid for again.
-        place = f"{place} ({self._number})" if self._number else place
+        place = self.place(place)
         reply: Reply = await self.task.step("model", ask_model, place, effect=Effect.READ_ONLY)
         return reply
 
@@ -167,6 +203,7 @@ class DurableRun:
         returns: Any = Any,
     ) -> Any:
         """Runs users' code as a step, and records what it changes in the task's own deps."""
+        self._check_may_go_on()
         if current_step.get():
             return await call()
         ran = asyncio.Event()
@@ -174,10 +211,20 @@ class DurableRun:
         async def call_tool(**_: Any) -> Any:
             is_retry = ran.is_set()
             ran.set()
-            return await (self._changes.record(call, is_retry) if self._changes else call())
+            try:
+                return await (self._changes.record(call, is_retry) if self._changes else call())
+            except Exception as error:
+                if effect is Effect.UNSAFE and hides_cut_off(error) and not is_cut_off(error):
+                    raise TimeoutError(f"{name} timed out or lost its connection") from error
+                raise
 
         call_tool.__annotations__ = {"return": returns}
-        result = await self.task.step(name, partial(call_tool, **arguments), effect=effect)
+        try:
+            result = await self.task.step(name, partial(call_tool, **arguments), effect=effect)
+        except asyncio.CancelledError:
+            if effect is Effect.UNSAFE:  # It runs on, and a retry or the model could repeat it.
+                self._abandoned = name
+            raise
         if not isinstance(result, Changed):
             return result
         if self._changes and not ran.is_set():
@@ -185,6 +232,7 @@ class DurableRun:
         return result.value
 
     async def approve(self, name: str, arguments: Mapping[str, Any]) -> None:
+        self._check_may_go_on()
         if current_step.get():
             raise Denied(f"{name} needs approval, which cannot be asked inside another tool")
         try:

@@ -5,7 +5,8 @@ from typing import Any
 from google.adk.agents.context import Context
 from google.adk.tools.base_authenticated_tool import BaseAuthenticatedTool
 from mcp import MCPError
-from mcp.types import CONNECTION_CLOSED, REQUEST_TIMEOUT
+
+from hailwire.sdk.functions import is_cut_off
 
 
 async def call_mcp_tool(tool: Any, args: dict[str, Any], context: Context) -> Any:
@@ -13,6 +14,6 @@ async def call_mcp_tool(tool: Any, args: dict[str, Any], context: Context) -> An
     try:
         return await BaseAuthenticatedTool.run_async(tool, args=args, tool_context=context)
     except MCPError as error:
-        if error.code in (CONNECTION_CLOSED, REQUEST_TIMEOUT):
-            raise ConnectionError(f"the MCP server did not answer {tool.name}") from error
+        if is_cut_off(error):
+            raise
         return {"error": f"{tool.name} failed: {error}"}

@@ -79,7 +79,7 @@ async def callback_step(
     run: DurableRun, name: str, context: Context, call: Callable[[], Awaitable[Any]]
 ) -> Any:
     """A callback may ask a model or read the time, so replay must not run it again."""
-    place = {"place": place_of(context)}
+    place = {"place": run.place(place_of(context))}
     recorded = await run.step(name, place, lambda: record(context, call), Effect.READ_ONLY)
     return restore(context, recorded)
 

@@ -17,6 +17,7 @@ from google.adk.tools.tool_confirmation import ToolConfirmation
 from google.adk.workflow import BaseNode
 from pydantic_core import to_jsonable_python
 
+from hailwire.frameworks.cut_off import hides_cut_off
 from hailwire.frameworks.durable_run import Denied, DurableRun
 from hailwire.frameworks.google_adk.recording import (
     callback_step,
@@ -192,7 +193,7 @@ class _ToolCall:
             return await self._run_body(copy.deepcopy(self._args))
         except Exception as error:
             # An error callback would tell the model, which might then call the tool again.
-            if is_cut_off(error) and tool.name not in self._run.options.read_only:
+            if hides_cut_off(error) and tool.name not in self._run.options.read_only:
                 raise
             plugins = context.get_invocation_context().plugin_manager
             answer = await plugins.run_on_tool_error_callback(

@@ -38,7 +38,7 @@ class GraphAdapter:
         options = dict(run.options.run_options)
         thread = {"thread_id": run.task.info.conversation_id or run.task.id}
         config = merge_configs({"configurable": thread}, options.pop("config", None))
-        here = Position(run, self._unsafe_tools)
+        here = Position(run, self._unsafe_tools, run.place(""))
         token, guard = position.set(here), RefuseCalls()
         try:
             with watching(guard):

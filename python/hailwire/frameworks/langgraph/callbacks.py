@@ -13,9 +13,9 @@ from langchain_core.outputs import LLMResult
 from langchain_core.tracers.context import register_configure_hook
 from langgraph.constants import TAG_NOSTREAM
 
+from hailwire.frameworks.cut_off import hides_cut_off
 from hailwire.frameworks.durable_run import DurableRun
 from hailwire.rpc.errors import FailedPrecondition
-from hailwire.sdk.functions import is_cut_off
 
 # Unlike a handler in the config, this also reaches a call that is given a config of its own.
 _handler: ContextVar[BaseCallbackHandler | None] = ContextVar("hailwire_handler", default=None)
@@ -128,7 +128,7 @@ class WatchStep(_Guard):
             self.tools.append(name)
 
     def on_tool_error(self, error: BaseException, **given: Any) -> None:
-        if self.tools and is_cut_off(error):
+        if self.tools and hides_cut_off(error):
             self.fault = self.fault or error
 
     # A chat model streams only for a handler that has these two methods.

@@ -1,6 +1,6 @@
 """Copies a graph, with a step in place of each node."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -12,8 +12,10 @@ from langchain_core.runnables import (
     RunnableWithFallbacks,
     ensure_config,
 )
+from langgraph.channels import Topic
 from langgraph.prebuilt import ToolNode
 from langgraph.pregel import Pregel
+from langgraph.types import Send
 from pydantic_core import to_jsonable_python
 
 from hailwire.frameworks.durable_run import Options
@@ -21,6 +23,7 @@ from hailwire.frameworks.langgraph.messages import fields_of, identify, message_
 from hailwire.frameworks.langgraph.state import call_on_copy
 from hailwire.frameworks.langgraph.steps import Call, Work, position
 from hailwire.frameworks.langgraph.tools import with_tool_steps
+from hailwire.rpc.errors import FailedPrecondition
 from hailwire.sdk.effect import Effect
 
 Graph = Pregel[Any, Any, Any, Any]
@@ -46,15 +49,25 @@ class GraphCopier:
                 continue
             if node.timeout and node.timeout.idle_timeout:
                 raise ValueError(f"idle_timeout is not supported; give node {name} a run_timeout")
+            if isinstance(node.bound, Pregel) and node.retry_policy:
+                raise ValueError(
+                    f"a retry of subgraph {name} would repeat its finished nodes; "
+                    "give the retry policy to those nodes"
+                )
             needs_approval = held == "*" or name in held
             inner = self._with_inner_steps(name, node.bound, needs_approval)
             body = inner.ainvoke if inner else self._step(name, node.bound, needs_approval)
             bound = _Node(name, body, keys, node.timeout and node.timeout.run_timeout)
             nodes[name] = node.copy({"bound": bound, "timeout": None, "subgraphs": []})
         # A checkpoint or a cached result would make a replay take another path.
-        return graph.copy(
+        made = graph.copy(
             {"nodes": nodes, "checkpointer": None, "cache": None, "interrupt_before_nodes": ()}
         )
+        made.channels = {
+            key: _Sends(Send) if isinstance(each, Topic) and each.typ is Send else each
+            for key, each in made.channels.items()
+        }
+        return made
 
     def _with_inner_steps(self, name: str, bound: Any, needs_approval: bool) -> Any:
         """For a ToolNode or a subgraph. Gives None for any other node."""
@@ -94,7 +107,7 @@ class GraphCopier:
                 return await (invoke(state) if is_built_in else call_on_copy(name, invoke, state))
 
             async def record(call: Call) -> Any:
-                if is_built_in:
+                if is_built_in and here.run.deps is None:  # Or middleware may change them.
                     return await here.run.model(here.place, call)
                 await here.run.task.saved()
                 effect = Effect.READ_ONLY if is_read_only else Effect.UNSAFE
@@ -103,6 +116,19 @@ class GraphCopier:
             return await Work(name, call, is_read_only).perform(config, record)
 
         return run_node
+
+
+class _Sends(Topic[Any]):
+    """LangGraph enforces a Send's timeout outside the step, where replay would not see it."""
+
+    def update(self, values: Sequence[Any]) -> bool:
+        is_updated = super().update(values)
+        for send in self.values:
+            if isinstance(send, Send) and send.timeout:
+                raise FailedPrecondition(
+                    f"the timeout of a Send cannot be recorded; give it to node {send.node}"
+                )
+        return is_updated
 
 
 class _Node(Runnable[Any, Any]):

@@ -15,6 +15,7 @@ from langgraph.errors import GraphInterrupt, ParentCommand
 from pydantic import ValidationError
 from pydantic_core import PydanticCustomError
 
+from hailwire.frameworks.cut_off import hides_cut_off
 from hailwire.frameworks.durable_run import DurableRun
 from hailwire.frameworks.langgraph.callbacks import WatchStep
 from hailwire.frameworks.langgraph.interrupts import answer_to, with_answers
@@ -141,7 +142,8 @@ class Work:
         except Exception as error:
             watch.check()
             is_retried = self.is_read_only and not self.is_tool
-            if is_retried or is_cut_off(error) or isinstance(error, Error):
+            was_cut_off = (is_cut_off if self.is_read_only else hides_cut_off)(error)
+            if is_retried or was_cut_off or isinstance(error, Error):
                 raise
             if not isinstance(error, ValidationError):
                 log.exception("%s of task %s raised", self.name, here.run.task.id)

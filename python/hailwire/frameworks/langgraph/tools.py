@@ -14,6 +14,7 @@ from langgraph.prebuilt import ToolNode, ToolRuntime
 from langgraph.types import Command
 from pydantic import BaseModel
 
+from hailwire.frameworks.cut_off import hides_cut_off
 from hailwire.frameworks.durable_run import Denied
 from hailwire.frameworks.langgraph.callbacks import watching
 from hailwire.frameworks.langgraph.state import call_on_copy
@@ -54,7 +55,7 @@ class ToolStep(BaseTool):
         )
         fields = {name: getattr(tool, name) for name in BaseTool.model_fields}
         if tool.handle_tool_error:
-            handler = partial(_tell_model, tool.handle_tool_error)
+            handler = partial(_tell_model, tool.name, tool.handle_tool_error)
             tool = tool.model_copy(update={"handle_tool_error": handler})
         names = frozenset(tool.args) if is_closed else None
         return cls.model_construct(
@@ -121,9 +122,10 @@ def _is_state(value: Any) -> bool:
     return isinstance(value, dict | list | set | BaseModel)
 
 
-def _tell_model(handling: Any, error: ToolException) -> Any:
+def _tell_model(name: str, handling: Any, error: ToolException) -> Any:
     """A tool's own `handle_tool_error`, unless the call may have had its effect."""
-    if is_cut_off(error):
+    is_read_only = name in position.get().run.options.read_only
+    if (is_cut_off if is_read_only else hides_cut_off)(error):
         raise error
     if callable(handling):
         return handling(error)

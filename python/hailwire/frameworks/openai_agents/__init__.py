@@ -7,7 +7,6 @@ from agents import Agent, AgentsException, RunConfig, RunContextWrapper, Runner
 from hailwire.frameworks.conversation import PastTurn
 from hailwire.frameworks.durable_run import Answer, DurableRun, Options
 from hailwire.frameworks.openai_agents.checks import check_run_options, tool_names
-from hailwire.frameworks.openai_agents.context_copy import copy_data
 from hailwire.frameworks.openai_agents.mcp_servers import with_journaled_servers
 from hailwire.frameworks.openai_agents.runner import intercepting
 from hailwire.rpc.errors import Error, InvalidArgument
@@ -26,18 +25,14 @@ class OpenAIAgentsAdapter:
             options.check_tools(self._names)
 
     async def run(self, run: DurableRun, prompt: str, history: list[PastTurn]) -> Answer:
-        is_shared = run.options.shares_deps and run.deps is run.options.deps
-        context = copy_data(run.deps, {}) if is_shared else run.deps
-        if not (is_shared and context is run.deps):
-            run.own(context)
         if self._mcp_agents:
-            await self._check_mcp_names(run, context)
+            await self._check_mcp_names(run)
         asked: Any = {"role": "user", "content": prompt}
         items = [item for turn in history for item in _items_of(turn)]
         try:
             with intercepting(run):
                 result = await Runner.run(
-                    self._agent, [*items, asked], context=context, **self._run_options
+                    self._agent, [*items, asked], context=run.deps, **self._run_options
                 )
         except AgentsException as error:
             if isinstance(error.__cause__, Error):  # The SDK wraps what a tool raises.
@@ -48,13 +43,15 @@ class OpenAIAgentsAdapter:
             lambda: [asked, *(item.to_input_item() for item in result.new_items)],
         )
 
-    async def _check_mcp_names(self, run: DurableRun, context: Any) -> None:
+    async def _check_mcp_names(self, run: DurableRun) -> None:
         names = set(self._names)
         for agent in self._mcp_agents:
             if names >= run.options.approve | run.options.read_only:
                 return
             listing = agent.clone(mcp_servers=with_journaled_servers(run, agent))
-            names |= {tool.name for tool in await listing.get_mcp_tools(RunContextWrapper(context))}
+            names |= {
+                tool.name for tool in await listing.get_mcp_tools(RunContextWrapper(run.deps))
+            }
         try:
             run.options.check_tools(names)
         except ValueError as error:

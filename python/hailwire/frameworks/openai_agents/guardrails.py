@@ -27,7 +27,7 @@ def _as_step(run: DurableRun, guardrail: Any) -> Any:
                 return {**vars(verdict), "output_info": str(verdict.output_info)}
             return dict(vars(verdict))
 
-        place = f"{made.name}/{getattr(wrapper, 'tool_call_id', '')}"
+        place = run.place(f"{made.name}/{getattr(wrapper, 'tool_call_id', '')}")
         fields = await run.step("guardrail", {"place": place}, call, Effect.READ_ONLY)
         return (GuardrailFunctionOutput if others else ToolGuardrailFunctionOutput)(**fields)
 

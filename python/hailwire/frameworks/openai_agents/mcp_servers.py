@@ -47,14 +47,12 @@ class _JournaledServer:
 
 async def _request(server: Any, method: Any, *positional: Any, **named: Any) -> Any:
     from mcp import MCPError
-    from mcp.types import CONNECTION_CLOSED, REQUEST_TIMEOUT
+    from mcp.types import CONNECTION_CLOSED
 
     holder = await _connect(server)
     try:
         return await method(*positional, **named)
     except MCPError as error:
-        if error.code == REQUEST_TIMEOUT:
-            raise TimeoutError("the MCP server did not answer in time") from error
         if error.code != CONNECTION_CLOSED:
             raise
         cause: Exception = error
@@ -74,7 +72,7 @@ async def _connect(server: Any) -> asyncio.Task[None] | None:
         if getattr(server, "session", True) is not None:
             return None
         ready = asyncio.get_running_loop().create_future()
-        # In an empty context, so that it does not end with the task that needed it first.
+        # In an empty context, so that it neither ends with the first task nor keeps it in memory.
         holder = asyncio.create_task(_hold(server, ready), context=contextvars.Context())
         _connections[server] = holder, ready
     holder, ready = _connections[server]

@@ -55,6 +55,12 @@ class _Runner(AgentRunner):
 
     def run_sync(self, starting_agent: Agent[Any], input: Any, **options: Any) -> Any:
         # It has an event loop of its own, from which the task cannot be reached.
+        run, agent = _current_run.get(), starting_agent
+        if run and (agent.tools or agent.mcp_servers or agent.handoffs):
+            run.refuse(
+                f"Runner.run_sync would call the tools of {agent.name} unguarded; "
+                "use as_tool, or make the function async and await Runner.run"
+            )
         return self._inner.run_sync(starting_agent, input, **options)
 
 

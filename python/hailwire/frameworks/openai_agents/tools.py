@@ -18,6 +18,7 @@ from agents.tool_context import ToolContext
 from pydantic import BaseModel, ValidationError
 from pydantic_core import from_json
 
+from hailwire.frameworks.cut_off import hides_cut_off
 from hailwire.frameworks.durable_run import Denied, DurableRun
 from hailwire.frameworks.openai_agents.checks import check_tool
 from hailwire.frameworks.openai_agents.guardrails import as_steps
@@ -124,7 +125,7 @@ class _ToolCall:
         try:
             return await self._bare().on_invoke_tool(self._context, self._text)
         except Exception as error:
-            if current_step.get() and is_cut_off(error):  # The outer step's outcome is unknown.
+            if current_step.get() and hides_cut_off(error):  # The outer step's outcome is unknown.
                 raise
             return await self._explain(error)
         finally:
@@ -148,7 +149,8 @@ class _ToolCall:
             try:
                 return await self._invoke()
             except Exception as error:
-                if is_cut_off(error):  # It is tried again if read-only, or else a person decides.
+                # It is tried again if read-only, or else a person decides.
+                if (is_cut_off if self._is_read_only else hides_cut_off)(error):
                     raise
                 return await self._explain(error)
 

@@ -15,8 +15,8 @@ from pydantic_ai.exceptions import (
     ToolRetryError,
 )
 
+from hailwire.frameworks.cut_off import hides_cut_off
 from hailwire.frameworks.durable_run import DurableRun
-from hailwire.sdk.functions import is_cut_off
 
 _USAGE = TypeAdapter(RunUsage)
 _SIGNALS: dict[str, Callable[..., Exception]] = {
@@ -46,8 +46,8 @@ async def record(
         outcome = Outcome(await call())
     except Exception as error:
         # pydantic-ai makes a ModelRetry of a timeout, which would invite a second payment.
-        if is_unsafe and _was_cut_off(error):
-            raise TimeoutError("the tool timed out or lost its connection") from error
+        if is_unsafe and hides_cut_off(error):
+            raise
         if (signal := _signal_of(error)) is None:
             raise
         outcome = signal
@@ -85,13 +85,3 @@ def _signal_of(error: Exception) -> Outcome | None:
         case CallDeferred():
             return Outcome({"metadata": error.metadata, "kind": error.kind}, "deferred")
     return None
-
-
-def _was_cut_off(error: BaseException | None) -> bool:
-    for _ in range(10):
-        if error is None:
-            break
-        if is_cut_off(error):
-            return True
-        error = error.__cause__ or error.__context__
-    return False

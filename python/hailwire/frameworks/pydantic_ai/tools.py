@@ -14,6 +14,7 @@ from pydantic_core import to_jsonable_python
 
 from hailwire.frameworks.durable_run import Denied, DurableRun, shared_between_tasks
 from hailwire.frameworks.pydantic_ai import outcomes
+from hailwire.frameworks.pydantic_ai.inner_agents import inner_tool_names
 from hailwire.frameworks.pydantic_ai.inventory import Inventory
 from hailwire.rpc.errors import Error, InvalidArgument
 from hailwire.sdk.effect import Effect
@@ -72,6 +73,12 @@ class JournaledToolset(WrapperToolset[Any]):
             Inventory([tool.toolset]).functions.get(name)
         )
         is_unsafe = name not in run.options.read_only
+        if run.options.approve and not is_journaled(function):
+            for held in sorted(run.options.approve & inner_tool_names(function, ctx.deps)):
+                run.refuse(
+                    f"{name} uses an agent that has {held}, whose approval cannot be asked "
+                    f"inside a tool; take {held} from that agent, or rename it and approve {name}"
+                )
         if definition.tool_kind in RUN_STATE_KINDS or (
             definition.durable is False and not is_unsafe
         ):

@@ -1,4 +1,4 @@
-"""Gives each task its own context, since the SDK's tools keep a run's state in it."""
+"""Gives each task its own deps, since tools keep a run's state in them."""
 
 import copy
 import dataclasses
