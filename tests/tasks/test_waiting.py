@@ -408,3 +408,69 @@ async def test_each_branch_keeps_to_one_side_of_a_patch(monkeypatch):
         await run.result()
 
     assert charged == ["old", "new"]
+
+
+def impatient(through, seconds, backs_off=False):
+    """An agent whose handler retries a slow payment after each timeout."""
+    payments = []
+
+    async def pay() -> str:
+        payments.append("paid")
+        await asyncio.sleep(seconds)
+        return "receipt"
+
+    async def work(task):
+        while True:
+            try:
+                paying = task.step("pay", pay) if through == "step" else task.call("a.pay")
+                receipt = await asyncio.wait_for(paying, seconds / 3)
+                break
+            except TimeoutError:
+                await task.sleep(seconds * backs_off)
+        await task.ask("?")
+        return [receipt, await task.step("pay", pay)]
+
+    agent = agent_of(work)
+    agent.tool(pay)
+
+    async def scenario(mesh):
+        payments.clear()
+        run = await mesh.start("a")
+        assert (await prompt_of(run)).kind == kinds.PROMPT_KIND_QUESTION
+        before = len(payments)
+        await parked(run)
+        await run.answer("go")
+        return *(await run.result()).value, before, len(payments)
+
+    return agent, scenario
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("through", ["step", "call"])
+@pytest.mark.parametrize("backs_off", [False, True])
+async def test_a_retry_after_a_timeout_gets_the_first_try(handlers, through, backs_off):
+    agent, scenario = impatient(through, 0.1, backs_off)
+
+    async with local_mesh(agent) as mesh:
+        assert await scenario(mesh) == ("receipt", "receipt", 1, 2)
+
+
+@pytest.mark.slow
+async def test_such_a_retry_survives_a_crash_anywhere():
+    agent, scenario = impatient("step", 0.06)
+
+    assert set(await crash_everywhere(scenario, agent)) == {("receipt", "receipt", 1, 2)}
+
+
+@pytest.mark.slow
+async def test_more_sleeping_branches_than_fit_in_memory_all_wake(monkeypatch):
+    monkeypatch.setattr(worker, "KEPT_HANDLERS", 2)
+
+    async def work(task):
+        asking = asyncio.ensure_future(task.ask("?"))
+        await asyncio.sleep(0.1)
+        asking.cancel()
+
+    async with local_mesh(agent_of(work)) as mesh:
+        for run in [await mesh.start("a") for _ in range(12)]:
+            await run.result()

@@ -73,6 +73,11 @@ class Claimed:
         execution = self._execution
         return execution is not None and execution.is_parked and not execution.is_lost
 
+    @property
+    def has_work_of_its_own(self) -> bool:
+        """It is about to resume, or in an `asyncio.sleep` that a replay would start again."""
+        return self._writer.has_asked_to_resume or bool(self._execution and self._execution.timers)
+
     def resume(self, claim: Claim) -> None:
         assert self._execution is not None
         self._claim = claim

@@ -15,6 +15,7 @@ from typing import Any, Protocol
 from hailwire.rpc.content import agent_says
 from hailwire.rpc.errors import Error, Internal, OutcomeInDoubt
 from hailwire.sdk.loop_hooks import running_code
+from hailwire.sdk.tasks.given_up import FirstTry, GivenUp
 from hailwire.sdk.tasks.history import TIMEOUT, History, name_of
 from hailwire.sdk.tasks.scopes import Timer
 from hailwire.sdk.tasks.writer import JournalWriter
@@ -43,6 +44,9 @@ class Operation(Protocol):
 
     name: str
     digest: bytes
+
+    @property
+    def may_have_effect(self) -> bool: ...
 
     def begin(self, key: str) -> None:
         """Is called if the journal has no result for it."""
@@ -96,6 +100,7 @@ class Execution:
         self._has_news = asyncio.Event()
         self._unrecorded: dict[tuple[str, bytes], list[str]] = {}
         self._abandoned: list[str] = []
+        self.given_up = GivenUp(history, writer)
         self._ready: deque[JournalEntry] = deque()
         self._activity_count = 0
         self._is_pumping = False
@@ -121,13 +126,33 @@ class Execution:
         self._activity_count += 1
         self._operations[step] = operation
         result = self._open[step] = self._loop.create_future()
-        if self.is_live:
-            self._launch(step)
-        else:
-            self._held[step] = on_launch and (lambda: on_launch(step))
-            self.ask_to_resume()
-            self._pump_soon()
+        self._launch_or_hold(step, on_launch)
         return step, result
+
+    def rejoin(self, first: FirstTry) -> asyncio.Future[JournalEntry]:
+        """Waits again for something that the handler had given up."""
+        step, result = first.step, self._loop.create_future()
+        self._activity_count += 1
+        if entry := self.given_up.results.pop(step, None):
+            result.set_result(entry)
+            return result
+        self._open[step] = result
+        if step in self._abandoned:
+            self._abandoned.remove(step)
+        if not first.is_launched:
+            self._launch_or_hold(step, None)
+        return result
+
+    def give_up(
+        self, step: str, operation: Operation, result: asyncio.Future[JournalEntry]
+    ) -> None:
+        """The branch that waited for it has been cancelled."""
+        is_launched = step not in self._held
+        if operation.may_have_effect and (is_launched or step in self.history.digests):
+            self.given_up.add(operation.name, operation.digest, FirstTry(step, is_launched))
+            if result.done() and not result.cancelled():
+                self.given_up.results[step] = result.result()
+        self.abandon(step)
 
     def abandon(self, step: str) -> None:
         """The handler no longer waits for it."""
@@ -301,6 +326,14 @@ class Execution:
                 )
             )
 
+    def _launch_or_hold(self, step: str, on_launch: Callable[[str], object] | None) -> None:
+        if self.is_live:
+            self._launch(step)
+        else:
+            self._held[step] = on_launch and (lambda: on_launch(step))
+            self.ask_to_resume()
+            self._pump_soon()
+
     def _launch(self, step: str) -> None:
         if self._abandoned:
             self._withdraw_abandoned()
@@ -368,7 +401,7 @@ class Execution:
                 break
         if not script:
             self._stop_watching()
-            self.history.forget_results(self._begun - self._held.keys())
+            self.history.forget_results(self._begun - self._operations.keys())
             if not self._is_yielding:
                 self._launch_held()
             self._pump_soon()
@@ -393,13 +426,15 @@ class Execution:
 
     def _deliver(self, result: JournalEntry) -> None:
         self._activity_count += 1
-        self._note_result(result)
+        operation = self._note_result(result)
         if (waiting := self._open.pop(result.step, None)) and not waiting.done():
             waiting.set_result(result)
+        elif operation and operation.may_have_effect:
+            self.given_up.results[result.step] = result
         if self._open or self._ready or self._is_yielding:
             self._pump_soon(SETTLE_TURNS)
 
-    def _note_result(self, result: JournalEntry) -> None:
+    def _note_result(self, result: JournalEntry) -> Operation | None:
         operation = self._operations.pop(result.step, None)
         if operation and result.payload.error.details and not self.unknown_outcome:
             error = Error.from_status(result.payload.error)
@@ -407,6 +442,7 @@ class Execution:
                 self.unknown_outcome = self.stall_for(
                     kinds.PROMPT_KIND_UNKNOWN_OUTCOME, result.step, operation, str(error)
                 )
+        return operation
 
     def _watch_for_idleness(self) -> None:
         if self._idle_timer or self.ending.done():

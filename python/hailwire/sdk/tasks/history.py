@@ -43,7 +43,8 @@ class History:
         self.with_output: set[str] = set()
         self.patches: dict[str, int] = {}
         """For each change, how many times the handler took its old side first."""
-        self._withdrawn: set[str] = set()
+        self._withdrawn: dict[str, int] = {}
+        """With the length of the script at that time."""
         self._notes: list[JournalEntry] = []
         """Outputs, progress notes and charges outside any step."""
         self._loose_notes: Counter[bytes] = Counter()
@@ -102,7 +103,7 @@ class History:
         elif kind == kinds.ENTRY_KIND_PATCHED:
             self.patches.setdefault(entry.target, entry.unpatched_count)
         elif kind == kinds.ENTRY_KIND_WITHDRAWN:
-            self._withdrawn.add(step)
+            self._withdrawn[step] = len(self.script)
         elif kind == kinds.ENTRY_KIND_RESOLVED:
             self._resolve(entry)
 
@@ -120,8 +121,9 @@ class History:
         self.results.pop(entry.step, None)
         if entry.resolution == kinds.RESOLUTION_RETRY:
             self.beginnings.pop(entry.step, None)
-        while self._withdrawn:  # Perhaps only because the handler was unwinding.
-            step = self._withdrawn.pop()
+        since = [step for step, length in self._withdrawn.items() if length > len(self.script)]
+        for step in since:  # Perhaps only because the handler was unwinding.
+            del self._withdrawn[step]
             begun, outcome = self.beginnings.get(step), self.results.get(step)
             had_no_effect = outcome and outcome.payload.error.code == Cancelled.CODE.value[0]
             if begun and had_no_effect and begun.kind != kinds.ENTRY_KIND_DELEGATE:

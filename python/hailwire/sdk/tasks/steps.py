@@ -39,6 +39,10 @@ class Step:
     source_ids: list[str] = field(default_factory=list)
     _shown: bytes = b""
 
+    @property
+    def may_have_effect(self) -> bool:
+        return self.effect is not Effect.READ_ONLY
+
     def begin(self, key: str) -> None:
         self.key = key
         is_read_only = self.effect is Effect.READ_ONLY

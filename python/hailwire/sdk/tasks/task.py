@@ -12,6 +12,7 @@ from pydantic_core import from_json
 from hailwire.rpc.content import DEFAULT_ARTIFACT
 from hailwire.rpc.errors import (
     DataLoss,
+    Error,
     FailedPrecondition,
     InvalidArgument,
     OutcomeInDoubt,
@@ -24,6 +25,7 @@ from hailwire.sdk.loop_hooks import running_code
 from hailwire.sdk.mesh import Mesh
 from hailwire.sdk.tasks import results, unknown_outcomes
 from hailwire.sdk.tasks.execution import Execution, Operation
+from hailwire.sdk.tasks.given_up import FirstTry
 from hailwire.sdk.tasks.patches import Patches
 from hailwire.sdk.tasks.scopes import Scope
 from hailwire.sdk.tasks.steps import Step, current_step
@@ -254,21 +256,13 @@ class Task:
             raise FailedPrecondition(
                 f"{operation.name} cannot be inside step {outer.key}, which replay skips"
             )
-        execution, scope = self._execution, running_code.get()
+        execution = self._execution
         execution.check_alive()
         execution.add_branch(asyncio.current_task())
-        if isinstance(scope, Scope) and scope.timers:
-            step, pending = execution.begin(
-                operation, lambda step: journal_timeouts(execution, scope, step, False)
-            )
-            journal_timeouts(execution, scope, step, only_recorded=not execution.is_live)
-        else:
-            step, pending = execution.begin(operation)
-        try:
-            result = await pending
-        except asyncio.CancelledError:
-            execution.abandon(step)
-            raise
+        first = execution.given_up.take(operation.name, operation.digest)
+        result = await self._result_of(operation, first)
+        if first and _has_surely_failed(result):
+            return await self._perform(operation)
         try:
             raise_recorded(result)
         except OutcomeInDoubt as doubt:
@@ -277,9 +271,30 @@ class Task:
             if unknown_outcomes.is_expected():
                 raise OutcomeUnknown(str(doubt)) from None
             await self._wait_for_person(
-                execution.stall_for(kinds.PROMPT_KIND_UNKNOWN_OUTCOME, step, operation, str(doubt))
+                execution.stall_for(
+                    kinds.PROMPT_KIND_UNKNOWN_OUTCOME, result.step, operation, str(doubt)
+                )
             )
         return result
+
+    async def _result_of(self, operation: Operation, first: FirstTry | None) -> JournalEntry:
+        execution, scope = self._execution, running_code.get()
+
+        def record_timeouts(key: str, only_recorded: bool = False) -> None:
+            if isinstance(scope, Scope) and scope.timers:
+                journal_timeouts(execution, scope, key, only_recorded)
+
+        if first:
+            step, pending = first.step, execution.rejoin(first)
+            record_timeouts(f"{step}/{execution.given_up.retry_count}")
+        else:
+            step, pending = execution.begin(operation, record_timeouts)
+            record_timeouts(step, only_recorded=not execution.is_live)
+        try:
+            return await pending
+        except asyncio.CancelledError:
+            execution.give_up(step, operation, pending)
+            raise
 
     async def _wait_for_person(self, stall: JournalEntry) -> NoReturn:
         """Ends this run. The next one starts from the top, with what the person decided."""
@@ -312,6 +327,13 @@ def _arguments_json(name: str, arguments: Mapping[str, Any]) -> str:
         return dump_json(arguments).decode()
     except ValueError as error:
         raise InvalidArgument(f"the arguments for {name} are not JSON: {error}") from None
+
+
+def _has_surely_failed(result: JournalEntry) -> bool:
+    payload = result.payload
+    return payload.HasField("error") and not isinstance(
+        Error.from_status(payload.error), OutcomeInDoubt
+    )
 
 
 def _value_of(outcome: JournalEntry) -> Any:

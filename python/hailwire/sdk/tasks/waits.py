@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from hailwire.sdk.tasks.execution import Execution
-from hailwire.v1.journal_pb2 import JournalEntry
+from hailwire.v1.journal_pb2 import ENTRY_KIND_CALL, ENTRY_KIND_SPAWN, JournalEntry
 
 MAX_COPIED_CHARACTERS = 2**19
 
@@ -14,6 +14,10 @@ class Wait:
     name: str
     digest: bytes
     entry: JournalEntry
+
+    @property
+    def may_have_effect(self) -> bool:
+        return self.entry.kind in (ENTRY_KIND_CALL, ENTRY_KIND_SPAWN)
 
     def begin(self, key: str) -> None:
         self.execution.leave_to_server(key, self.entry)

@@ -22,6 +22,8 @@ CLAIM_TASKS = method_at("/hailwire.v1.WorkerService/ClaimTasks")
 KEPT_HANDLERS = 1000
 JOURNAL_BYTES_PER_HANDLER = 256 * 1024
 MAX_WEIGHT = 64
+# The server is not told which handlers were dropped, so it must keep more than the worker does.
+KEPT_CLAIMS = 10_000
 
 _DROPPED = Notice(revoked=Unavailable("the handler was dropped from memory").status)
 
@@ -75,7 +77,7 @@ class Worker:
                     claimed.receive(notice)
 
         offer = ClaimTasksRequest(
-            lease_id=lease_id, kept_claim_count=KEPT_HANDLERS, can_stop_in_order=True
+            lease_id=lease_id, kept_claim_count=KEPT_CLAIMS, can_stop_in_order=True
         )
         await peer.dispatch(offer, Call(CLAIM_TASKS, send=receive))
 
@@ -98,9 +100,11 @@ class Worker:
         self._parked[claimed] = weight
         self._parked_weight += weight
         while self._parked and (self._parked_weight > KEPT_HANDLERS or self._is_draining):
-            oldest, weight = self._parked.popitem(last=False)
-            self._parked_weight -= weight
-            oldest.receive(_DROPPED)
+            # Failing any other, the newest goes, so that the earlier sleepers get to wake.
+            idle = (each for each in self._parked if not each.has_work_of_its_own)
+            dropped = next(idle, None) or next(reversed(self._parked))
+            self._parked_weight -= self._parked.pop(dropped)
+            dropped.receive(_DROPPED)
 
     def _forget(self, claimed: Claimed, _: object) -> None:
         self._parked_weight -= self._parked.pop(claimed, 0)

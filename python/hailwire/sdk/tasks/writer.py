@@ -38,7 +38,7 @@ class JournalWriter:
         self._sending: asyncio.Task[None] | None = None
         self._pause_count: int | None = None
         """While the claim is parked, only the entries up to this one can be written."""
-        self._asks_to_resume = self._wants_to_resume = self._has_asked_to_resume = False
+        self._asks_to_resume = self._wants_to_resume = self.has_asked_to_resume = False
         self._is_dropped = False
         self.context = copy_context()
         """The worker's own, for work that the handler causes but that is no part of it."""
@@ -92,13 +92,13 @@ class JournalWriter:
         self._pause_count, self._asks_to_resume = self._added_count, asks_to_resume
 
     def ask_to_resume(self) -> None:
-        if not (self._has_asked_to_resume or self._is_dropped):
-            self._wants_to_resume = self._has_asked_to_resume = True
+        if not (self.has_asked_to_resume or self._is_dropped):
+            self._wants_to_resume = self.has_asked_to_resume = True
             self._send_soon()
 
     def resume(self) -> None:
         self._pause_count = None
-        self._wants_to_resume = self._has_asked_to_resume = False
+        self._wants_to_resume = self.has_asked_to_resume = False
         self._send_soon()
 
     def drop_held(self) -> None:
