@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from hailwire.rpc import model_errors as model_errors  # Errors are decoded as the classes known.
 from hailwire.rpc.errors import (
     Aborted,
     AlreadyExists,

@@ -60,6 +60,7 @@ class ChatMessage(_message.Message):
     TOOL_CALLS_FIELD_NUMBER: _builtins.int
     TOOL_CALL_ID_FIELD_NUMBER: _builtins.int
     REASONING_FIELD_NUMBER: _builtins.int
+    PROVIDER_STATE_FIELD_NUMBER: _builtins.int
     role: _builtins.str
     """"system", "user", "assistant" or "tool"."""
     text: _builtins.str
@@ -68,6 +69,10 @@ class ChatMessage(_message.Message):
     """For a tool: the call that it answers."""
     reasoning: _builtins.str
     """For the assistant: what it thought first. Send it back with its tool calls."""
+    provider_state: _builtins.str
+    """For the assistant: opaque text that its provider needs to see again, such as signed reasoning.
+    Send it back unchanged in later requests. It is passed on only to the model that made it.
+    """
     @_builtins.property
     def images(self) -> _containers.RepeatedCompositeFieldContainer[_message_pb2.Part]:
         """For a user: each has raw, url or file_id, and a media_type."""
@@ -85,10 +90,11 @@ class ChatMessage(_message.Message):
         tool_calls: _abc.Iterable[Global___ModelToolCall] | None = ...,
         tool_call_id: _builtins.str = ...,
         reasoning: _builtins.str = ...,
+        provider_state: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["images", b"images", "reasoning", b"reasoning", "role", b"role", "text", b"text", "tool_call_id", b"tool_call_id", "tool_calls", b"tool_calls"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["images", b"images", "provider_state", b"provider_state", "reasoning", b"reasoning", "role", b"role", "text", b"text", "tool_call_id", b"tool_call_id", "tool_calls", b"tool_calls"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -103,22 +109,26 @@ class ModelToolCall(_message.Message):
     ID_FIELD_NUMBER: _builtins.int
     NAME_FIELD_NUMBER: _builtins.int
     ARGUMENTS_JSON_FIELD_NUMBER: _builtins.int
+    PROVIDER_STATE_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Never empty, and unique in its message."""
     name: _builtins.str
     """As offered, unless the model has made it up."""
     arguments_json: _builtins.str
     """As the model wrote it, so it may not be valid."""
+    provider_state: _builtins.str
+    """Opaque, like ChatMessage.provider_state."""
     def __init__(
         self,
         *,
         id: _builtins.str = ...,
         name: _builtins.str = ...,
         arguments_json: _builtins.str = ...,
+        provider_state: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["arguments_json", b"arguments_json", "id", b"id", "name", b"name"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["arguments_json", b"arguments_json", "id", b"id", "name", b"name", "provider_state", b"provider_state"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -248,10 +258,15 @@ class ChatReply(_message.Message):
     MODEL_ID_FIELD_NUMBER: _builtins.int
     IS_CUT_SHORT_FIELD_NUMBER: _builtins.int
     USAGE_FIELD_NUMBER: _builtins.int
+    WARNING_FIELD_NUMBER: _builtins.int
     model_id: _builtins.str
     """The model that gave it."""
     is_cut_short: _builtins.bool
     """It reached a limit on output tokens."""
+    warning: _builtins.str
+    """Something that the person should be told, such as that the model's server cut the prompt, and
+    how to raise its window. Usually empty.
+    """
     @_builtins.property
     def message(self) -> Global___ChatMessage:
         """With all its text."""
@@ -267,10 +282,11 @@ class ChatReply(_message.Message):
         model_id: _builtins.str = ...,
         is_cut_short: _builtins.bool = ...,
         usage: Global___Usage | None = ...,
+        warning: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["message", b"message", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["is_cut_short", b"is_cut_short", "message", b"message", "model_id", b"model_id", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["is_cut_short", b"is_cut_short", "message", b"message", "model_id", b"model_id", "usage", b"usage", "warning", b"warning"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -285,24 +301,40 @@ class Usage(_message.Message):
     INPUT_TOKENS_FIELD_NUMBER: _builtins.int
     OUTPUT_TOKENS_FIELD_NUMBER: _builtins.int
     CACHED_TOKENS_FIELD_NUMBER: _builtins.int
+    REASONING_TOKENS_FIELD_NUMBER: _builtins.int
+    CACHE_WRITE_TOKENS_FIELD_NUMBER: _builtins.int
+    COST_MICRO_USD_FIELD_NUMBER: _builtins.int
     input_tokens: _builtins.int
     """Including those that were cached."""
     output_tokens: _builtins.int
     """Including reasoning."""
     cached_tokens: _builtins.int
     """Input that the provider had cached."""
+    reasoning_tokens: _builtins.int
+    """Output that was reasoning."""
+    cache_write_tokens: _builtins.int
+    """Input that the provider wrote to its cache."""
+    cost_micro_usd: _builtins.int
+    """In millionths of a US dollar, as the provider reported it or else from its price list. Unset if
+    the model has no known price.
+    """
     def __init__(
         self,
         *,
         input_tokens: _builtins.int = ...,
         output_tokens: _builtins.int = ...,
         cached_tokens: _builtins.int = ...,
+        reasoning_tokens: _builtins.int = ...,
+        cache_write_tokens: _builtins.int = ...,
+        cost_micro_usd: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_cost_micro_usd", b"_cost_micro_usd", "cost_micro_usd", b"cost_micro_usd"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cached_tokens", b"cached_tokens", "input_tokens", b"input_tokens", "output_tokens", b"output_tokens"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cost_micro_usd", b"_cost_micro_usd", "cache_write_tokens", b"cache_write_tokens", "cached_tokens", b"cached_tokens", "cost_micro_usd", b"cost_micro_usd", "input_tokens", b"input_tokens", "output_tokens", b"output_tokens", "reasoning_tokens", b"reasoning_tokens"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__cost_micro_usd: _TypeAlias = _typing.Literal["cost_micro_usd"]  # noqa: Y015
+    _WhichOneofArgType__cost_micro_usd: _TypeAlias = _typing.Literal["_cost_micro_usd", b"_cost_micro_usd"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__cost_micro_usd) -> _WhichOneofReturnType__cost_micro_usd | None: ...
 
 Global___Usage: _TypeAlias = Usage  # noqa: Y015
 
@@ -361,6 +393,8 @@ class ModelInfo(_message.Message):
     MAX_ITERATIONS_FIELD_NUMBER: _builtins.int
     MAX_REPROMPTS_FIELD_NUMBER: _builtins.int
     FOLLOWS_UP_FIELD_NUMBER: _builtins.int
+    PROVIDER_FIELD_NUMBER: _builtins.int
+    LOOP_PROMPT_FIELD_NUMBER: _builtins.int
     tier: Global___Tier.ValueType
     """Which it serves."""
     model_id: _builtins.str
@@ -377,6 +411,10 @@ class ModelInfo(_message.Message):
     """How often in a turn to tell it that its answer is not complete."""
     follows_up: _builtins.bool
     """After a turn that changed something, it gets a pass that may only read."""
+    provider: _builtins.str
+    """Who serves it, such as "anthropic" or "ollama"."""
+    loop_prompt: _builtins.str
+    """Instructions to add just before it starts on each turn."""
     def __init__(
         self,
         *,
@@ -388,10 +426,12 @@ class ModelInfo(_message.Message):
         max_iterations: _builtins.int = ...,
         max_reprompts: _builtins.int = ...,
         follows_up: _builtins.bool = ...,
+        provider: _builtins.str = ...,
+        loop_prompt: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["context_tokens", b"context_tokens", "follows_up", b"follows_up", "max_iterations", b"max_iterations", "max_reprompts", b"max_reprompts", "model_id", b"model_id", "prompt", b"prompt", "result_characters", b"result_characters", "tier", b"tier"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["context_tokens", b"context_tokens", "follows_up", b"follows_up", "loop_prompt", b"loop_prompt", "max_iterations", b"max_iterations", "max_reprompts", b"max_reprompts", "model_id", b"model_id", "prompt", b"prompt", "provider", b"provider", "result_characters", b"result_characters", "tier", b"tier"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

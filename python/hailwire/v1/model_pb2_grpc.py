@@ -59,10 +59,12 @@ class ModelServiceServicer:
     """
 
     def Chat(self, request, context):
-        """Streams a model's reply. If the model fails before any text has come, the other tiers are
-        tried. OUT_OF_RANGE: the request is too long for the model, so shorten it. RESOURCE_EXHAUSTED:
-        a budget or quota is spent. FAILED_PRECONDITION: the provider refuses the key or the model.
-        UNAVAILABLE: drop any text so far, and try again.
+        """Streams a model's reply. If the model fails before any text has come, the other tiers of the
+        same provider are tried, and the fallbacks that the owner has listed. UNAVAILABLE: drop any text
+        so far, and try again. Other errors have one of these reasons in an ErrorInfo.
+        OUT_OF_RANGE: MODEL_CONTEXT_TOO_LONG, so shorten the request. RESOURCE_EXHAUSTED:
+        MODEL_RATE_LIMITED, MODEL_NO_CREDIT or MODEL_BUDGET_SPENT. FAILED_PRECONDITION:
+        MODEL_KEY_REFUSED, MODEL_UNKNOWN or MODEL_MODERATED. INVALID_ARGUMENT: MODEL_BAD_REQUEST.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

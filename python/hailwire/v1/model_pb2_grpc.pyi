@@ -36,10 +36,12 @@ class ModelServiceStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> ModelServiceAsyncStub: ...
     Chat: _grpc.UnaryStreamMultiCallable[_model_pb2.ChatRequest, _model_pb2.ChatResponse]
-    """Streams a model's reply. If the model fails before any text has come, the other tiers are
-    tried. OUT_OF_RANGE: the request is too long for the model, so shorten it. RESOURCE_EXHAUSTED:
-    a budget or quota is spent. FAILED_PRECONDITION: the provider refuses the key or the model.
-    UNAVAILABLE: drop any text so far, and try again.
+    """Streams a model's reply. If the model fails before any text has come, the other tiers of the
+    same provider are tried, and the fallbacks that the owner has listed. UNAVAILABLE: drop any text
+    so far, and try again. Other errors have one of these reasons in an ErrorInfo.
+    OUT_OF_RANGE: MODEL_CONTEXT_TOO_LONG, so shorten the request. RESOURCE_EXHAUSTED:
+    MODEL_RATE_LIMITED, MODEL_NO_CREDIT or MODEL_BUDGET_SPENT. FAILED_PRECONDITION:
+    MODEL_KEY_REFUSED, MODEL_UNKNOWN or MODEL_MODERATED. INVALID_ARGUMENT: MODEL_BAD_REQUEST.
     """
     ListModels: _grpc.UnaryUnaryMultiCallable[_model_pb2.ListModelsRequest, _model_pb2.ListModelsResponse]
     """Describes the model of each tier."""
@@ -54,10 +56,12 @@ class ModelServiceAsyncStub(ModelServiceStub):
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     Chat: _aio.UnaryStreamMultiCallable[_model_pb2.ChatRequest, _model_pb2.ChatResponse]  # type: ignore[assignment]
-    """Streams a model's reply. If the model fails before any text has come, the other tiers are
-    tried. OUT_OF_RANGE: the request is too long for the model, so shorten it. RESOURCE_EXHAUSTED:
-    a budget or quota is spent. FAILED_PRECONDITION: the provider refuses the key or the model.
-    UNAVAILABLE: drop any text so far, and try again.
+    """Streams a model's reply. If the model fails before any text has come, the other tiers of the
+    same provider are tried, and the fallbacks that the owner has listed. UNAVAILABLE: drop any text
+    so far, and try again. Other errors have one of these reasons in an ErrorInfo.
+    OUT_OF_RANGE: MODEL_CONTEXT_TOO_LONG, so shorten the request. RESOURCE_EXHAUSTED:
+    MODEL_RATE_LIMITED, MODEL_NO_CREDIT or MODEL_BUDGET_SPENT. FAILED_PRECONDITION:
+    MODEL_KEY_REFUSED, MODEL_UNKNOWN or MODEL_MODERATED. INVALID_ARGUMENT: MODEL_BAD_REQUEST.
     """
     ListModels: _aio.UnaryUnaryMultiCallable[_model_pb2.ListModelsRequest, _model_pb2.ListModelsResponse]  # type: ignore[assignment]
     """Describes the model of each tier."""
@@ -75,10 +79,12 @@ class ModelServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _model_pb2.ChatRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_model_pb2.ChatResponse], _abc.AsyncIterator[_model_pb2.ChatResponse]]:
-        """Streams a model's reply. If the model fails before any text has come, the other tiers are
-        tried. OUT_OF_RANGE: the request is too long for the model, so shorten it. RESOURCE_EXHAUSTED:
-        a budget or quota is spent. FAILED_PRECONDITION: the provider refuses the key or the model.
-        UNAVAILABLE: drop any text so far, and try again.
+        """Streams a model's reply. If the model fails before any text has come, the other tiers of the
+        same provider are tried, and the fallbacks that the owner has listed. UNAVAILABLE: drop any text
+        so far, and try again. Other errors have one of these reasons in an ErrorInfo.
+        OUT_OF_RANGE: MODEL_CONTEXT_TOO_LONG, so shorten the request. RESOURCE_EXHAUSTED:
+        MODEL_RATE_LIMITED, MODEL_NO_CREDIT or MODEL_BUDGET_SPENT. FAILED_PRECONDITION:
+        MODEL_KEY_REFUSED, MODEL_UNKNOWN or MODEL_MODERATED. INVALID_ARGUMENT: MODEL_BAD_REQUEST.
         """
 
     @_abc_1.abstractmethod
