@@ -9,12 +9,10 @@ import asyncio
 import math
 from collections import deque
 from collections.abc import Callable, Coroutine
-from contextvars import copy_context
 from typing import Any, Protocol
 
 from hailwire.rpc.content import agent_says
 from hailwire.rpc.errors import Error, Internal, OutcomeInDoubt
-from hailwire.sdk.loop_hooks import running_code
 from hailwire.sdk.tasks.given_up import FirstTry, GivenUp
 from hailwire.sdk.tasks.history import TIMEOUT, History, name_of
 from hailwire.sdk.tasks.scopes import Timer
@@ -235,9 +233,8 @@ class Execution:
         if unrecorded_digest:
             self._read_only[step] = unrecorded_digest
             self._unrecorded.setdefault(likeness, []).append(step)
-        context = copy_context()
-        context.run(running_code.set, None)
-        self.running[step] = running = self._loop.create_task(work, context=context)
+        # Not through the loop's task factory, since a step contains its own faults.
+        self.running[step] = running = asyncio.Task(work, loop=self._loop)
         running.add_done_callback(finish, context=self.writer.context)
 
     def leave_to_server(self, step: str, entry: JournalEntry) -> None:

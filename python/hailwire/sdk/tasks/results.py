@@ -68,6 +68,13 @@ class _Returns:
 
 def check_restorable(function: Callable[..., Any]) -> None:
     """Raises TypeError if the function shows that none of its values could be restored."""
+    if _is_lasting(function):
+        _check_lasting(function)
+    else:
+        _check(function)
+
+
+def _check(function: Any) -> None:
     inner = annotated_function(function)
     flags = getattr(getattr(inner, "__code__", None), "co_flags", 0)
     is_generator = flags & (inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR)
@@ -123,25 +130,26 @@ def result_schema(function: Callable[..., Any]) -> str:
     return dump_json(schema).decode() if schema else ""
 
 
+def _is_lasting(function: Any) -> bool:
+    """A closure is new each time, and so may be the local classes that its hint names."""
+    return type(function) is types.FunctionType and not function.__closure__
+
+
 def _returns(function: Any) -> _Returns:
+    return _returns_of_lasting(function) if _is_lasting(function) else _read_returns(function)
+
+
+def _read_returns(function: Any) -> _Returns:
     hint = return_annotation(function)
     try:
-        if hint in _SIMPLE:
-            return _returns_of(_SIMPLE[hint])
-        # A closure is new each time, and so may be the local classes that its hint names.
-        if type(function) is not types.FunctionType or function.__closure__:
-            return _returns_of(resolve_hint(hint, function))
-        return _returns_of_function(function, hint)
+        return _returns_of(_SIMPLE[hint] if hint in _SIMPLE else resolve_hint(hint, function))
     except TypeError:  # The hint cannot be hashed.
         return _Returns(resolve_hint(hint, function))
 
 
 _returns_of = functools.lru_cache(maxsize=1024)(_Returns)
-
-
-@functools.lru_cache(maxsize=1024)
-def _returns_of_function(function: Any, hint: Any) -> _Returns:
-    return _returns_of(resolve_hint(hint, function))
+_returns_of_lasting = functools.lru_cache(maxsize=1024)(_read_returns)
+_check_lasting = functools.lru_cache(maxsize=1024)(_check)
 
 
 def _restore_exactly(text: str, stored: bytes, function: Any) -> Any:

@@ -5,6 +5,7 @@ import functools
 import inspect
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
+from contextlib import suppress
 from typing import Any
 
 import pydantic
@@ -17,6 +18,8 @@ from hailwire.sdk.tasks.values import captured
 MAX_CHARACTERS = 2000
 MAX_TEXT_BYTES = 500
 MAX_DEPTH = 6
+# So few arguments, each so short, need no shortening.
+FEW, SHORT = 8, 100
 MASK, MORE = "**********", "..."
 
 _SECRET_NAME = re.compile(
@@ -43,7 +46,19 @@ def show_arguments(
     given.update(named)
     if not given:
         return b""
+    if len(given) <= FEW and all(map(_is_short, given.values())):
+        with suppress(ValueError):  # Such as half of a surrogate pair.
+            if not _may_be_secret(text := to_json(given), *given):
+                return text
     return to_json(_Shortening().fields(given.items(), 0), inf_nan_mode="strings")
+
+
+def _is_short(value: Any) -> bool:
+    return len(value) <= SHORT if type(value) is str else type(value) is int and abs(value) < 2**64
+
+
+def _may_be_secret(text: bytes, *names: str) -> bool:
+    return any(map(_is_secret, names)) or bool(_SECRET_TEXT.search(text.decode()))
 
 
 def _parameter_names(function: Any) -> Sequence[str]:

@@ -62,6 +62,7 @@ class Step:
         return self._shown
 
     async def _run(self) -> None:
+        running_code.set(USER_CODE)
         execution, key = self.execution, self.key
         result = JournalEntry(kind=kinds.ENTRY_KIND_RESULT, step=key, digest=self.digest)
         intent, arguments = execution.history.beginnings.get(key), self._arguments()
@@ -77,7 +78,6 @@ class Step:
                 if not await execution.writer.committed() or execution.is_lost:
                     return
             current_step.set(self)
-            running_code.set(USER_CODE)
             self._store(await self._try_repeatedly(), result)
         except Error as error:
             result.payload.Clear()

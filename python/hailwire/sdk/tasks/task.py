@@ -1,6 +1,7 @@
 """What a handler is given."""
 
 import asyncio
+import functools
 import math
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
@@ -260,7 +261,12 @@ class Task:
         execution.check_alive()
         execution.add_branch(asyncio.current_task())
         first = execution.given_up.take(operation.name, operation.digest)
-        result = await self._result_of(operation, first)
+        step, pending = self._begin(operation, first)
+        try:
+            result = await pending
+        except asyncio.CancelledError:
+            execution.give_up(step, operation, pending)
+            raise
         if first and _has_surely_failed(result):
             return await self._perform(operation)
         try:
@@ -277,24 +283,20 @@ class Task:
             )
         return result
 
-    async def _result_of(self, operation: Operation, first: FirstTry | None) -> JournalEntry:
+    def _begin(
+        self, operation: Operation, first: FirstTry | None
+    ) -> tuple[str, asyncio.Future[JournalEntry]]:
         execution, scope = self._execution, running_code.get()
-
-        def record_timeouts(key: str, only_recorded: bool = False) -> None:
-            if isinstance(scope, Scope) and scope.timers:
-                journal_timeouts(execution, scope, key, only_recorded)
-
+        if not (isinstance(scope, Scope) and scope.timers):
+            return (first.step, execution.rejoin(first)) if first else execution.begin(operation)
+        record_timeouts = functools.partial(journal_timeouts, execution, scope)
         if first:
             step, pending = first.step, execution.rejoin(first)
             record_timeouts(f"{step}/{execution.given_up.retry_count}")
         else:
             step, pending = execution.begin(operation, record_timeouts)
             record_timeouts(step, only_recorded=not execution.is_live)
-        try:
-            return await pending
-        except asyncio.CancelledError:
-            execution.give_up(step, operation, pending)
-            raise
+        return step, pending
 
     async def _wait_for_person(self, stall: JournalEntry) -> NoReturn:
         """Ends this run. The next one starts from the top, with what the person decided."""

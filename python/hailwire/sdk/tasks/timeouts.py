@@ -18,7 +18,9 @@ from hailwire.v1.journal_pb2 import ENTRY_KIND_SLEEP, JournalEntry
 CLOCK_SLACK_SECONDS = 0.05
 
 
-def journal_timeouts(execution: Execution, scope: Scope, step: str, only_recorded: bool) -> None:
+def journal_timeouts(
+    execution: Execution, scope: Scope, step: str, only_recorded: bool = False
+) -> None:
     """For the timeouts around a step that begins. Each is known by the first such step."""
     for position, timer in enumerate(scope.timeouts()):
         digest = digest_of([step, position])

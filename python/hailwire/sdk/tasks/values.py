@@ -32,15 +32,14 @@ def bound_arguments(function: Any, with_closure: bool) -> list[Any]:
     while isinstance(function, functools.partial):
         bound += function.args, function.keywords
         function = function.func
-    return bound + list(captured(function, with_closure).values())
+    bound += captured(function, with_closure).values()
+    return bound
 
 
 def captured(function: Any, with_closure: bool) -> dict[str, Any]:
     """The text and numbers that a lambda or nested function holds, by name."""
-    if not (
-        getattr(function, "__name__", "") == "<lambda>"
-        or "<locals>" in getattr(function, "__qualname__", "")
-    ) or not (code := getattr(function, "__code__", None)):
+    is_nested = "<" in getattr(function, "__qualname__", "")  # As in <lambda> and <locals>.
+    if not is_nested or not (code := getattr(function, "__code__", None)):
         return {}
     defaults = function.__defaults__ or ()
     names = code.co_varnames[code.co_argcount - len(defaults) : code.co_argcount]

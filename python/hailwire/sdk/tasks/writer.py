@@ -17,8 +17,10 @@ APPEND_JOURNAL = method_at("/hailwire.v1.WorkerService/AppendJournal")
 RESUME_CLAIM = method_at("/hailwire.v1.WorkerService/ResumeClaim")
 BATCH_BYTES = 1024 * 1024
 BATCH_ENTRIES = 1000
-# An entry that nothing waits for lingers this long, in case it can share a commit.
+# An entry that nothing waits for lingers this long, in case it can share a commit. On a busy
+# loop one turn takes longer than that, so it also gets enough turns for a quick step to end.
 LINGER_SECONDS = 0.002
+LINGER_TURNS = 8
 
 
 class JournalWriter:
@@ -34,7 +36,7 @@ class JournalWriter:
         self._waiting_bytes = 0
         self._added_count = self._committed_count = self._last_result_count = 0
         self._waiters: deque[tuple[int, asyncio.Future[bool]]] = deque()
-        self._timer: asyncio.TimerHandle | None = None
+        self._timer: asyncio.Handle | None = None
         self._sending: asyncio.Task[None] | None = None
         self._pause_count: int | None = None
         """While the claim is parked, only the entries up to this one can be written."""
@@ -76,7 +78,7 @@ class JournalWriter:
             self._send_soon()
         elif not self._timer and not self._sending:
             self._timer = self._loop.call_later(
-                LINGER_SECONDS, self._send_soon, context=self.context
+                LINGER_SECONDS, self._linger, LINGER_TURNS, context=self.context
             )
 
     def committed(self) -> asyncio.Future[bool]:
@@ -112,17 +114,24 @@ class JournalWriter:
         self._on_failure(error)
         self._tell_waiters()
 
+    def _linger(self, turns_left: int) -> None:
+        if turns_left:
+            self._timer = self._loop.call_soon(self._linger, turns_left - 1)
+        else:
+            self._send_soon()
+
     def _send_soon(self) -> None:
         if self._timer:
             self._timer.cancel()
             self._timer = None
-        self._sending = self._sending or self._loop.create_task(self._send(), context=self.context)
+        if not self._sending:
+            self._sending = asyncio.Task(self._send(), loop=self._loop, context=self.context)
 
     async def _send(self) -> None:
-        while (self._writable_count or self._wants_to_resume) and not self.has_failed:
+        while ((count := self._writable_count) or self._wants_to_resume) and not self.has_failed:
             try:
-                if self._writable_count:
-                    request = self._next_request()
+                if count:
+                    request = self._next_request(count)
                     await self._peer.dispatch(request, Call(APPEND_JOURNAL))
                     self._committed_count += len(request.entries)
                 else:
@@ -132,13 +141,14 @@ class JournalWriter:
             except Error as error:
                 self.fail(error)
             self._tell_waiters()
-        self._tell_waiters()
+        if self._waiters:
+            self._tell_waiters()
         self._sending = None
 
-    def _next_request(self) -> AppendJournalRequest:
+    def _next_request(self, count: int) -> AppendJournalRequest:
         entries: list[JournalEntry] = []
         room = BATCH_BYTES
-        for _ in range(min(self._writable_count, BATCH_ENTRIES)):
+        for _ in range(min(count, BATCH_ENTRIES)):
             entry, size = self._waiting[0]
             if (room := room - size) < 0 and entries:
                 break
