@@ -140,7 +140,8 @@ def _run_command() -> int:
     except SetupError as error:
         return _fail(str(error), 1)
     except Error as error:
-        return _fail(f"{error.code().name}: {error}", 1)
+        code = error.code().name  # UNKNOWN says nothing, and reads like an unknown outcome.
+        return _fail(str(error) if code == "UNKNOWN" else f"{code}: {error}", 1)
 
 
 def _fail(message: str, status: int) -> int:

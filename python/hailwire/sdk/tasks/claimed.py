@@ -131,8 +131,8 @@ class Claimed:
             finally:
                 execution.stop_handler()
             # Their results are worth having, whatever became of the handler.
-            while execution.running:
-                await asyncio.wait(execution.running.values())
+            while execution.steps.tasks:
+                await asyncio.wait(execution.steps.tasks.values())
                 execution.record_rest()
         except asyncio.CancelledError:
             execution.lose(stops_steps=True)

@@ -8,18 +8,18 @@ handler stays in memory, and whatever that does next is held until the claim is 
 import asyncio
 import math
 from collections import deque
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from typing import Any, Protocol
 
 from hailwire.rpc.content import agent_says
 from hailwire.rpc.errors import Error, Internal, OutcomeInDoubt
 from hailwire.sdk.tasks.given_up import FirstTry, GivenUp
 from hailwire.sdk.tasks.history import TIMEOUT, History, name_of
+from hailwire.sdk.tasks.running_steps import RunningSteps
 from hailwire.sdk.tasks.scopes import Timer
 from hailwire.sdk.tasks.writer import JournalWriter
 from hailwire.v1 import journal_pb2 as kinds
 from hailwire.v1.journal_pb2 import JournalEntry
-from hailwire.v1.tool_pb2 import EFFECT_READ_ONLY
 
 # Loop turns that a branch gets to act on its result before another branch gets one.
 SETTLE_TURNS = 10
@@ -72,16 +72,9 @@ class Execution:
         """The entry that ends the claim, or None if the claim has been lost."""
         self.branches: set[asyncio.Task[Any]] = set()
         self.timers: dict[Timer, None] = {}
-        self.running: dict[str, asyncio.Task[None]] = {}
-        """The steps that are running here."""
-        self.stopped: set[str] = set()
-        """Those of them that have been told to stop."""
-        self.step_results: dict[str, JournalEntry] = {}
-        """Where a step leaves its result. Its asyncio task may yet end as cancelled."""
+        self.steps = RunningSteps(writer, self._note_step_end)
         self.unknown_outcome: JournalEntry | None = None
         """The stall that asks about the first unknown outcome, which a failure turns into."""
-        self._read_only: dict[str, bytes] = {}
-        """The running steps that write no intent, with their digests."""
         self._open: dict[str, asyncio.Future[JournalEntry]] = {}
         self._operations: dict[str, Operation] = {}
         """Those that have begun and have no result yet."""
@@ -96,7 +89,6 @@ class Execution:
         }
         """The server's waits, whether or not the handler still wants them."""
         self._has_news = asyncio.Event()
-        self._unrecorded: dict[tuple[str, bytes], list[str]] = {}
         self._abandoned: list[str] = []
         self.given_up = GivenUp(history, writer)
         self._ready: deque[JournalEntry] = deque()
@@ -157,13 +149,11 @@ class Execution:
         if not self._open.pop(step, None):
             return
         self._held.pop(step, None)
-        if digest := self._read_only.get(step):
-            # It will have no result, so replay would give it that of a later try.
-            twins = self._unrecorded.pop((name_of(step), digest), [])
-            if not self.ending.done():
-                self._record_intents(twins, digest)
-            self.stop_step(step)
-        elif step not in self.running:
+        if step in self.steps.read_only:
+            if not self.ending.done():  # Or replay would give it the result of a later try.
+                self.steps.record_intents(step)
+            self.steps.stop(step)
+        elif step not in self.steps.tasks:
             self._abandoned.append(step)
             self.ask_to_resume()
             self._pump_soon()
@@ -179,8 +169,8 @@ class Execution:
         self._has_news.set()
         self.writer.drop_held()
         self.end(None)
-        for step in self.running if stops_steps else ():
-            self.stop_step(step)
+        if stops_steps:
+            self.steps.stop_all()
 
     def stop(self) -> None:
         """The task is being cancelled, but the results of its running steps are still wanted."""
@@ -189,53 +179,17 @@ class Execution:
         self.end(JournalEntry(kind=kinds.ENTRY_KIND_YIELDED))
         self._outstanding.clear()  # The server sees to its calls.
         self._has_news.set()
-        for step in self.running:
-            self.stop_step(step)
-
-    def stop_step(self, step: str) -> None:
-        self.stopped.add(step)
-        self.running[step].cancel()
+        self.steps.stop_all()
 
     def stop_handler(self) -> None:
         for branch in self.branches:
             branch.cancel()
-        for step in self._read_only:
-            self.stop_step(step)
+        for step in self.steps.read_only:
+            self.steps.stop(step)
 
     def check_alive(self) -> None:
         if self.ending.done():  # Such as in a `finally` block, as the handler is stopped.
             raise asyncio.CancelledError
-
-    def run_here(
-        self,
-        step: str,
-        work: Coroutine[Any, Any, None],
-        unrecorded_digest: bytes = b"",
-    ) -> None:
-        """A read-only step writes no intent, and gives its digest here instead."""
-        likeness = name_of(step), unrecorded_digest
-
-        def finish(running: asyncio.Task[None]) -> None:
-            del self.running[step]
-            self._read_only.pop(step, None)
-            # Replay could not tell this step from one just like it that has left no trace yet.
-            if step in (twins := self._unrecorded.get(likeness, [])):
-                del self._unrecorded[likeness]
-                if len(twins) > 1:
-                    self._record_intents(twins, unrecorded_digest)
-            if result := self.step_results.pop(step, None):
-                self._ready.append(result)
-            elif not (step in self.stopped or self.is_lost):  # The next run deals with it.
-                self.writer.fail(Internal(f"step {step} ended without a result: {running!r}"))
-            self.stopped.discard(step)
-            self._pump_soon()
-
-        if unrecorded_digest:
-            self._read_only[step] = unrecorded_digest
-            self._unrecorded.setdefault(likeness, []).append(step)
-        # Not through the loop's task factory, since a step contains its own faults.
-        self.running[step] = running = asyncio.Task(work, loop=self._loop)
-        running.add_done_callback(finish, context=self.writer.context)
 
     def leave_to_server(self, step: str, entry: JournalEntry) -> None:
         self._on_server[step] = self._outstanding[step] = entry.kind
@@ -315,13 +269,12 @@ class Execution:
             if result.kind == kinds.ENTRY_KIND_RESULT and not result.sequence:
                 self._record_delivery(result)
 
-    def _record_intents(self, read_only_steps: list[str], digest: bytes) -> None:
-        for step in read_only_steps:
-            self.writer.add(
-                JournalEntry(
-                    kind=kinds.ENTRY_KIND_INTENT, step=step, digest=digest, effect=EFFECT_READ_ONLY
-                )
-            )
+    def _note_step_end(self, step: str, result: JournalEntry | None) -> None:
+        if result:
+            self._ready.append(result)
+        elif not (step in self.steps.stopped or self.is_lost):  # The next run deals with it.
+            self.writer.fail(Internal(f"step {step} ended without a result"))
+        self._pump_soon()
 
     def _launch_or_hold(self, step: str, on_launch: Callable[[str], object] | None) -> None:
         if self.is_live:
@@ -375,7 +328,7 @@ class Execution:
         elif self._ready:
             self._record_delivery(result := self._ready.popleft())
             self._deliver(result)
-        elif self._is_yielding and not self.running:
+        elif self._is_yielding and not self.steps.tasks:
             self.end(JournalEntry(kind=kinds.ENTRY_KIND_YIELDED))
         elif self._on_server:
             self._watch_for_idleness()
@@ -462,7 +415,7 @@ class Execution:
 
     def _check_idleness(self, activity_then: int, turns_left: int) -> None:
         self._idle_timer, script = None, self.history.script
-        if self.running or self.is_parked or not (self._open if script else self._on_server):
+        if self.steps.tasks or self.is_parked or not (self._open if script else self._on_server):
             return
         if activity_then != self._activity_count or self._is_pumping:
             self._watch_for_idleness()

@@ -46,7 +46,7 @@ class Step:
     def begin(self, key: str) -> None:
         self.key = key
         is_read_only = self.effect is Effect.READ_ONLY
-        self.execution.run_here(key, self._run(), self.digest if is_read_only else b"")
+        self.execution.steps.start(key, self._run(), self.digest if is_read_only else b"")
 
     def describe(self, stall: JournalEntry) -> None:
         stall.target = f"{self.execution.agent}.{self.name}"[:200]
@@ -84,7 +84,7 @@ class Step:
             result.payload.error.CopyFrom(error.status)
         if arguments and not intent and result.ByteSize() < 2**21:
             result.payload.step_arguments_json = arguments
-        execution.step_results[key] = result
+        execution.steps.results[key] = result
 
     async def _try_repeatedly(self) -> Any:
         execution, attempt = self.execution, 0
@@ -97,12 +97,12 @@ class Step:
                 return await self._call()
             except BaseException as fault:
                 is_stopped = isinstance(fault, asyncio.CancelledError) and (
-                    self.key in execution.stopped
+                    self.key in execution.steps.stopped
                 )
                 if is_stopped or is_closing(fault):
                     raise
                 error = self._error_of(fault)
-            is_last = attempt == MAX_TRIES or self.key in execution.stopped
+            is_last = attempt == MAX_TRIES or self.key in execution.steps.stopped
             if self.effect is Effect.UNSAFE or is_last or not is_transient(error):
                 raise error
             await asyncio.sleep(FIRST_RETRY_SECONDS * 2 ** (attempt - 1))

@@ -190,7 +190,8 @@ class Appending:
 
     def _stall(self, task: LiveTask, entry: JournalEntry) -> None:
         prompt = Prompt(kind=entry.prompt.kind, step=entry.step)
-        prompt.subject = entry.target or f"{task.task.agent}."
+        if entry.step or prompt.kind == kinds.PROMPT_KIND_UNKNOWN_OUTCOME:
+            prompt.subject = entry.target or f"{task.task.agent}."
         prompt.result_schema_json = entry.prompt.result_schema_json
         if entry.step.startswith("call:"):
             prompt.result_schema_json = self._calls.result_schema_of(entry.target)

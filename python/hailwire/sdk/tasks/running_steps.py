@@ -1,0 +1,68 @@
+"""The steps of one run that are in progress on this worker."""
+
+import asyncio
+import functools
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from hailwire.sdk.tasks.history import name_of
+from hailwire.sdk.tasks.writer import JournalWriter
+from hailwire.v1.journal_pb2 import ENTRY_KIND_INTENT, JournalEntry
+from hailwire.v1.tool_pb2 import EFFECT_READ_ONLY
+
+OnEnd = Callable[[str, JournalEntry | None], object]
+
+
+class RunningSteps:
+    def __init__(self, writer: JournalWriter, on_end: OnEnd) -> None:
+        """`on_end` gets each step's key and its result, if it has one."""
+        self._writer = writer
+        self._on_end = on_end
+        self._loop = asyncio.get_running_loop()
+        self.tasks: dict[str, asyncio.Task[None]] = {}
+        self.stopped: set[str] = set()
+        """Those that have been told to stop."""
+        self.results: dict[str, JournalEntry] = {}
+        """Where a step leaves its result, since its asyncio task may yet end as cancelled."""
+        self.read_only: dict[str, bytes] = {}
+        """Those that write no intent, with their digests."""
+        self._unrecorded: dict[tuple[str, bytes], list[str]] = {}
+        """The same, by name and digest, for as long as the journal has no trace of them."""
+
+    def start(self, step: str, work: Coroutine[Any, Any, None], read_only_digest: bytes) -> None:
+        if read_only_digest:
+            self.read_only[step] = read_only_digest
+            self._unrecorded.setdefault((name_of(step), read_only_digest), []).append(step)
+        # Not through the loop's task factory, since a step contains its own faults.
+        task = self.tasks[step] = asyncio.Task(work, loop=self._loop)
+        task.add_done_callback(functools.partial(self._finish, step), context=self._writer.context)
+
+    def stop(self, step: str) -> None:
+        self.stopped.add(step)
+        self.tasks[step].cancel()
+
+    def stop_all(self) -> None:
+        for step in self.tasks:
+            self.stop(step)
+
+    def record_intents(self, step: str) -> None:
+        """For a read-only step and all like it, which replay could otherwise not tell apart."""
+        digest = self.read_only[step]
+        for twin in self._unrecorded.pop((name_of(step), digest), ()):
+            self._writer.add(
+                JournalEntry(
+                    kind=ENTRY_KIND_INTENT, step=twin, digest=digest, effect=EFFECT_READ_ONLY
+                )
+            )
+
+    def _finish(self, step: str, _: object) -> None:
+        del self.tasks[step]
+        if digest := self.read_only.get(step):
+            twins = self._unrecorded.get(likeness := (name_of(step), digest), [])
+            if twins == [step]:
+                del self._unrecorded[likeness]
+            elif step in twins:
+                self.record_intents(step)
+            del self.read_only[step]
+        self._on_end(step, self.results.pop(step, None))
+        self.stopped.discard(step)
