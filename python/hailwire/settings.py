@@ -6,6 +6,7 @@ import os
 import re
 import tomllib
 from collections.abc import Iterator, Mapping
+from decimal import Decimal
 from io import StringIO
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, get_args
@@ -68,6 +69,20 @@ Endpoint = Annotated[
 ]
 
 
+Dollars = Annotated[Decimal, Field(ge=0, le=1_000_000)]
+
+
+class Prices(BaseModel):
+    """In US dollars for a million tokens. The cache's prices default to that of input."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    input: Dollars
+    output: Dollars
+    cached: Dollars | None = None
+    cache_write: Dollars | None = None
+
+
 class Behaviour(BaseModel):
     """How to treat the models whose ids start alike."""
 
@@ -80,6 +95,7 @@ class Behaviour(BaseModel):
     max_reprompts: Annotated[int, Field(ge=0, le=10)] = 1
     follows_up: bool = True
     extra_body: dict[str, Any] = {}
+    prices: Prices | None = None
 
 
 class Settings(BaseModel):
@@ -139,6 +155,9 @@ class Settings(BaseModel):
     llm_timeout_seconds: Annotated[float, Field(gt=0)] = 300
     llm_space_daily_tokens: Annotated[int, Field(gt=0, lt=2**63)] = 5_000_000
     llm_daily_tokens: Annotated[int, Field(gt=0, lt=2**63)] = 50_000_000
+    llm_space_daily_usd: Annotated[Dollars, Field(gt=0)] | None = None
+    llm_daily_usd: Annotated[Dollars, Field(gt=0)] | None = None
+    llm_management_key: Secret = ""
     models: dict[str, Behaviour] = {}
     profile: Path = Path("profile")
     dream_hours: Annotated[float, Field(ge=0, le=10_000)] = 4

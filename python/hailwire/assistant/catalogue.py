@@ -22,7 +22,7 @@ CORE = frozenset(
         *("get_skill", "save_skill", "add_rule", "remove_rule", "set_timezone", "get_tool_guide"),
         *("search_known_services", "invoke_agent", "list_known_agents", "get_agent_details"),
         *("schedule_task", "list_scheduled_tasks", "cancel_scheduled_task", "spawn_subagent"),
-        *("web_search", "web_browse", "execute_python_script"),
+        *("web_search", "web_browse", "execute_python_script", "get_provider_account"),
     }
 )
 # Their tools go by their own names, without the agent's.

@@ -5,6 +5,7 @@ import typer
 from hailwire import Mesh
 from hailwire.cli.connection import connected
 from hailwire.cli.output import AsJson, print_json, print_table
+from hailwire.money import dollars, total_cost
 from hailwire.v1.model_pb2 import DailyUsage, GetUsageRequest
 
 
@@ -16,16 +17,30 @@ async def usage(
     ] = 7,
     as_json: AsJson = False,
 ) -> None:
-    """Show the model tokens that this space has used."""
+    """Show the model tokens that this space has used, and what they cost."""
     response = await mesh.send("ModelService/GetUsage", GetUsageRequest(day_count=days))
     if as_json:
         print_json(response)
         return
-    headings = ("DAY", "MODEL", "INPUT", "CACHED", "OUTPUT")
+    headings = ("DAY", "MODEL", "INPUT", "CACHED", "CACHE WRITE", "OUTPUT", "REASONING", "COST")
     print_table(headings, map(_row, response.days), "No tokens were used.")
-    print(f"This space may use {response.daily_token_limit:,} tokens a day.")
+    if response.days:
+        print(f"Total cost: {total_cost(response.days)}.")
+    if any(day.unpriced_tokens for day in response.days):
+        print("To price a model's later calls, set `prices` in its [models.NAME] table.")
+    limit = f"{response.daily_token_limit:,} tokens"
+    if response.HasField("daily_cost_limit_micro_usd"):
+        limit += f" and {dollars(response.daily_cost_limit_micro_usd)}"
+    print(f"This space may use {limit} a day.")
 
 
 def _row(day: DailyUsage) -> tuple[str, ...]:
-    counts = day.usage.input_tokens, day.usage.cached_tokens, day.usage.output_tokens
-    return day.day, day.model_id, *(f"{count:,}" for count in counts)
+    used = day.usage
+    counts = (
+        used.input_tokens,
+        used.cached_tokens,
+        used.cache_write_tokens,
+        used.output_tokens,
+        used.reasoning_tokens,
+    )
+    return day.day, day.model_id, *(f"{count:,}" for count in counts), total_cost([day])

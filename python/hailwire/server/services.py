@@ -35,6 +35,7 @@ from hailwire.services.memory.skills import SkillService
 from hailwire.services.memory.working import WorkingMemoryService
 from hailwire.services.metrics.meter import CallMeter
 from hailwire.services.metrics.service import MetricsService
+from hailwire.services.models.accounts import AccountService
 from hailwire.services.models.providers import Providers
 from hailwire.services.models.service import ModelService
 from hailwire.services.registry.directory import Directory
@@ -108,7 +109,8 @@ async def build_services(
 
     registry = RegistryService(store, directory, settings, preparations)
     guard.on_revoke = registry.dismiss
-    tools = ToolService(directory, forwarder, router)
+    accounts = AccountService(settings, providers)
+    tools = ToolService(directory, forwarder, router, accounts.unusable_tools)
     tasks = EngineHolder(lambda: Engine(store, keyring, guard, directory, tools, router))
 
     items = Items(store, int(settings.index_megabytes * 2**20), embedder)
@@ -140,7 +142,8 @@ async def build_services(
         FeedbackService(items, task_service),
         ApprovalService(store),
         models,
-        MetricsService(meter, tasks, models.token_counts),
+        accounts,
+        MetricsService(meter, tasks, models.token_counts, models.costs),
         FileService(store),
         registry,
         tools,

@@ -467,8 +467,11 @@ class GetUsageResponse(_message.Message):
 
     DAYS_FIELD_NUMBER: _builtins.int
     DAILY_TOKEN_LIMIT_FIELD_NUMBER: _builtins.int
+    DAILY_COST_LIMIT_MICRO_USD_FIELD_NUMBER: _builtins.int
     daily_token_limit: _builtins.int
     """For this space."""
+    daily_cost_limit_micro_usd: _builtins.int
+    """For this space, in millionths of a US dollar. Unset if it has no budget in money."""
     @_builtins.property
     def days(self) -> _containers.RepeatedCompositeFieldContainer[Global___DailyUsage]:
         """Ordered by day and model."""
@@ -478,12 +481,15 @@ class GetUsageResponse(_message.Message):
         *,
         days: _abc.Iterable[Global___DailyUsage] | None = ...,
         daily_token_limit: _builtins.int = ...,
+        daily_cost_limit_micro_usd: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_daily_cost_limit_micro_usd", b"_daily_cost_limit_micro_usd", "daily_cost_limit_micro_usd", b"daily_cost_limit_micro_usd"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["daily_token_limit", b"daily_token_limit", "days", b"days"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_daily_cost_limit_micro_usd", b"_daily_cost_limit_micro_usd", "daily_cost_limit_micro_usd", b"daily_cost_limit_micro_usd", "daily_token_limit", b"daily_token_limit", "days", b"days"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__daily_cost_limit_micro_usd: _TypeAlias = _typing.Literal["daily_cost_limit_micro_usd"]  # noqa: Y015
+    _WhichOneofArgType__daily_cost_limit_micro_usd: _TypeAlias = _typing.Literal["_daily_cost_limit_micro_usd", b"_daily_cost_limit_micro_usd"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__daily_cost_limit_micro_usd) -> _WhichOneofReturnType__daily_cost_limit_micro_usd | None: ...
 
 Global___GetUsageResponse: _TypeAlias = GetUsageResponse  # noqa: Y015
 
@@ -496,13 +502,16 @@ class DailyUsage(_message.Message):
     DAY_FIELD_NUMBER: _builtins.int
     MODEL_ID_FIELD_NUMBER: _builtins.int
     USAGE_FIELD_NUMBER: _builtins.int
+    UNPRICED_TOKENS_FIELD_NUMBER: _builtins.int
     day: _builtins.str
     """Such as "2027-01-31"."""
     model_id: _builtins.str
     """As its provider names it."""
+    unpriced_tokens: _builtins.int
+    """Input and output tokens that the cost leaves out, because their price was not known."""
     @_builtins.property
     def usage(self) -> Global___Usage:
-        """By this space."""
+        """By this space. Its cost is that of the calls with a known price, and unset if none had one."""
 
     def __init__(
         self,
@@ -510,10 +519,11 @@ class DailyUsage(_message.Message):
         day: _builtins.str = ...,
         model_id: _builtins.str = ...,
         usage: Global___Usage | None = ...,
+        unpriced_tokens: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["day", b"day", "model_id", b"model_id", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["day", b"day", "model_id", b"model_id", "unpriced_tokens", b"unpriced_tokens", "usage", b"usage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

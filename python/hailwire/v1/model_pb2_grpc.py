@@ -78,7 +78,7 @@ class ModelServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def GetUsage(self, request, context):
-        """Gives the tokens that this space has used.
+        """Gives the tokens that this space has used, and what they cost.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -46,7 +46,7 @@ class ModelServiceStub:
     ListModels: _grpc.UnaryUnaryMultiCallable[_model_pb2.ListModelsRequest, _model_pb2.ListModelsResponse]
     """Describes the model of each tier."""
     GetUsage: _grpc.UnaryUnaryMultiCallable[_model_pb2.GetUsageRequest, _model_pb2.GetUsageResponse]
-    """Gives the tokens that this space has used."""
+    """Gives the tokens that this space has used, and what they cost."""
 
 @_typing.type_check_only
 class ModelServiceAsyncStub(ModelServiceStub):
@@ -66,7 +66,7 @@ class ModelServiceAsyncStub(ModelServiceStub):
     ListModels: _aio.UnaryUnaryMultiCallable[_model_pb2.ListModelsRequest, _model_pb2.ListModelsResponse]  # type: ignore[assignment]
     """Describes the model of each tier."""
     GetUsage: _aio.UnaryUnaryMultiCallable[_model_pb2.GetUsageRequest, _model_pb2.GetUsageResponse]  # type: ignore[assignment]
-    """Gives the tokens that this space has used."""
+    """Gives the tokens that this space has used, and what they cost."""
 
 class ModelServiceServicer(metaclass=_abc_1.ABCMeta):
     """Language models, behind the server's keys and budgets. Each method but GetUsage fails with
@@ -101,6 +101,6 @@ class ModelServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _model_pb2.GetUsageRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_model_pb2.GetUsageResponse, _abc.Awaitable[_model_pb2.GetUsageResponse]]:
-        """Gives the tokens that this space has used."""
+        """Gives the tokens that this space has used, and what they cost."""
 
 def add_ModelServiceServicer_to_server(servicer: ModelServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -287,6 +287,7 @@ SDK_OPERATIONS = [
 ]
 
 NOT_TIMED = {
+    "AccountService": "needs OpenRouter, and takes as long as it does",
     "BusService/Exchange": "carries every call of the SDK",
     "BusService/OpenQueue": "is called once, as an agent on a broker starts",
     "BusService/ReturnEvent": "is called only as an agent on a broker stops",

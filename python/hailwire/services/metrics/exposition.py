@@ -23,6 +23,7 @@ class Figures(Collector):
     calls: Mapping[str, Tally]
     tasks: Mapping[str, int]
     tokens: Mapping[tuple[str, str], int]
+    costs_micro_usd: Mapping[str, int]
 
     def text(self) -> str:
         registry = CollectorRegistry()
@@ -49,4 +50,9 @@ class Figures(Collector):
         tokens = CounterMetricFamily("hailwire_tokens", "Model tokens.", labels=["model", "kind"])
         for labels, count in self.tokens.items():
             tokens.add_metric(labels, count)
-        yield from (ended, begun, durations, tasks, tokens)
+        costs = CounterMetricFamily(
+            "hailwire_model_cost_usd", "Of model calls with a known price.", labels=["model"]
+        )
+        for model, micro_usd in self.costs_micro_usd.items():
+            costs.add_metric([model], micro_usd / 1_000_000)
+        yield from (ended, begun, durations, tasks, tokens, costs)

@@ -9,16 +9,21 @@ from hailwire.v1.metrics_pb2 import GetMetricsRequest, GetMetricsResponse
 
 class MetricsService:
     def __init__(
-        self, meter: CallMeter, tasks: EngineHolder, tokens: Mapping[tuple[str, str], int]
+        self,
+        meter: CallMeter,
+        tasks: EngineHolder,
+        tokens: Mapping[tuple[str, str], int],
+        costs: Mapping[str, int],
     ) -> None:
         self._meter = meter
         self._tasks = tasks
         self._tokens = tokens
+        self._costs = costs
 
     async def get_metrics(self, request: GetMetricsRequest, call: Call) -> GetMetricsResponse:
         from hailwire.services.metrics.exposition import Figures  # Not at the start's expense.
 
-        figures = Figures(self._meter.by_path, self._task_counts(), self._tokens)
+        figures = Figures(self._meter.by_path, self._task_counts(), self._tokens, self._costs)
         return GetMetricsResponse(text=figures.text())
 
     def _task_counts(self) -> dict[str, int]:

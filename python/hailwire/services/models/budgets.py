@@ -1,24 +1,31 @@
-"""Counts each day's tokens, and refuses calls once a budget is spent."""
+"""Counts each day's tokens and cost, and refuses calls once a budget is spent."""
 
 import asyncio
 import datetime
 import logging
+import math
 from collections import Counter, defaultdict
+from decimal import Decimal
 from typing import Any
 
 from sqlalchemy import BigInteger, Column, Connection, Table, Text, bindparam, select
 
-from hailwire.rpc.errors import ResourceExhausted
+from hailwire.money import dollars
+from hailwire.rpc.model_errors import BudgetSpent
 from hailwire.settings import Settings
 from hailwire.store.schema import metadata
 from hailwire.store.statements import Statement
 from hailwire.store.store import Store
 from hailwire.v1.model_pb2 import DailyUsage, Usage
 
-COUNTS = ("input_tokens", "output_tokens", "cached_tokens")
+TOKEN_KINDS = ("input", "output", "cached", "reasoning", "cache_write")
+USAGE_FIELDS = (*(f"{kind}_tokens" for kind in TOKEN_KINDS), "cost_micro_usd")
+COUNTS = (*USAGE_FIELDS, "priced_tokens")
 
 Spending = dict[tuple[str, str, str], Counter[str]]
 """By day, space and model."""
+Totals = defaultdict[str | None, Counter[str]]
+"""By space. None stands for the installation."""
 
 log = logging.getLogger(__name__)
 
@@ -46,8 +53,7 @@ class Budgets:
         self._settings = settings
         self._store = store
         self._day = ""
-        self._by_space: Counter[str] = Counter()
-        self._total = 0
+        self._today: Totals = defaultdict(Counter)
         self._batch_number = -1
         self._unsaved: Spending = {}
 
@@ -55,31 +61,54 @@ class Budgets:
         if (day := _day()) != self._day:
             spent = await self._store.read(_spent_on, day)
             if day != self._day:
-                self._day, self._by_space, self._total = day, spent, spent.total()
-        for whose, used, name in (
-            (f"the space {space!r}", self._by_space[space], "llm_space_daily_tokens"),
-            ("this server", self._total, "llm_daily_tokens"),
+                self._day, self._today = day, spent
+        for whose, used, prefix in (
+            (f"the space {space!r}", self._today[space], "llm_space_daily"),
+            ("this server", self._today[None], "llm_daily"),
         ):
-            if used >= (limit := getattr(self._settings, name)):
-                raise ResourceExhausted(
-                    f"{whose} has used its {limit:,} tokens for today; "
-                    f"wait for midnight UTC, or raise {name}"
-                )
+            tokens = getattr(self._settings, f"{prefix}_tokens")
+            money = micro_usd(getattr(self._settings, f"{prefix}_usd"))
+            if used["input_tokens"] + used["output_tokens"] >= tokens:
+                raise _spent(whose, f"{tokens:,} tokens", f"{prefix}_tokens")
+            if money is not None and used["cost_micro_usd"] >= money:
+                raise _spent(whose, dollars(money), f"{prefix}_usd")
 
     def spend(self, space: str, model_id: str, usage: Usage) -> int:
         """Nothing waits for the write: it is on disk before any journal entry that follows it."""
         count = usage.input_tokens + usage.output_tokens
-        self._by_space[space] += count
-        self._total += count
+        counts = {name: getattr(usage, name) for name in USAGE_FIELDS}
+        counts["priced_tokens"] = count if usage.HasField("cost_micro_usd") else 0
         if self._batch_number != self._store.batch_number:  # Otherwise they share that write.
             self._batch_number, self._unsaved = self._store.batch_number, defaultdict(Counter)
             self._store.write(_add, self._unsaved).add_done_callback(_check)
-        self._unsaved[_day(), space, model_id].update({n: getattr(usage, n) for n in COUNTS})
+        for total in self._today[space], self._today[None], self._unsaved[_day(), space, model_id]:
+            total.update(counts)
         return count
 
     async def history(self, space: str, day_count: int) -> list[DailyUsage]:
         # As a write, it comes after those that nothing has waited for.
         return await self._store.write(_history, space, _day(day_count - 1))
+
+
+def micro_usd(usd: Decimal | None) -> int | None:
+    return None if usd is None else math.ceil(usd * 1_000_000)
+
+
+def require_no_money_budget(settings: Settings, model_id: str) -> None:
+    """For a model with no known price, whose calls such a budget could not count."""
+    for name in "llm_space_daily_usd", "llm_daily_usd":
+        if getattr(settings, name):
+            raise BudgetSpent(
+                f"{name} is set, but {model_id} has no known price, so it was not called; put "
+                f'`prices = {{ input = USD, output = USD }}`, for a million tokens, under [models."'
+                f'{model_id}"] in hailwire.toml, or remove the budget'
+            )
+
+
+def _spent(whose: str, amount: str, setting: str) -> BudgetSpent:
+    return BudgetSpent(
+        f"{whose} has used its {amount} for today; wait for midnight UTC, or raise {setting}"
+    )
 
 
 def _day(days_ago: int = 0) -> str:
@@ -97,18 +126,23 @@ def _check(written: asyncio.Future[Any]) -> None:
         log.warning("some tokens were not recorded: %s", error)
 
 
-def _spent_on(connection: Connection, day: str) -> Counter[str]:
-    spent: Counter[str] = Counter()
-    for row in connection.execute(select(token_usage).filter_by(day=day)):
-        spent[row.space] += row.input_tokens + row.output_tokens
+def _spent_on(connection: Connection, day: str) -> Totals:
+    spent: Totals = defaultdict(Counter)
+    for row in connection.execute(select(token_usage).filter_by(day=day)).mappings():
+        for whose in row["space"], None:
+            spent[whose].update({name: row[name] for name in COUNTS})
     return spent
 
 
 def _history(connection: Connection, space: str, first_day: str) -> list[DailyUsage]:
     query = select(token_usage).filter_by(space=space).where(token_usage.c.day >= first_day)
-    return [
-        DailyUsage(
-            day=day, model_id=model_id, usage=Usage(**dict(zip(COUNTS, counts, strict=True)))
+    days = []
+    for row in sorted(connection.execute(query)):
+        usage = Usage(**{name: getattr(row, name) for name in USAGE_FIELDS})
+        if not row.priced_tokens:
+            usage.ClearField("cost_micro_usd")
+        unpriced = row.input_tokens + row.output_tokens - row.priced_tokens
+        days.append(
+            DailyUsage(day=row.day, model_id=row.model_id, usage=usage, unpriced_tokens=unpriced)
         )
-        for day, _, model_id, *counts in sorted(connection.execute(query))
-    ]
+    return days

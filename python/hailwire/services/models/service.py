@@ -8,7 +8,13 @@ from hailwire.rpc.call import Call
 from hailwire.rpc.errors import DataLoss, Error, InvalidArgument, OutOfRange, ResourceExhausted
 from hailwire.rpc.json_text import load_json
 from hailwire.rpc.tracing import model_span, note_tokens
-from hailwire.services.models.budgets import Budgets
+from hailwire.services.models.budgets import (
+    TOKEN_KINDS,
+    Budgets,
+    micro_usd,
+    require_no_money_budget,
+)
+from hailwire.services.models.prices import PriceList
 from hailwire.services.models.providers import Busy, Model, Providers
 from hailwire.services.models.requests import check_chat, output_schema, with_images
 from hailwire.services.models.seats import Seats
@@ -36,9 +42,12 @@ class ModelService:
         self._store = store
         self._providers = providers
         self._budgets = Budgets(settings, store)
+        self._prices = PriceList()
         self._seats = Seats(settings.llm_concurrency)
         self.token_counts: Counter[tuple[str, str]] = Counter()
         """Since the start, by model and kind."""
+        self.costs: Counter[str] = Counter()
+        """Since the start, in millionths of a US dollar, by model."""
 
     async def chat(self, request: pb.ChatRequest, call: Call) -> None:
         models, schema = self._providers.in_order(request.tier), output_schema(request)
@@ -57,13 +66,17 @@ class ModelService:
     async def get_usage(self, request: pb.GetUsageRequest, call: Call) -> pb.GetUsageResponse:
         days = await self._budgets.history(call.space, request.day_count or 1)
         return pb.GetUsageResponse(
-            days=days, daily_token_limit=self._settings.llm_space_daily_tokens
+            days=days,
+            daily_token_limit=self._settings.llm_space_daily_tokens,
+            daily_cost_limit_micro_usd=micro_usd(self._settings.llm_space_daily_usd),
         )
 
     @functools.cached_property
     def _infos(self) -> list[pb.ModelInfo]:
         return [
-            pb.ModelInfo(tier=tier, model_id=m.id, **m.behaviour.model_dump(exclude={"extra_body"}))
+            pb.ModelInfo(
+                tier=tier, model_id=m.id, **m.behaviour.model_dump(exclude={"extra_body", "prices"})
+            )
             for tier, m in self._providers.tiers.items()
         ]
 
@@ -112,14 +125,22 @@ class ModelService:
                 await call.send(pb.ChatResponse(text_delta=text))
 
         def charge(usage: pb.Usage) -> None:
+            if price and not usage.HasField("cost_micro_usd"):
+                usage.cost_micro_usd = price(usage)
             token_count = self._budgets.spend(call.space, model.id, usage)
-            self.token_counts[model.id, "input"] += usage.input_tokens
-            self.token_counts[model.id, "output"] += usage.output_tokens
+            for kind in TOKEN_KINDS:
+                self.token_counts[model.id, kind] += getattr(usage, f"{kind}_tokens")
+            if usage.HasField("cost_micro_usd"):
+                self.costs[model.id] += usage.cost_micro_usd
+            else:
+                self.token_counts[model.id, "unpriced"] += token_count
             note_tokens(usage.input_tokens, usage.output_tokens)
             if task:
                 task.charge(token_count)
 
         provider = await self._providers.of(model)
+        if not (price := await self._prices.price_of(model)):
+            require_no_money_budget(self._settings, model.id)
         async with self._seats.taken(
             request.is_background or bool(task and task.info.is_unattended)
         ):
@@ -134,7 +155,7 @@ class ModelService:
                 raise
         reply.model_id = model.id
         if not reply.usage.input_tokens:
-            reply.usage.CopyFrom(_estimate(request, reply.message.ByteSize()))
+            reply.usage.MergeFrom(_estimate(request, reply.message.ByteSize()))
         charge(reply.usage)
         return reply
 

@@ -1,4 +1,5 @@
 import functools
+from collections.abc import Collection
 from pathlib import Path
 
 from hailwire.rpc.authority import Identity
@@ -18,10 +19,14 @@ MEMORY_GUIDE = Path(__file__).with_name("memory_guide.md").read_text(encoding="u
 
 
 class ToolService:
-    def __init__(self, directory: Directory, forwarder: Forwarder, router: Router) -> None:
+    def __init__(
+        self, directory: Directory, forwarder: Forwarder, router: Router, unlisted: Collection[str]
+    ) -> None:
         self._directory = directory
         self._forwarder = forwarder
         self._router = router
+        self._unlisted = unlisted
+        """The server's own tools that cannot work with its settings."""
 
     @functools.cached_property
     def _own(self) -> dict[str, ContractTool]:
@@ -118,7 +123,11 @@ class ToolService:
         raise absent(entry, call)
 
     def _offered(self, identity: Identity) -> dict[str, Tool]:
-        offered = {name: own.tool for name, own in self._own.items() if own.allows(identity)}
+        offered = {
+            name: own.tool
+            for name, own in self._own.items()
+            if own.allows(identity) and name not in self._unlisted
+        }
         for entry in self._directory.entries.values():
             for instance in entry.instances:
                 is_shared = instance.identity.spaces.overlaps(identity.spaces)

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from starlette.responses import Response
 
 from hailwire.gateways.console.visit import Visit, get
+from hailwire.money import dollars, total_cost
 
 DAY_COUNT = 30
 
@@ -23,6 +24,8 @@ async def usage(visit: Visit) -> Response:
         "usage",
         found=found,
         days=days,
+        dollars=dollars,
+        total_cost=total_cost,
         tokens=tokens,
         models=sorted({each.model_id for each in found.days}),
         top=max(step, math.ceil(most / step) * step),
