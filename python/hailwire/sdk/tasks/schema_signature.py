@@ -107,7 +107,8 @@ class SchemaSignature:
         elif kind == "object" and schema.get("properties"):
             # Numbered, since schema generators tell classes apart by their names.
             title = re.sub(r"[\W_]", "", name.title(), flags=re.ASCII) or "Object"
-            hint = TypedDict(f"{title}{len(self._unfilled) or ''}", {})  # type: ignore[operator]  # noqa: UP013
+            make: Any = TypedDict
+            hint = make(f"{title}{len(self._unfilled) or ''}", {})
             if schema.get("additionalProperties"):
                 hint.__pydantic_config__ = {"extra": "allow"}
             hint.__required_keys__ = frozenset(schema.get("required", ()))

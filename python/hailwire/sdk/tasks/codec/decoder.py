@@ -108,7 +108,7 @@ class Decoder:
         fields_set: list[str] | None,
         private_shape: int | None,
     ) -> Any:
-        extra = {} if cls.model_config.get("extra") == "allow" else None
+        extra: Any = {} if cls.model_config.get("extra") == "allow" else None
         if extra_shape:
             members, at = list(data.items()), len(data) - extra_shape[0]
             data, extra = dict(members[:at]), self.decode(dict(members[at:]), extra_shape[1])
@@ -202,7 +202,7 @@ def _as(cls: Any, content: Any) -> Any:
         raise Unrestorable(f"{cls.__qualname__} now has another base class; {ROLL_BACK}")
     if base not in (*COLLECTIONS, *MAPPINGS) or base in (tuple, frozenset):
         return base.__new__(cls, content)
-    value = base.__new__(cls)
+    value: Any = base.__new__(cls)  # type: ignore[call-overload]
     if base in COLLECTIONS:
         base.__init__(value, content, *([content.maxlen] if base is deque else []))
         return value
@@ -214,7 +214,8 @@ def _as(cls: Any, content: Any) -> Any:
 
 
 def _with_attributes(value: Any, attributes: dict[str, Any]) -> Any:
-    for name, slot in slots_of(type(value)).items():
+    cls: type = type(value)
+    for name, slot in slots_of(cls).items():
         if name in attributes:
             slot.__set__(value, attributes.pop(name))
     if attributes:

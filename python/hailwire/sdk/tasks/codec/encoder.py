@@ -89,8 +89,8 @@ class Encoder:
             case "enum":
                 data = value.value if type(value.value) in (str, int) else None
                 # Combined flags, and members that an enum makes up for unknown values, go by value.
-                name = value.name if cls.__members__.get(value.name) is value else None
-                return data, self._shape(kind, self._class(cls), name)
+                member = value.name if cls.__members__.get(value.name) is value else None
+                return data, self._shape(kind, self._class(cls), member)
             case "message":
                 data = _message_data(value)
                 is_binary = data is None
@@ -122,7 +122,7 @@ class Encoder:
         attributes = _attributes(value)
         if kind == "object":
             # Plain attributes are kept, so that making the class a dataclass recovers the value.
-            is_data = all(kind_of(type(each)) != "object" for each in attributes.values())
+            is_data = all(kind_of(each) != "object" for each in map(type, attributes.values()))
             if not attributes or not is_data or hasattr(cls, "__next__") or callable(value):
                 return self._refuse(cls, f"is not data; {RETURN_DATA}")
         data, shape = self._container(attributes, dict)
@@ -216,7 +216,8 @@ def is_utf8(text: str) -> bool:
 def _attributes(value: Any) -> dict[str, Any]:
     attributes = dict(getattr(value, "__dict__", ()))
     attributes.pop("__orig_class__", None)  # What typing notes on an instance of Box[int].
-    for name, slot in slots_of(type(value)).items():
+    cls: type = type(value)
+    for name, slot in slots_of(cls).items():
         with suppress(AttributeError):
             attributes[name] = slot.__get__(value)
     return attributes

@@ -38,6 +38,9 @@ class Field(NamedTuple):
     make_default: Callable[[], Any] | None
 
 
+_NO_VALUE: tuple[Any, ...] = (typing.NoReturn, typing.Never)
+
+
 @functools.lru_cache(maxsize=4096)
 def kind_of(cls: type) -> str:
     """How instances are taken apart and made again. "object" means that they cannot be."""
@@ -165,7 +168,7 @@ def _fits(value: Any, hint: Any) -> bool:
         return issubclass(cls, enum.Enum) and value in [each.value for each in cls]
     if isinstance(value, Mapping) and len(inner) == 2:
         return all(fits(key, inner[0]) and fits(each, inner[1]) for key, each in value.items())
-    if cls is tuple and inner and inner[-1] is not ...:
+    if isinstance(value, tuple) and cls is tuple and inner and inner[-1] is not ...:
         return len(value) == len(inner) and all(map(fits, value, inner))
     items: Any = value if inner and type(value) in COLLECTIONS else ()
     return all(fits(each, inner[0]) for each in items)
@@ -186,7 +189,7 @@ def obstacle_in(hint: Any, outer: tuple[type, ...] = ()) -> str | None:
 def _obstacle(cls: Any, hint: Any, outer: tuple[type, ...]) -> str | None:
     if cls in (Any, object) or not isinstance(cls, type) or isinstance(cls, Unresolved):
         return None
-    if cls in outer or cls in (typing.NoReturn, typing.Never):
+    if cls in outer or cls in _NO_VALUE:
         return None
     if kind_of(cls) != "object":
         parts = [each.hint for each in fields_of(cls).values() if not each.make_default]

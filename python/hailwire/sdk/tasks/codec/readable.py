@@ -36,7 +36,7 @@ def readable_json(value: Any, is_finite: bool) -> tuple[bytes, Any]:
 
     def outline(part: Any, depth: int) -> Any:
         """The value with a type's name for each part that has no JSON form."""
-        cls = type(part)
+        cls: type = type(part)
         if cls is str:
             return part.encode(errors="replace").decode()
         if cls not in (dict, list, tuple):
