@@ -30,6 +30,10 @@ DOTENV_FILE = ".env"
 PREFIX = "HAILWIRE_"
 Toolkit = Literal["mcp", "grpc", "web", "scripts", "wisps", "inbox"]
 TOOLKITS: list[Toolkit] = [*get_args(Toolkit)]
+ProviderName = Literal[
+    "", "openai", "anthropic", "gemini", "openrouter", "azure", "bedrock", "groq", "cerebras",
+    "mistral", "deepseek", "ollama", "compatible", "copilot",
+]  # fmt: skip
 OUR_VARIABLE = re.compile(rf"{PREFIX}|\bLLM_", re.IGNORECASE)
 NO_MODEL = (
     "no model is set: put LLM_ENDPOINT, LLM_API_KEY and LLM_MODEL_ID in .env or the environment, "
@@ -89,11 +93,14 @@ class Behaviour(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     prompt: str = ""
-    context_tokens: Annotated[int, Field(ge=256, le=900_000)] = 32_000
+    loop_prompt: str = ""
+    context_tokens: Annotated[int, Field(ge=256, le=900_000)] | None = None
     result_characters: Annotated[int, Field(ge=200, le=400_000)] = 16_000
     max_iterations: Annotated[int, Field(ge=1, le=10_000)] = 50
     max_reprompts: Annotated[int, Field(ge=0, le=10)] = 1
     follows_up: bool = True
+    text_tool_calls: bool = False
+    api: Literal["responses", "chat"] | None = None
     extra_body: dict[str, Any] = {}
     prices: Prices | None = None
 
@@ -141,16 +148,19 @@ class Settings(BaseModel):
     embedding_model: str = ""
     embedding_endpoint: Endpoint = ""
     embedding_api_key: Secret = ""
-    llm_provider: Literal["openai", "copilot"] = "openai"
+    llm_provider: ProviderName = ""
     llm_endpoint: Endpoint = ""
     llm_api_key: Secret = ""
     llm_model_id: str = ""
+    llm_low_provider: ProviderName = ""
     llm_low_endpoint: Endpoint = ""
     llm_low_api_key: Secret = ""
     llm_low_model_id: str = ""
+    llm_high_provider: ProviderName = ""
     llm_high_endpoint: Endpoint = ""
     llm_high_api_key: Secret = ""
     llm_high_model_id: str = ""
+    llm_fallbacks: list[Literal["low", "balanced", "high"]] = []
     llm_concurrency: Annotated[int, Field(gt=0)] = 16
     llm_timeout_seconds: Annotated[float, Field(gt=0)] = 300
     llm_space_daily_tokens: Annotated[int, Field(gt=0, lt=2**63)] = 5_000_000
@@ -175,7 +185,7 @@ class Settings(BaseModel):
 
     @property
     def has_model(self) -> bool:
-        return bool(self.llm_model_id and (self.llm_endpoint or self.llm_provider != "openai"))
+        return bool(self.llm_model_id and (self.llm_endpoint or self.llm_provider))
 
     def client_url(self) -> str:
         """Where a client finds the server."""
@@ -261,6 +271,7 @@ class Settings(BaseModel):
     @field_validator(
         "allowed_hosts",
         "allowed_origins",
+        "llm_fallbacks",
         "public_grants",
         "push_allowed_networks",
         "toolkits",
@@ -297,7 +308,9 @@ class Settings(BaseModel):
                     raise ValueError(f'a name with a dot needs quotes: [models."{name}.{rest}"]')
         return tables
 
-    @field_validator("llm_provider", "log_format", mode="before")
+    @field_validator(
+        "llm_provider", "llm_low_provider", "llm_high_provider", "log_format", mode="before"
+    )
     @classmethod
     def _lower_case(cls, name: object) -> object:
         return name.lower() if isinstance(name, str) else name

@@ -88,6 +88,7 @@ async def test_tiers_have_their_own_models_keys_and_behaviours(unstarted, model)
     unstarted.set(
         llm_low_model_id="maker/small", llm_high_model_id="big", llm_high_endpoint=elsewhere
     )
+    unstarted.set(llm_fallbacks=["balanced", "high"])
     unstarted.set(models={"small": Behaviour(prompt="Be tiny.", extra_body={"top_k": 1})})
     mesh = await (await unstarted.start()).connect()
 

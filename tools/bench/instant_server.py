@@ -30,6 +30,9 @@ class InstantModel:
             reply.message.tool_calls.add(id="1", name="desk__echo", arguments_json=arguments)
         return reply
 
+    async def context_tokens(self, model: Model) -> None:
+        """The default will do."""
+
     async def close(self) -> None:
         """It holds nothing."""
 

@@ -67,7 +67,7 @@ def _missing_model(settings: Settings) -> str:
     is_begun = any(name.startswith("llm_") for name in settings.model_fields_set)
     if settings.has_model or not is_begun:
         return ""
-    if settings.llm_provider != "openai":
+    if settings.llm_provider:
         del needed["LLM_ENDPOINT"]
     missing = " and ".join(name for name, value in needed.items() if not value)
     return f"The assistant has no model yet: also set {missing}, and start again.\n"

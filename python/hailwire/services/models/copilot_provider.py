@@ -12,11 +12,15 @@ from hailwire.rpc.errors import (
     DeadlineExceeded,
     Error,
     FailedPrecondition,
-    InvalidArgument,
-    OutOfRange,
-    ResourceExhausted,
     Unavailable,
     clip,
+)
+from hailwire.rpc.model_errors import (
+    BadModelRequest,
+    ContextTooLong,
+    KeyRefused,
+    NoCredit,
+    UnknownModel,
 )
 from hailwire.services.models.copilot_history import write_session
 from hailwire.services.models.providers import Busy, Model, OnText
@@ -64,6 +68,9 @@ class CopilotProvider:
             if turn:
                 turn.cancel()
             await asyncio.shield(_end(client, home))
+
+    async def context_tokens(self, model: Model) -> None:
+        """Only a running runtime could tell, and starting one is slow."""
 
     async def close(self) -> None:
         pass
@@ -170,7 +177,7 @@ async def _reply(heard: asyncio.Queue[object], model: Model, on_text: OnText) ->
             case events.ModelCallFailureData(error_message=str(said)) if _OVERFLOW.search(said):
                 raise _error_of(model, said)
             case events.SessionCompactionStartData() | events.SessionTruncationData():
-                raise OutOfRange(f"the request is too long for the model {model.id}")
+                raise ContextTooLong(f"the request is too long for the model {model.id}")
             case events.ModelCallFailureData():
                 written.clear()
                 if texts:  # Its next try would repeat the text.
@@ -200,17 +207,15 @@ def _error_of(model: Model, said: str, status: int | None = None) -> Error:
         said = said.replace(token, "[key]")
     said = clip(said, MAX_QUOTED_BYTES)
     if status == 402 or said.startswith("quota"):
-        return ResourceExhausted(f"the Copilot account has no quota left: {said}")
+        return NoCredit(f"the Copilot account has no quota left: {said}")
     if status == 429 or said.startswith("rate_limit"):
         return Busy(f"Copilot is limiting the rate of calls: {said}")
     if status in (401, 403) or _NO_LOGIN.search(said):  # Its words may quote a part of the token.
-        return FailedPrecondition(
-            "Copilot has no token that it accepts; check LLM_API_KEY or GITHUB_TOKEN"
-        )
+        return KeyRefused("Copilot has no token that it accepts; check LLM_API_KEY or GITHUB_TOKEN")
     if status == 413 or _OVERFLOW.search(said):
-        return OutOfRange(f"the request is too long for the model {model.id}: {said}")
+        return ContextTooLong(f"the request is too long for the model {model.id}: {said}")
     if status == 404 or _NO_MODEL.search(said):
-        return FailedPrecondition(f"Copilot has no model {model.id!r}; check LLM_MODEL_ID: {said}")
+        return UnknownModel(f"Copilot has no model {model.id!r}; check LLM_MODEL_ID: {said}")
     if status in (400, 422):
-        return InvalidArgument(f"the model {model.id} refused the request: {said}")
+        return BadModelRequest(f"the model {model.id} refused the request: {said}")
     return Unavailable(f"Copilot failed: {said}")

@@ -1,39 +1,30 @@
-"""The model of each tier, and what answers for it."""
+"""What answers for the model of each tier, and which tiers may stand in for each other."""
 
 import asyncio
 import importlib
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
-from dataclasses import dataclass, field
-from typing import Any, Protocol, Self
+from typing import Protocol, Self
 
-from hailwire.rpc.errors import FailedPrecondition, ResourceExhausted
-from hailwire.settings import NO_MODEL, Behaviour, Settings, SetupError
+from hailwire.rpc.errors import FailedPrecondition
+from hailwire.rpc.model_errors import RateLimited
+from hailwire.services.models.tiers import TIERS, read_tiers
+from hailwire.services.models.tiers import Model as Model
+from hailwire.settings import NO_MODEL, Settings
 from hailwire.v1.model_pb2 import TIER_BALANCED, TIER_HIGH, TIER_LOW, ChatReply, ChatRequest, Tier
 
 OnText = Callable[[str], Awaitable[None]]
 
 # A model that has failed gives way to an abler one before a weaker one.
 FALLBACKS = (TIER_BALANCED, TIER_HIGH, TIER_LOW)
+DEFAULT_CONTEXT_TOKENS = 32_000
+MAX_CONTEXT_TOKENS = 900_000
 
 
-class Busy(ResourceExhausted):
+class Busy(RateLimited):
     """The provider asks for a pause."""
 
     seconds: float | None = None
-
-
-@dataclass(eq=False)
-class Model:
-    id: str
-    provider_name: str
-    endpoint: str
-    api_key: str = field(repr=False)
-    behaviour: Behaviour
-    timeout_seconds: float
-    """The longest silence."""
-    not_before: float = 0
-    """When its provider's Retry-After ends, on the clock of `time.monotonic`."""
 
 
 class Provider(Protocol):
@@ -44,6 +35,9 @@ class Provider(Protocol):
         Raises the errors that ModelService.Chat names, or Busy, and never puts the key in one.
         """
 
+    async def context_tokens(self, model: Model) -> int | None:
+        """The model's context window, if it is known. It is asked for on every turn."""
+
     async def close(self) -> None: ...
 
 
@@ -51,7 +45,8 @@ class Providers:
     def __init__(self, settings: Settings, given: Provider | None) -> None:
         self._given = given
         self._loaded: dict[str, Provider] = {}
-        self._tiers = _tiers(settings) if settings.has_model or given else {}
+        self._tiers = read_tiers(settings) if settings.has_model or given else {}
+        self._listed = {self._tiers.get(TIERS[name]) for name in settings.llm_fallbacks}
 
     @asynccontextmanager
     async def opened(self) -> AsyncIterator[Self]:
@@ -68,48 +63,23 @@ class Providers:
         return self._tiers
 
     def in_order(self, tier: Tier.ValueType) -> list[Model]:
-        return [
-            *dict.fromkeys(self.tiers[each] for each in (tier, *FALLBACKS) if each in FALLBACKS)
-        ]
+        """A chat is private, so it goes to another party only if the owner has listed that tier."""
+        first = self.tiers.get(tier, self.tiers[TIER_BALANCED])
+        models = dict.fromkeys([first, *(self.tiers[each] for each in FALLBACKS)])
+        return [each for each in models if each.service == first.service or each in self._listed]
+
+    async def context_tokens(self, model: Model) -> int:
+        known = model.behaviour.context_tokens or await (await self.of(model)).context_tokens(model)
+        return min(known or DEFAULT_CONTEXT_TOKENS, MAX_CONTEXT_TOKENS)
 
     async def of(self, model: Model) -> Provider:
         """Its library is slow to import, so that waits for the first call."""
         if self._given:
             return self._given
-        if (name := model.provider_name) not in self._loaded:
+        name = "copilot" if model.provider_name == "copilot" else "api"
+        if name not in self._loaded:
             module = await asyncio.to_thread(
                 importlib.import_module, f"{__package__}.{name}_provider"
             )
             self._loaded.setdefault(name, module.new_provider())
         return self._loaded[name]
-
-
-def _tiers(settings: Settings) -> dict[Tier.ValueType, Model]:
-    def model(model_id: str, provider_name: str, endpoint: str, api_key: str) -> Model:
-        # Gateways put the maker first, as in "openai/gpt-5".
-        names = model_id.strip().lower(), model_id.strip().lower().rpartition("/")[2]
-        fitting = [p for p in settings.models if any(n.startswith(p.lower()) for n in names)]
-        merged: dict[str, Any] = {}
-        for prefix in sorted(fitting, key=len):
-            merged |= settings.models[prefix].model_dump(exclude_unset=True)
-        timeout = settings.llm_timeout_seconds
-        return Model(
-            model_id.strip(), provider_name, endpoint, api_key, Behaviour(**merged), timeout
-        )
-
-    usual = settings.llm_provider, settings.llm_endpoint, settings.llm_api_key
-    tiers = dict.fromkeys(
-        (TIER_LOW, TIER_BALANCED, TIER_HIGH), model(settings.llm_model_id, *usual)
-    )
-    for tier, name in ((TIER_LOW, "llm_low"), (TIER_HIGH, "llm_high")):
-        model_id, endpoint, key = (
-            getattr(settings, f"{name}_{part}") for part in ("model_id", "endpoint", "api_key")
-        )
-        if model_id and endpoint:  # The usual key never goes to another endpoint.
-            is_usual = endpoint == settings.llm_endpoint
-            tiers[tier] = model(model_id, "openai", endpoint, key or usual[2] * is_usual)
-        elif model_id:
-            tiers[tier] = model(model_id, *usual[:2], key or usual[2])
-        elif endpoint or key:
-            raise SetupError(f"{name.upper()}_MODEL_ID is needed beside that tier's other settings")
-    return tiers

@@ -1,5 +1,6 @@
 """Checks a chat request, and puts stored images into it."""
 
+import asyncio
 import functools
 import re
 
@@ -55,6 +56,30 @@ async def with_images(store: Store, request: ChatRequest, call: Call) -> ChatReq
             call.identity.task.taint()
         image.raw = await store.read(_contents, file)
         image.media_type = image.media_type or file.media_type
+    return whole
+
+
+async def with_linked_images(request: ChatRequest) -> ChatRequest:
+    """Fetches the images that are given by address, from public hosts only."""
+    whole, room = ChatRequest(), MAX_IMAGE_BYTES
+    whole.CopyFrom(request)
+    images = [image for each in whole.messages for image in each.images if image.url]
+    if not (linked := [each for each in images if not each.url.startswith("data:")]):
+        return request
+    from hailwire.rpc.outbound import Outbound, http_url, reaching
+
+    outbound = await asyncio.to_thread(Outbound, [], "reach for images", max_bytes=MAX_IMAGE_BYTES)
+    async with outbound.client() as client:
+        for image in linked:
+            with reaching((url := http_url(image.url)).host):
+                response = await client.get(url)
+            if not response.is_success:
+                raise InvalidArgument(f"{url.host} answered {response.status_code} for an image")
+            if (room := room - len(response.content)) < 0:
+                raise InvalidArgument("the linked images of one request are at most 20 MiB in all")
+            image.raw = response.content
+            served_as = response.headers.get("content-type", "").partition(";")[0]
+            image.media_type = image.media_type or served_as
     return whole
 
 

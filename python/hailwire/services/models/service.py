@@ -1,12 +1,12 @@
 import asyncio
-import functools
 import logging
 import time
 from collections import Counter
 
 from hailwire.rpc.call import Call
-from hailwire.rpc.errors import DataLoss, Error, InvalidArgument, OutOfRange, ResourceExhausted
+from hailwire.rpc.errors import DataLoss, Error, InvalidArgument, OutOfRange
 from hailwire.rpc.json_text import load_json
+from hailwire.rpc.model_errors import RateLimited
 from hailwire.rpc.tracing import model_span, note_tokens
 from hailwire.services.models.budgets import (
     TOKEN_KINDS,
@@ -28,6 +28,7 @@ FIRST_PAUSE_SECONDS = 1
 MAX_PAUSE_SECONDS = 60
 BYTES_PER_TOKEN = 4
 TOKENS_PER_IMAGE = 1000
+INFO_FIELDS = set(pb.ModelInfo.DESCRIPTOR.fields_by_name)
 
 log = logging.getLogger(__name__)
 
@@ -61,7 +62,8 @@ class ModelService:
         await call.send(pb.ChatResponse(reply=reply))
 
     async def list_models(self, request: pb.ListModelsRequest, call: Call) -> pb.ListModelsResponse:
-        return pb.ListModelsResponse(models=self._infos)
+        tiers = self._providers.tiers.items()
+        return pb.ListModelsResponse(models=[await self._info(*each) for each in tiers])
 
     async def get_usage(self, request: pb.GetUsageRequest, call: Call) -> pb.GetUsageResponse:
         days = await self._budgets.history(call.space, request.day_count or 1)
@@ -71,14 +73,10 @@ class ModelService:
             daily_cost_limit_micro_usd=micro_usd(self._settings.llm_space_daily_usd),
         )
 
-    @functools.cached_property
-    def _infos(self) -> list[pb.ModelInfo]:
-        return [
-            pb.ModelInfo(
-                tier=tier, model_id=m.id, **m.behaviour.model_dump(exclude={"extra_body", "prices"})
-            )
-            for tier, m in self._providers.tiers.items()
-        ]
+    async def _info(self, tier: pb.Tier.ValueType, model: Model) -> pb.ModelInfo:
+        fields = model.behaviour.model_dump(include=INFO_FIELDS)
+        fields["context_tokens"] = await self._providers.context_tokens(model)
+        return pb.ModelInfo(tier=tier, model_id=model.id, provider=model.provider_name, **fields)
 
     async def _first_reply(
         self, models: list[Model], request: pb.ChatRequest, call: Call
@@ -110,7 +108,7 @@ class ModelService:
             await asyncio.sleep(pause + 0.002)  # Timers are rounded to the millisecond.
         if (error_of_first := errors.get(models[0])) and not isinstance(error_of_first, Busy):
             raise error_of_first
-        raise ResourceExhausted(
+        raise RateLimited(
             f"the provider of {models[0].id} is limiting the rate of calls; "
             f"try again in {max(1, pause):.0f} s"
         )
