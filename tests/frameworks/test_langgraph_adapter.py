@@ -161,7 +161,7 @@ async def test_an_approval_shows_the_call_and_a_denial_reaches_the_model(model, 
 
     assert (prompt.subject, json.loads(prompt.arguments_json)) == (
         "a.issue_refund",
-        {"order": "A1"},
+        {"order": "A1", "euros": 40},
     )
     assert any("too late" in (text or "") for text in model.texts())
     assert (result.output, shop.refunds, len(model.requests)) == ("One refund.", ["B2"], 3)
@@ -185,10 +185,10 @@ async def test_a_timed_out_refund_asks_a_person_and_never_reaches_the_model(mode
         run = await mesh.start("a", "Refund")
         prompt = await prompt_of(run)
         assert (prompt.kind, len(model.requests)) == (kinds.PROMPT_KIND_UNKNOWN_OUTCOME, 1)
-        await run.resolve(prompt.id, "done", {"refund": 7})
+        await run.resolve(prompt.id, "done", "refund 7")
         await run.result()
 
-    assert (shop.refunds, model.texts()[-1]) == (["A1"], '{"refund":7}')
+    assert (shop.refunds, model.texts()[-1]) == (["A1"], "refund 7")
 
 
 @slow

@@ -65,7 +65,8 @@ async def run(
     With no `prompt`, it gets the task's message and conversation, as under `durable`.
     """
     options = Options.of(approve, read_only, deps, run_options)
-    return await DurableRun(task, options).through(_adapter_for(agent, options), prompt)
+    adapter = _adapter_for(agent, options)
+    return await DurableRun(task, options).through(adapter, prompt)
 
 
 def _adapter_for(agent: object, options: Options) -> Adapter:

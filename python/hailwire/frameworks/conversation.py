@@ -1,15 +1,19 @@
 """Carries a framework's messages from one task of a conversation to the next."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from pydantic_core import from_json
 
-from hailwire.rpc.errors import clip
+from hailwire.frameworks.unanswered import report_on
+from hailwire.rpc.content import FINAL_STATES
+from hailwire.rpc.errors import NotFound, PermissionDenied, clip
 from hailwire.rpc.json_text import dump_json
 from hailwire.sdk.effect import Effect
 from hailwire.sdk.tasks.task import Task
+from hailwire.v1 import task_pb2
 from hailwire.v1.conversation_pb2 import AppendTurnsRequest, ListTurnsRequest, Turn
 from hailwire.v1.message_pb2 import ROLE_AGENT, ROLE_USER
 
@@ -33,43 +37,90 @@ class Conversation:
         self._task = task
         self._format = f"{framework}/{task.info.agent}"
         self._turns: list[Turn] | None = None
+        self._request = Turn()
 
-    async def read(self) -> list[PastTurn]:
-        """The journal keeps only where the history ended, or each task would store all of it."""
-        last = await self._task.step("history", self._find_end, effect=Effect.READ_ONLY)
-        if self._turns is None:
-            self._turns = await self._turns_up_to(last) if last else []
+    async def begin(self, prompt: str) -> list[PastTurn]:
+        """Adds the user's turn, and gives what came before it, each answer after its request.
+
+        The journal keeps only where the history ended, and how far each unanswered task had got.
+        Otherwise each task would store all of the history.
+        """
+
+        async def add_request() -> dict[str, Any]:
+            return await self._add_request(prompt)
+
+        begun = await self._task.step("history", add_request, effect=Effect.IDEMPOTENT)
+        self._request = Turn(id=begun["id"], number=begun["number"])
+        turns = await self._turns_before(begun["number"]) if self._turns is None else self._turns
+        self._turns = None
+        answers = _answers_in(turns)
         history: list[PastTurn] = []
-        for before, turn in zip([None, *self._turns], self._turns, strict=False):
+        numbers = {turn.number for turn in turns}
+        for turn in turns:
+            if answer := answers.get(turn.number):
+                detail = _detail_of(answer)
+                if detail["format"] == self._format and detail.get("messages") is not None:
+                    history.append(PastTurn(False, answer.content, detail["messages"]))
+                else:
+                    history += PastTurn(True, turn.content), PastTurn(False, answer.content)
+            elif _is_request(turn):
+                sequence = begun["unanswered"].get(turn.id, 0)
+                report = await report_on(self._task.mesh, turn.provenance.task_id, sequence)
+                history += PastTurn(True, turn.content), PastTurn(False, report)
             # If the user's turn has been forgotten, its words must not come back with the answer.
-            is_paired = before and before.role == ROLE_USER and before.number == turn.number - 1
-            if is_paired and (messages := self._messages_in(turn)) is not None:
-                history[-1] = PastTurn(False, turn.content, messages)
-            else:
+            elif _detail_of(turn).get("answers") not in numbers:
                 history.append(PastTurn(turn.role == ROLE_USER, turn.content))
         return history
 
-    async def add(self, prompt: str, answer: str, messages: Callable[[], Any]) -> None:
+    async def answer(self, text: str, messages: Callable[[], Any]) -> None:
         async def append() -> None:
-            detail = dump_json({"format": self._format, "messages": messages()})
-            said = Turn(
-                role=ROLE_AGENT, speaker=task.info.agent, content=clip(answer, MAX_TEXT_BYTES)
-            )
-            if len(detail) <= MAX_DETAIL_BYTES:
-                said.detail_json = detail.decode()
-            request = AppendTurnsRequest(
-                conversation_id=task.info.conversation_id,
-                turns=[Turn(role=ROLE_USER, content=clip(prompt, MAX_TEXT_BYTES)), said],
-                request_id=task.idempotency_key,
-            )
-            await task.mesh.send("ConversationService/AppendTurns", request)
+            await self._add_answer(self._request, self._task.info.agent, text, messages())
 
-        task = self._task
-        await task.step("remember", append, effect=Effect.IDEMPOTENT)
+        await self._task.step("remember", append, effect=Effect.IDEMPOTENT)
 
-    async def _find_end(self) -> int:
-        self._turns = await self._turns_up_to(0)
-        return self._turns[-1].number if self._turns else 0
+    async def _add_request(self, prompt: str) -> dict[str, Any]:
+        turns = await self._turns_up_to(0)
+        unanswered, ended = await self._unanswered(turns), set()
+        for turn, task in unanswered:
+            if task.state in FINAL_STATES:  # Its journal will expire, so its report is kept.
+                ended.add(turn.id)
+                report = await report_on(self._task.mesh, task.id, task.last_sequence)
+                with suppress(NotFound):  # It had an answer, which has been forgotten.
+                    await self._add_answer(turn, task.agent, report, None)
+        asked = Turn(role=ROLE_USER, content=clip(prompt, MAX_TEXT_BYTES))
+        asked.detail_json = dump_json({"format": self._format}).decode()
+        added = await self._append(asked, self._task.idempotency_key)
+        if added.last_number != 1 + (turns[-1].number if turns else 0):
+            turns = await self._turns_before(added.last_number)
+            unanswered = await self._unanswered(turns)
+        self._turns = turns
+        sequences = {t.id: task.last_sequence for t, task in unanswered if t.id not in ended}
+        return {"id": added.ids[0], "number": added.last_number, "unanswered": sequences}
+
+    async def _unanswered(self, turns: list[Turn]) -> list[tuple[Turn, task_pb2.Task]]:
+        answers, found = _answers_in(turns), []
+        for turn in turns:
+            if _is_request(turn) and turn.number not in answers and turn.provenance.task_id:
+                with suppress(NotFound, PermissionDenied):
+                    found.append((turn, await self._task.mesh.task(turn.provenance.task_id).get()))
+        return found
+
+    async def _add_answer(self, request: Turn, speaker: str, text: str, messages: Any) -> None:
+        brief = {"format": self._format, "answers": request.number}
+        if len(detail := dump_json(brief | {"messages": messages})) > MAX_DETAIL_BYTES:
+            detail = dump_json(brief)
+        said = Turn(role=ROLE_AGENT, speaker=speaker, content=clip(text, MAX_TEXT_BYTES))
+        said.detail_json = detail.decode()
+        await self._append(said, f"{request.id}/answer")
+
+    async def _append(self, turn: Turn, request_id: str) -> Any:
+        request = AppendTurnsRequest(
+            conversation_id=self._task.info.conversation_id, turns=[turn], request_id=request_id
+        )
+        return await self._task.mesh.send("ConversationService/AppendTurns", request)
+
+    async def _turns_before(self, number: int) -> list[Turn]:
+        return await self._turns_up_to(number - 1) if number > 1 else []
 
     async def _turns_up_to(self, last: int) -> list[Turn]:
         request = ListTurnsRequest(
@@ -86,7 +137,16 @@ class Conversation:
             if room < 0 or not request.page_token:
                 return turns[::-1]
 
-    def _messages_in(self, turn: Turn) -> Any:
-        detail = from_json(turn.detail_json or "null")
-        is_ours = isinstance(detail, dict) and detail.get("format") == self._format
-        return detail["messages"] if is_ours else None
+
+def _detail_of(turn: Turn) -> dict[str, Any]:
+    """Empty for a turn that some other program has added."""
+    return from_json(turn.detail_json) if turn.detail_json.startswith('{"format":') else {}
+
+
+def _is_request(turn: Turn) -> bool:
+    return turn.role == ROLE_USER and bool(_detail_of(turn))
+
+
+def _answers_in(turns: list[Turn]) -> dict[int | None, Turn]:
+    """By the number of the turn that each answers."""
+    return {_detail_of(turn).get("answers"): turn for turn in turns if turn.role == ROLE_AGENT}

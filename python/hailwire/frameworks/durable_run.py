@@ -14,7 +14,7 @@ from hailwire.frameworks.conversation import Conversation, PastTurn
 from hailwire.frameworks.cut_off import hides_cut_off
 from hailwire.frameworks.deps_changes import Changed, DepsChanges
 from hailwire.frameworks.deps_copy import copy_data
-from hailwire.rpc.errors import FailedPrecondition, PermissionDenied, suggest
+from hailwire.rpc.errors import Aborted, FailedPrecondition, PermissionDenied, suggest
 from hailwire.rpc.json_text import dump_json
 from hailwire.sdk.effect import Effect
 from hailwire.sdk.functions import is_cut_off
@@ -23,6 +23,8 @@ from hailwire.sdk.tasks.steps import current_step
 from hailwire.sdk.tasks.task import Task
 
 Reply = TypeVar("Reply")
+
+OWN_KEYWORDS = ("approve", "read_only", "deps", "description", "task_concurrency", "public")
 
 _run_numbers: WeakKeyDictionary[Task, Iterator[int]] = WeakKeyDictionary()
 
@@ -45,6 +47,16 @@ class Options:
         run_options: Mapping[str, Any],
     ) -> Self:
         return cls(_names(approve), _names(read_only), deps, run_options)
+
+    def check_keywords(self, known: Collection[str]) -> None:
+        """Given what the framework's run takes. A misspelt `approve` would guard nothing."""
+        for name in sorted(self.run_options.keys() - known):
+            names = {*OWN_KEYWORDS, *known} - {name}
+            hints = (suggest(each, names) for each in (name, *name.split("_")))
+            raise TypeError(
+                f"neither Hailwire nor the agent's framework takes the keyword {name!r} here"
+                f"{next(filter(None, hints), '')}"
+            )
 
     def check_tools(self, known: Collection[str]) -> None:
         """Given every tool that the agent has. A misspelt name would leave a tool unguarded."""
@@ -72,7 +84,7 @@ class Adapter(Protocol):
 
 
 class Denied(Exception):
-    """A person refused a tool call. The adapter gives its text to the model, as a tool error."""
+    """A person refused a tool call, or found that it had no effect. The model gets the text."""
 
 
 class DurableRun:
@@ -101,7 +113,7 @@ class DurableRun:
         conversation = Conversation(task, adapter.framework) if is_turn else None
         if prompt is None:
             prompt = task.text if task.data is None else f"{task.text}\n{_text(task.data)}".strip()
-        history = await conversation.read() if conversation else []
+        history = await conversation.begin(prompt) if conversation else []
         try:
             answer = await adapter.run(self, prompt, history)
         except Exception:
@@ -109,7 +121,7 @@ class DurableRun:
             raise
         self._check_refusal()
         if conversation:
-            await conversation.add(prompt, _text(answer.output), answer.messages)
+            await conversation.answer(_text(answer.output), answer.messages)
         return answer.output
 
     async def _make_deps(self) -> None:
@@ -172,6 +184,30 @@ class DurableRun:
         if tokens:
             await self.task.charge(tokens)
 
+    def may_need_approval(self, name: str) -> bool:
+        """If not, there is no need to work out what a person would be shown."""
+        return name in self.options.approve or self.task.had_approval(name)
+
+    def needs_approval(
+        self,
+        name: str,
+        arguments: Mapping[str, Any],
+        shown: Mapping[str, Any] | None = None,
+    ) -> bool:
+        """A call that the journal has keeps its decision, and any other follows `approve`.
+
+        `arguments` are those of the call's step, and `shown` those of its approval, if they differ.
+        """
+        asked = self.task.approval_position(name, arguments if shown is None else shown)
+        ran = self.step_position(name, arguments)
+        if ran is None:
+            return asked is not None or name in self.options.approve
+        return asked is not None and asked < ran
+
+    def step_position(self, name: str, arguments: Mapping[str, Any]) -> int | None:
+        # Replay knows a step by its name and arguments, so any plain function stands for it.
+        return self.task.step_position(name, partial(dict, **arguments))
+
     async def tool(
         self,
         name: str,
@@ -179,20 +215,20 @@ class DurableRun:
         call: Callable[[], Awaitable[Any]],
         *,
         returns: Any = Any,
-        needs_approval: bool = False,
-        is_approved: bool = False,
     ) -> Any:
-        """Makes one tool call, unless the journal has its result. Raises Denied.
+        """Makes one tool call that may go ahead, unless the journal has its result. Raises Denied.
 
         `arguments` are JSON values, as the model gave them. If the outcome is unknown and a person
         gives the result, it is checked against `returns`, and comes back from here like any other.
         What the call changes in deps that were made for this task is changed again on replay.
         """
-        needs_approval = not is_approved and (needs_approval or name in self.options.approve)
-        if needs_approval:
-            await self.approve(name, arguments)
         effect = Effect.READ_ONLY if name in self.options.read_only else Effect.UNSAFE
-        return await self.step(name, arguments, call, effect, returns)
+        try:
+            return await self.step(name, arguments, call, effect, returns)
+        except Aborted as error:
+            if not str(error).endswith(f" of task {self.task.id} had failed"):
+                raise
+            raise Denied(f"{name} was cut off, and a person found that it had no effect.") from None
 
     async def step(
         self,
@@ -208,7 +244,7 @@ class DurableRun:
             return await call()
         ran = asyncio.Event()
 
-        async def call_tool(**_: Any) -> Any:
+        async def attempt() -> Any:
             is_retry = ran.is_set()
             ran.set()
             try:
@@ -217,6 +253,10 @@ class DurableRun:
                 if effect is Effect.UNSAFE and hides_cut_off(error) and not is_cut_off(error):
                     raise TimeoutError(f"{name} timed out or lost its connection") from error
                 raise
+
+        # Replay compares the text in an unsafe step's closure. With none, `read_only` may change.
+        async def call_tool(**_: Any) -> Any:
+            return await attempt()
 
         call_tool.__annotations__ = {"return": returns}
         try:

@@ -42,8 +42,7 @@ class AdkAdapter:
         if agent.events_compaction_config:
             raise TypeError("event compaction calls a model where Hailwire cannot record it")
         given = options.run_options
-        for name in given.keys() - RUN_OPTIONS:
-            raise TypeError(f"an ADK agent takes {', '.join(RUN_OPTIONS)}, but not {name}")
+        options.check_keywords(RUN_OPTIONS)
         self._tree = AgentTree(agent.root_agent, options)
         self._app = agent.model_copy(
             update={"root_agent": self._tree.root, "resumability_config": None}

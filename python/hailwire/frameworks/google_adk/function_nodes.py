@@ -10,6 +10,7 @@ from google.adk.workflow import FunctionNode
 
 from hailwire.frameworks.durable_run import DurableRun, Options
 from hailwire.frameworks.google_adk.recording import record, restore
+from hailwire.sdk.effect import Effect
 
 
 def as_step(node: FunctionNode, options: Options) -> FunctionNode:
@@ -28,7 +29,8 @@ def as_step(node: FunctionNode, options: Options) -> FunctionNode:
                 events = [each async for each in node.run(ctx=ctx, node_input=node_input)]
             return {"events": events, "route": ctx.route, "output": ctx.output}
 
-        result = restore(ctx, await run.tool(node.name, {}, lambda: record(ctx, collect)))
+        effect = Effect.READ_ONLY if node.name in options.read_only else Effect.UNSAFE
+        result = restore(ctx, await run.step(node.name, {}, lambda: record(ctx, collect), effect))
         if not (isinstance(result, dict) and result.keys() == {"events", "route", "output"}):
             yield Event(output=result)  # A person gave it.
             return

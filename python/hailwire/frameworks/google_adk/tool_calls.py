@@ -15,7 +15,6 @@ from google.adk.tools.base_tool import BaseTool
 from google.adk.tools.function_tool import FunctionTool
 from google.adk.tools.tool_confirmation import ToolConfirmation
 from google.adk.workflow import BaseNode
-from pydantic_core import to_jsonable_python
 
 from hailwire.frameworks.cut_off import hides_cut_off
 from hailwire.frameworks.durable_run import Denied, DurableRun
@@ -26,8 +25,10 @@ from hailwire.frameworks.google_adk.recording import (
     record,
     restore,
 )
+from hailwire.frameworks.signatures import as_shown, return_hint
 from hailwire.rpc.errors import Error, FailedPrecondition
 from hailwire.sdk.functions import is_cut_off
+from hailwire.sdk.hints import alternatives
 from hailwire.sdk.tasks.tool_callables import is_journaled
 
 # ADK's own tools that only steer the run. They have no effect outside it, so replay runs them.
@@ -117,17 +118,19 @@ class _ToolCall:
         if tool.name in ASKING_TOOLS and self._is_adks_own():
             options = ", ".join(map(str, self._args.get("options", ())))
             return await self._ask(self._args.get("message") or f"Choose one of: {options}")
+        shown = self._shown_arguments()
+        if is_marked or self._run.needs_approval(tool.name, self._given_arguments(), shown):
+            await self._run.approve(tool.name, shown)
         if not self._is_step():
-            if is_marked or tool.name in self._run.options.approve:
-                await self._run.approve(tool.name, self._shown_arguments())
             return await self._run_in_handler()
-        result = await self._run_as_step(needs_approval=bool(is_marked))
+        result = await self._run_as_step()
         if requests := context.actions.requested_tool_confirmations:
             # The tool has asked from its own body, and ADK's way is to run it again with the reply.
             payload = requests.popitem()[1].payload
             context.actions.skip_summarization = None
             context.tool_confirmation = ToolConfirmation(confirmed=True, payload=payload)
-            result = await self._run_as_step(needs_approval=True)
+            await self._run.approve(tool.name, shown)
+            result = await self._run_as_step()
         if context.actions.requested_auth_configs or context.actions.requested_tool_confirmations:
             raise FailedPrecondition(
                 f"{tool.name} asks for a sign-in or a second confirmation, which ADK's client "
@@ -150,12 +153,21 @@ class _ToolCall:
         has_steps = isinstance(tool, AgentTool) or isinstance(getattr(tool, "node", 0), BaseNode)
         return not ((has_steps or tool.name in STEERING_TOOLS) and self._is_adks_own())
 
-    def _shown_arguments(self) -> dict[str, Any]:
+    def _given_arguments(self) -> dict[str, Any]:
         args = self._args
         if self._function and not is_journaled(self._function):  # ADK drops the others.
             parameters = inspect.signature(self._function).parameters
             args = {name: value for name, value in args.items() if name in parameters}
-        shown: dict[str, Any] = to_jsonable_python(args, fallback=lambda v: type(v).__name__)
+        return dict(as_shown(args))
+
+    def _shown_arguments(self) -> dict[str, Any]:
+        """With the defaults that the function will use."""
+        shown = self._given_arguments()
+        if self._function and not is_journaled(self._function):
+            for name, each in inspect.signature(self._function).parameters.items():
+                is_context = name == "tool_context" or Context in alternatives(each.annotation)
+                if each.default is not each.empty and not is_context:
+                    shown.setdefault(name, as_shown(each.default))
         return shown
 
     async def _ask(self, question: str) -> Any:
@@ -178,12 +190,12 @@ class _ToolCall:
         finally:
             outer_calls.reset(token)
 
-    async def _run_as_step(self, needs_approval: bool) -> Any:
+    async def _run_as_step(self) -> Any:
         recorded = await self._run.tool(
             self._tool.name,
-            self._shown_arguments(),
+            self._given_arguments(),
             lambda: record(self._context, self._run_or_recover),
-            needs_approval=needs_approval,
+            returns=return_hint(self._function),
         )
         return restore(self._context, recorded)
 

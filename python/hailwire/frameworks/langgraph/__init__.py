@@ -19,6 +19,7 @@ from hailwire.frameworks.langgraph.callbacks import RefuseCalls, watching
 from hailwire.frameworks.langgraph.messages import identify
 from hailwire.frameworks.langgraph.nodes import GraphCopier
 from hailwire.frameworks.langgraph.steps import Position, hide_text, position
+from hailwire.frameworks.signatures import keywords_of
 from hailwire.rpc.errors import FailedPrecondition, InvalidArgument
 
 
@@ -26,10 +27,14 @@ class GraphAdapter:
     framework = "langgraph"
 
     def __init__(self, graph: Pregel[Any, Any, Any, Any], options: Options) -> None:
+        options.check_keywords(
+            keywords_of(Pregel.ainvoke, "input") | keywords_of(Pregel.astream, "input")
+        )
         copier = GraphCopier(options)
         self._graph = copier.copy(graph)
         options.check_tools(copier.tools | copier.nodes)
         self._unsafe_tools = frozenset(copier.tools - options.read_only)
+        self._defaults = copier.defaults
         self._is_chat = "messages" in graph.channels
 
     async def run(self, run: DurableRun, prompt: str, history: list[PastTurn]) -> Answer:
@@ -38,7 +43,7 @@ class GraphAdapter:
         options = dict(run.options.run_options)
         thread = {"thread_id": run.task.info.conversation_id or run.task.id}
         config = merge_configs({"configurable": thread}, options.pop("config", None))
-        here = Position(run, self._unsafe_tools, run.place(""))
+        here = Position(run, self._unsafe_tools, self._defaults, run.place(""))
         token, guard = position.set(here), RefuseCalls()
         try:
             with watching(guard):

@@ -13,21 +13,23 @@ from langgraph.types import Command, interrupt
 from hailwire.frameworks.durable_run import Denied, DurableRun
 
 
-async def answer_to(run: DurableRun, question: Any) -> Any:
+async def answer_to(run: DurableRun, question: Any, defaults: dict[str, Any]) -> Any:
     if isinstance(question, dict) and question.keys() == {"action_requests", "review_configs"}:
         reviews = zip(question["action_requests"], question["review_configs"], strict=True)
-        return {"decisions": [await _decide(run, *each) for each in reviews]}
+        return {"decisions": [await _decide(run, defaults, *each) for each in reviews]}
     said = await run.task.ask(question)
     return said.text if said.data is None else said.data
 
 
-async def _decide(run: DurableRun, action: dict[str, Any], review: dict[str, Any]) -> Any:
+async def _decide(
+    run: DurableRun, defaults: dict[str, Any], action: dict[str, Any], review: dict[str, Any]
+) -> Any:
     """For one call that HumanInTheLoopMiddleware holds back."""
     allowed = review["allowed_decisions"]
     if "approve" not in allowed and "respond" in allowed:
         return {"type": "respond", "message": (await run.task.ask(action)).text}
     try:
-        await run.approve(action["name"], action["args"])
+        await run.approve(action["name"], defaults.get(action["name"], {}) | action["args"])
     except Denied as denial:
         return {"type": "reject", "message": str(denial)}
     return {"type": "approve"}

@@ -22,7 +22,7 @@ from hailwire.frameworks.durable_run import Options
 from hailwire.frameworks.langgraph.messages import fields_of, identify, message_keys
 from hailwire.frameworks.langgraph.state import call_on_copy
 from hailwire.frameworks.langgraph.steps import Call, Work, position
-from hailwire.frameworks.langgraph.tools import with_tool_steps
+from hailwire.frameworks.langgraph.tools import defaults_of, with_tool_steps
 from hailwire.rpc.errors import FailedPrecondition
 from hailwire.sdk.effect import Effect
 
@@ -37,6 +37,7 @@ class GraphCopier:
     def __init__(self, options: Options) -> None:
         self._options = options
         self.tools: set[str] = set()
+        self.defaults: dict[str, dict[str, Any]] = {}
         self.nodes: set[str] = set()
         """Those that are one step each."""
 
@@ -73,6 +74,7 @@ class GraphCopier:
         """For a ToolNode or a subgraph. Gives None for any other node."""
         if isinstance(bound, ToolNode):
             self.tools.update(bound.tools_by_name)
+            self.defaults |= {k: defaults_of(v) for k, v in bound.tools_by_name.items()}
             return with_tool_steps(bound, needs_approval)
         if isinstance(bound, Pregel):
             if needs_approval:
@@ -90,7 +92,6 @@ class GraphCopier:
 
     def _step(self, name: str, bound: Runnable[Any, Any], needs_approval: bool) -> Body:
         self.nodes.add(name)
-        needs_approval |= name in self._options.approve
         functions = filter(None, (getattr(bound, each, None) for each in ("func", "afunc")))
         modules = [getattr(each, "__module__", None) or "" for each in functions]
         is_built_in = bool(modules) and all(each.startswith(_READ_ONLY_MODULES) for each in modules)
@@ -98,9 +99,11 @@ class GraphCopier:
 
         async def run_node(state: Any, config: RunnableConfig) -> Any:
             here = position.get()
-            if needs_approval:
-                shown = {key: each for key, each in fields_of(state).items() if key != "messages"}
-                await here.run.approve(name, to_jsonable_python(shown, serialize_unknown=True))
+            run, known_by = here.run, {"place": here.place}
+            if needs_approval or run.may_need_approval(name):
+                shown = _shown(state)
+                if needs_approval or run.needs_approval(name, known_by, shown):
+                    await run.approve(name, shown)
 
             async def call(config: RunnableConfig) -> Any:
                 invoke = partial(bound.ainvoke, config=config)
@@ -111,11 +114,16 @@ class GraphCopier:
                     return await here.run.model(here.place, call)
                 await here.run.task.saved()
                 effect = Effect.READ_ONLY if is_read_only else Effect.UNSAFE
-                return await here.run.step(name, {"place": here.place}, call, effect)
+                return await here.run.step(name, known_by, call, effect)
 
             return await Work(name, call, is_read_only).perform(config, record)
 
         return run_node
+
+
+def _shown(state: Any) -> dict[str, Any]:
+    fields = {key: each for key, each in fields_of(state).items() if key != "messages"}
+    return dict(to_jsonable_python(fields, serialize_unknown=True))
 
 
 class _Sends(Topic[Any]):

@@ -33,6 +33,8 @@ class Position:
 
     run: DurableRun
     unsafe_tools: frozenset[str]
+    defaults: dict[str, dict[str, Any]]
+    """Of each tool's arguments, for approvals to show."""
     place: str = ""
     seconds: float | None = None
     """The node's timeout."""
@@ -119,7 +121,7 @@ class Work:
                 raise result.exception(self.name)
             if not isinstance(result, Interrupted):
                 return result
-            answers.append(await answer_to(here.run, result.question))
+            answers.append(await answer_to(here.run, result.question, here.defaults))
 
     async def _try(self, here: Position, config: RunnableConfig) -> Any:
         watch = WatchStep(here.run, partial(self._objection_to, here), not self.is_tool)

@@ -19,7 +19,8 @@ from hailwire.frameworks.durable_run import Denied
 from hailwire.frameworks.langgraph.callbacks import watching
 from hailwire.frameworks.langgraph.state import call_on_copy
 from hailwire.frameworks.langgraph.steps import Call, Work, position
-from hailwire.rpc.errors import FailedPrecondition, InvalidArgument, PermissionDenied
+from hailwire.frameworks.signatures import as_shown, return_hint
+from hailwire.rpc.errors import Aborted, FailedPrecondition, InvalidArgument, PermissionDenied
 from hailwire.rpc.json_text import dump_json
 from hailwire.sdk.functions import is_cut_off
 from hailwire.sdk.tasks.tool_callables import is_journaled
@@ -41,6 +42,7 @@ class ToolStep(BaseTool):
 
     tool: BaseTool
     needs_approval: bool
+    defaults: dict[str, Any]
     model_arguments: Collection[str] | None
     """The arguments that a model gives, unlike those that LangGraph injects. None means any."""
 
@@ -59,7 +61,11 @@ class ToolStep(BaseTool):
             tool = tool.model_copy(update={"handle_tool_error": handler})
         names = frozenset(tool.args) if is_closed else None
         return cls.model_construct(
-            tool=tool, needs_approval=needs_approval, model_arguments=names, **fields
+            tool=tool,
+            needs_approval=needs_approval,
+            model_arguments=names,
+            defaults=defaults_of(tool),
+            **fields,
         )
 
     def _run(self, *positional: Any, **named: Any) -> Any:
@@ -76,29 +82,38 @@ class ToolStep(BaseTool):
         }
         reply = partial(ToolMessage, name=self.name, tool_call_id=input["id"])
         try:
-            if self.needs_approval or self.name in run.options.approve:
-                await run.approve(self.name, arguments)
+            shown = arguments | (self.defaults | arguments)
+            if self.needs_approval or run.needs_approval(self.name, arguments, shown):
+                await run.approve(self.name, shown)
             if is_journaled(getattr(self.tool, "coroutine", None)):
                 try:
                     with watching(None):
                         return await self.tool.ainvoke(input, config)
-                except (InvalidArgument, PermissionDenied) as error:
+                except (Aborted, InvalidArgument, PermissionDenied) as error:
                     return reply(str(error), status="error")
         except Denied as denial:
             return reply(str(denial), status="error")
 
         async def record(call: Call) -> Any:
-            return await run.tool(self.name, arguments, call, is_approved=True)
+            return await run.tool(self.name, arguments, call, returns=self._returns())
 
         is_read_only = self.name in run.options.read_only
         work = Work(self.name, partial(self._call, input, arguments), is_read_only, is_tool=True)
-        result = await work.perform(ensure_config(config), record)
+        try:
+            result = await work.perform(ensure_config(config), record)
+        except Denied as denial:
+            return reply(str(denial), status="error")
         if isinstance(result, ToolMessage):
             return result.model_copy(update={"tool_call_id": input["id"]})
         parts = result if isinstance(result, list) and result else [result]
         if all(isinstance(each, Command | ToolMessage) for each in parts):
             return result
         return reply(result if isinstance(result, str) else dump_json(result).decode())
+
+    def _returns(self) -> Any:
+        function = getattr(self.tool, "coroutine", None) or getattr(self.tool, "func", None)
+        is_pair = self.tool.response_format == "content_and_artifact"
+        return Any if is_pair else return_hint(function, Command, ToolMessage)
 
     async def _call(self, call: Any, arguments: dict[str, Any], config: RunnableConfig) -> Any:
         """Plain text is recorded as it is, like a result that a person gives."""
@@ -116,6 +131,20 @@ class ToolStep(BaseTool):
         is_plain = isinstance(result, ToolMessage) and isinstance(result.content, str)
         is_plain = is_plain and result.status == "success" and result.artifact is None
         return result.content if is_plain and not result.additional_kwargs else result
+
+
+def defaults_of(tool: BaseTool) -> dict[str, Any]:
+    """For the arguments that a model may leave out. A factory's value is not known beforehand."""
+    if is_journaled(getattr(tool, "coroutine", None)):  # Only what the model gave is sent.
+        return {}
+    schema = tool.tool_call_schema
+    if not (isinstance(schema, type) and issubclass(schema, BaseModel)):
+        return {name: each["default"] for name, each in tool.args.items() if "default" in each}
+    return {
+        name: "(made when the tool runs)" if each.default_factory else as_shown(each.default)
+        for name, each in schema.model_fields.items()
+        if not each.is_required()
+    }
 
 
 def _is_state(value: Any) -> bool:

@@ -9,6 +9,7 @@ from hailwire.frameworks.durable_run import Answer, DurableRun, Options
 from hailwire.frameworks.openai_agents.checks import check_run_options, tool_names
 from hailwire.frameworks.openai_agents.mcp_servers import with_journaled_servers
 from hailwire.frameworks.openai_agents.runner import intercepting
+from hailwire.frameworks.signatures import keywords_of
 from hailwire.rpc.errors import Error, InvalidArgument
 
 
@@ -17,6 +18,7 @@ class OpenAIAgentsAdapter:
 
     def __init__(self, agent: Agent[Any], options: Options) -> None:
         self._agent, self._run_options = agent, dict(options.run_options)
+        options.check_keywords(keywords_of(Runner.run, "starting_agent", "input", "context"))
         check_run_options(self._run_options)
         config = self._run_options.get("run_config") or {}
         self._run_options["run_config"] = RunConfig(**config) if type(config) is dict else config

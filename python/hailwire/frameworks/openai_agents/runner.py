@@ -126,10 +126,11 @@ class _Copies:
             async def call() -> None:
                 await original.on_invoke_handoff(context, text)
 
+            arguments = (parsed(text) or {}) if original is given else {}
+            if run.needs_approval(name, arguments):
+                await run.approve(name, arguments)
             if original is given:  # Its on_handoff function may do anything that a tool may.
-                await run.tool(name, parsed(text) or {}, call)
-            elif name in run.options.approve:
-                await run.approve(name, {})
+                await run.tool(name, arguments, call)
             return self.of(target)
 
         def explain(context: RunContextWrapper[Any], error: Exception) -> Any:

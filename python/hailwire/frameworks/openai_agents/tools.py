@@ -22,6 +22,7 @@ from hailwire.frameworks.cut_off import hides_cut_off
 from hailwire.frameworks.durable_run import Denied, DurableRun
 from hailwire.frameworks.openai_agents.checks import check_tool
 from hailwire.frameworks.openai_agents.guardrails import as_steps
+from hailwire.frameworks.signatures import return_hint
 from hailwire.rpc.errors import Error, FailedPrecondition, StepFailed
 from hailwire.sdk.effect import Effect
 from hailwire.sdk.functions import is_cut_off
@@ -80,27 +81,31 @@ class _ToolCall:
         run, tool = self._run, self._tool
         if (arguments := parsed(self._text)) is None:
             return f"The arguments for {tool.name} are not a JSON object. It was not run."
-        needs_approval = await self._needs_approval(arguments)
-        if needs_approval and (model := self._function and _parameters_of(self._function)):
+        shown, fault = arguments, None
+        # Validation runs users' code, so it is left to the step unless a person may be asked.
+        may_ask = tool.needs_approval or run.may_need_approval(tool.name)
+        if model := may_ask and self._function and _parameters_of(self._function):
             try:  # The person sees defaults and conversions, and is not asked about a bad call.
-                arguments = model.model_validate(arguments).model_dump(mode="json", by_alias=True)
+                shown = model.model_validate(arguments).model_dump(mode="json", by_alias=True)
             except ValidationError as error:
-                return await self._explain(ModelBehaviorError(f"Invalid input: {error}"))
+                fault = error
+        is_marked = await self._is_marked(arguments)
+        needs_approval = is_marked or run.needs_approval(tool.name, arguments, shown)
+        if needs_approval and fault:
+            return await self._explain(ModelBehaviorError(f"Invalid input: {fault}"))
         origin = get_function_tool_origin(tool)
         is_agent = origin is not None and origin.type is ToolOriginType.AGENT_AS_TOOL
         try:
+            if needs_approval:
+                await run.approve(tool.name, shown)
             if is_agent or is_journaled(self._function or tool.on_invoke_tool):
-                if needs_approval:
-                    await run.approve(tool.name, arguments)
                 return await (self._call_agent() if is_agent else self._call_journaled())
-            return await self._call_as_step(arguments, needs_approval)
+            return await self._call_as_step(arguments)
         except Denied as denial:
             return str(denial)
 
-    async def _needs_approval(self, arguments: dict[str, Any]) -> bool:
+    async def _is_marked(self, arguments: dict[str, Any]) -> bool:
         policy, context = self._tool.needs_approval, self._context
-        if self._tool.name in self._run.options.approve:
-            return True
         if not callable(policy):
             return bool(policy)
 
@@ -137,7 +142,7 @@ class _ToolCall:
         except (Error, ModelBehaviorError) as error:
             return f"{self._tool.name} failed: {error}"
 
-    async def _call_as_step(self, arguments: dict[str, Any], needs_approval: bool) -> Any:
+    async def _call_as_step(self, arguments: dict[str, Any]) -> Any:
         name, outer = self._tool.name, current_step.get()
         if outer and outer.effect is not Effect.UNSAFE and not self._is_read_only:
             raise FailedPrecondition(
@@ -155,7 +160,7 @@ class _ToolCall:
                 return await self._explain(error)
 
         try:
-            return await self._run.tool(name, arguments, call, needs_approval=needs_approval)
+            return await self._run.tool(name, arguments, call, returns=return_hint(self._function))
         except StepFailed as error:
             return await self._explain(error)
 

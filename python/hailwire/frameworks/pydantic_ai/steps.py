@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from pydantic_ai import DeferredToolRequests, DeferredToolResults, RunContext
+from pydantic_ai import DeferredToolRequests, DeferredToolResults, RunContext, ToolReturn
 from pydantic_ai.capabilities import (
     AbstractCapability,
     CapabilityOrdering,
@@ -18,7 +18,8 @@ from hailwire.frameworks.pydantic_ai import outcomes
 from hailwire.frameworks.pydantic_ai.deferred import DeferredCalls
 from hailwire.frameworks.pydantic_ai.inventory import output_function
 from hailwire.frameworks.pydantic_ai.models import JournaledModel
-from hailwire.frameworks.pydantic_ai.tools import JournaledToolset, return_hint
+from hailwire.frameworks.pydantic_ai.tools import JournaledToolset
+from hailwire.frameworks.signatures import return_hint
 from hailwire.sdk.effect import Effect
 
 
@@ -73,6 +74,6 @@ class Steps(AbstractCapability[Any]):
             spec = run.options.run_options.get("output_type") or getattr(
                 ctx.agent, "output_type", ()
             )
-            returns = return_hint(output_function(spec, name))
+            returns = return_hint(output_function(spec, name), ToolReturn)
         recorded = await run.step(name, arguments, process, effect, returns)
         return outcomes.replay(recorded, None if has_run else ctx.usage)

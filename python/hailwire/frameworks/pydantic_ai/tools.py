@@ -1,10 +1,8 @@
 """Makes each tool call a step, once a person has approved it if it needs that."""
 
-import inspect
-from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass, field
-from typing import Any, NoReturn, Self, get_origin
+from typing import Any, NoReturn, Self
 
 from pydantic_ai import ModelRetry, RunContext, ToolReturn, UserError
 from pydantic_ai.exceptions import ToolFailed
@@ -16,9 +14,9 @@ from hailwire.frameworks.durable_run import Denied, DurableRun, shared_between_t
 from hailwire.frameworks.pydantic_ai import outcomes
 from hailwire.frameworks.pydantic_ai.inner_agents import inner_tool_names
 from hailwire.frameworks.pydantic_ai.inventory import Inventory
+from hailwire.frameworks.signatures import return_hint
 from hailwire.rpc.errors import Error, InvalidArgument
 from hailwire.sdk.effect import Effect
-from hailwire.sdk.hints import alternatives, resolve_hint
 from hailwire.sdk.tasks.tool_callables import is_journaled
 
 # pydantic-ai's own tools, which only change the run, and so must run again on replay.
@@ -65,7 +63,9 @@ class JournaledToolset(WrapperToolset[Any]):
     ) -> Any:
         run, definition = self.run, tool.tool_def
         arguments = _as_the_model_gave(name, tool_args, ctx)
-        if name in run.options.approve or ctx.tool_call_id in self.to_approve:
+        if ctx.tool_call_id in {*self.to_approve, *self.approved} or self._needs_approval(
+            name, tool_args, arguments
+        ):
             if ctx.tool_call_id not in self.approved:
                 self.approved[ctx.tool_call_id] = await self._approve(name, tool_args, arguments)
             tool_args, arguments = self.approved[ctx.tool_call_id]
@@ -101,9 +101,22 @@ class JournaledToolset(WrapperToolset[Any]):
                 is_unsafe,
             )
 
-        returns = return_hint(function)
-        recorded = await run.tool(name, arguments, call, returns=returns, is_approved=True)
+        try:
+            recorded = await run.tool(
+                name, arguments, call, returns=return_hint(function, ToolReturn)
+            )
+        except Denied as denial:
+            raise ToolFailed(str(denial)) from None
         return outcomes.replay(recorded, ctx.usage)
+
+    def _needs_approval(self, name: str, tool_args: dict[str, Any], given: dict[str, Any]) -> bool:
+        """If validation changed the arguments, a step that has them comes before the approval."""
+        run = self.run
+        validated = run.step_position(f"{name} arguments", _known_by(tool_args, given))
+        if validated is None:
+            return run.needs_approval(name, given)
+        ran = run.step_position(name, given)
+        return ran is None or validated < ran
 
     async def _approve(self, name: str, tool_args: dict[str, Any], given: dict[str, Any]) -> Any:
         """Gives the arguments that were approved, as the tool gets them and as JSON."""
@@ -114,7 +127,9 @@ class JournaledToolset(WrapperToolset[Any]):
         if tool_args == given:
             approved = await both_forms()
         else:  # Validation may have added a random default, which must not change after approval.
-            approved = await self.run.step(f"{name} arguments", given, both_forms, Effect.READ_ONLY)
+            approved = await self.run.step(
+                f"{name} arguments", _known_by(tool_args, given), both_forms, Effect.READ_ONLY
+            )
         try:
             await self.run.approve(name, approved[1])
         except Denied as denial:
@@ -135,6 +150,11 @@ class _StepContext(RunContext[Any]):
     load_capability = unload_capability = request_compaction = cancel = _refuse
 
 
+def _known_by(tool_args: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+    """A parameter that was added after an approval would get a default that nobody saw."""
+    return dict.fromkeys(tool_args) | given
+
+
 def _as_the_model_gave(
     name: str, tool_args: dict[str, Any], ctx: RunContext[Any]
 ) -> dict[str, Any]:
@@ -145,12 +165,3 @@ def _as_the_model_gave(
             return call.args_as_dict()
     arguments: dict[str, Any] = to_jsonable_python(tool_args, fallback=lambda v: type(v).__name__)
     return arguments
-
-
-def return_hint(function: Callable[..., Any] | None) -> Any:
-    """What a person's result is checked against."""
-    if not inspect.isroutine(function):
-        return Any
-    hint = resolve_hint(getattr(function, "__annotations__", {}).get("return", Any), function)
-    is_wrapped = any(ToolReturn in (each, get_origin(each)) for each in alternatives(hint))
-    return Any if is_wrapped else hint

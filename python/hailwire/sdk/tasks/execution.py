@@ -441,7 +441,7 @@ class Execution:
     def _changed_code(self, fault: str) -> JournalEntry:
         said = agent_says(
             f"The code of task {self.task_id} has changed: {fault}. "
-            "It goes on once the code is put back; `task.patched` keeps both."
+            "It goes on once the code is put back. In your own handler, `task.patched` keeps both."
         )
         prompt = kinds.Prompt(kind=kinds.PROMPT_KIND_CHANGED_CODE)
         return JournalEntry(

@@ -50,6 +50,7 @@ class History:
         self._loose_notes: Counter[bytes] = Counter()
         for entry in entries:
             self._add(entry)
+        self._positions = {step: position for position, step in enumerate(self.digests)}
         self._occurrences: Counter[str] = Counter()
         self._unclaimed: defaultdict[tuple[str, bytes], deque[str]] = defaultdict(deque)
         for step in sorted(self.digests, key=lambda step: (len(step), step)):
@@ -69,6 +70,11 @@ class History:
 
     def has_step(self, name: str, digest: bytes) -> bool:
         return bool(self._unclaimed.get((name, digest)))
+
+    def position_of(self, name: str, digest: bytes) -> int | None:
+        """Where in the journal's order the step is that `identify` would give, if recorded."""
+        alike = self._unclaimed.get((name, digest))
+        return self._positions[alike[0]] if alike else None
 
     def forget_results(self, steps: Iterable[str]) -> None:
         """So that a handler which stays in memory does not keep its whole journal there."""

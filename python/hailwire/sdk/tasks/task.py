@@ -106,7 +106,7 @@ class Task:
             raise TypeError(
                 f"the effect of step {name} must be an Effect, such as Effect.READ_ONLY"
             )
-        digest = digest_of([positional, named, bound_arguments(function, effect is Effect.UNSAFE)])
+        digest = _step_digest(function, positional, named, effect)
         if not self._execution.history.has_step(name, digest):
             results.check_restorable(function)
         step = Step(self._execution, name, digest, function, positional, named, effect)
@@ -222,6 +222,19 @@ class Task:
         """False where the task passed this point before the change of this name, else True."""
         return self._patches.is_patched(name[:200])
 
+    def step_position(self, name: str, function: Callable[..., Any]) -> int | None:
+        """Where the journal has this step, if this run has yet to begin it. For `frameworks`."""
+        digest = _step_digest(function, (), {}, Effect.UNSAFE)
+        return self._execution.history.position_of(name, digest)
+
+    def approval_position(self, name: str, arguments: Mapping[str, Any]) -> int | None:
+        """The same for an approval."""
+        return self._execution.history.position_of(f"approval:{name}", digest_of(dict(arguments)))
+
+    def had_approval(self, name: str) -> bool:
+        """Whether an earlier run of the handler asked for an approval of this name."""
+        return f"approval:{name}#1" in self._execution.history.digests
+
     def reply(self, content: Any) -> Message:
         """Return this to end the task with a message, in place of a result."""
         return to_message(content, ROLE_AGENT)
@@ -322,6 +335,10 @@ class Task:
         if not (step := current_step.get()):
             raise FailedPrecondition(f"task.{what} works only inside a step")
         return step
+
+
+def _step_digest(function: Any, positional: Any, named: Any, effect: Effect) -> bytes:
+    return digest_of([positional, named, bound_arguments(function, effect is Effect.UNSAFE)])
 
 
 def _arguments_json(name: str, arguments: Mapping[str, Any]) -> str:
