@@ -14,7 +14,7 @@ from hailwire.frameworks.conversation import Conversation, PastTurn
 from hailwire.frameworks.cut_off import hides_cut_off
 from hailwire.frameworks.deps_changes import Changed, DepsChanges
 from hailwire.frameworks.deps_copy import copy_data
-from hailwire.rpc.errors import Aborted, FailedPrecondition, PermissionDenied, suggest
+from hailwire.rpc.errors import FailedPrecondition, PermissionDenied, ResolvedAsFailed, suggest
 from hailwire.rpc.json_text import dump_json
 from hailwire.sdk.effect import Effect
 from hailwire.sdk.functions import is_cut_off
@@ -225,9 +225,7 @@ class DurableRun:
         effect = Effect.READ_ONLY if name in self.options.read_only else Effect.UNSAFE
         try:
             return await self.step(name, arguments, call, effect, returns)
-        except Aborted as error:
-            if not str(error).endswith(f" of task {self.task.id} had failed"):
-                raise
+        except ResolvedAsFailed:
             raise Denied(f"{name} was cut off, and a person found that it had no effect.") from None
 
     async def step(

@@ -155,6 +155,12 @@ class Aborted(Error):
     CODE = StatusCode.ABORTED
 
 
+class ResolvedAsFailed(Aborted):
+    """A step's outcome was unknown, and a person has said that it failed."""
+
+    REASON = "RESOLVED_AS_FAILED"
+
+
 class OutOfRange(Error):
     """A position lies past the end."""
 

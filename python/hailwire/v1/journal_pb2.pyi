@@ -294,7 +294,7 @@ class _ResolutionEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Resolution
     RESOLUTION_DONE: _Resolution.ValueType  # 2
     """It had its effect: go on with the result given."""
     RESOLUTION_FAIL: _Resolution.ValueType  # 3
-    """Give the handler an error."""
+    """Give the handler the error ABORTED, with the reason RESOLVED_AS_FAILED."""
 
 class Resolution(_Resolution, metaclass=_ResolutionEnumTypeWrapper):
     """What to do about an unknown outcome."""
@@ -306,7 +306,7 @@ RESOLUTION_RETRY: Resolution.ValueType  # 1
 RESOLUTION_DONE: Resolution.ValueType  # 2
 """It had its effect: go on with the result given."""
 RESOLUTION_FAIL: Resolution.ValueType  # 3
-"""Give the handler an error."""
+"""Give the handler the error ABORTED, with the reason RESOLVED_AS_FAILED."""
 Global___Resolution: _TypeAlias = Resolution  # noqa: Y015
 
 @_typing.final

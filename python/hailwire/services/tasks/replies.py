@@ -3,7 +3,12 @@
 from hailwire.rpc.arguments import ArgumentSchema
 from hailwire.rpc.call import Call
 from hailwire.rpc.content import QUESTIONS, agent_says, state_name
-from hailwire.rpc.errors import Aborted, FailedPrecondition, InvalidArgument, PermissionDenied
+from hailwire.rpc.errors import (
+    FailedPrecondition,
+    InvalidArgument,
+    PermissionDenied,
+    ResolvedAsFailed,
+)
 from hailwire.rpc.json_text import load_json
 from hailwire.rpc.limits import check_content_size
 from hailwire.services.tasks.checks import check_message
@@ -93,7 +98,9 @@ async def resolve(
         if resolution == kinds.RESOLUTION_DONE:
             engine.lifecycle.record_outcome(task, prompt.step, outcome or Payload(json=result))
         elif resolution == kinds.RESOLUTION_FAIL:
-            failure = Aborted(f"{call.caller} said that {prompt.step} of task {task.id} had failed")
+            failure = ResolvedAsFailed(
+                f"{call.caller} said that {prompt.step} of task {task.id} had failed"
+            )
             engine.lifecycle.record_outcome(task, prompt.step, Payload(error=failure.status))
     engine.lifecycle.wake(task)
     return LATE_EFFECT if is_unknown and resolution != kinds.RESOLUTION_DONE else ""
