@@ -1,12 +1,14 @@
 """ModelService against each provider's stand-in: usage, errors and awkward histories."""
 
 import json
+from itertools import product
 
 import pytest
 
 import hailwire as hw
 from hailwire.rpc import model_errors
 from tests.providers.chat_completions import NewIdEachPiece, NoIndex, Ollama, WholeCallsAtIndexZero
+from tests.providers.claude import Anthropic, Bedrock
 from tests.providers.stand_in import KEY, OUTPUT_TOKENS, REASONING_TOKENS, Call, Reply
 from tests.support.calls import ask
 
@@ -61,26 +63,32 @@ async def test_a_bad_request_keeps_the_providers_reason(mesh, stand_in):
         await reply_to(mesh, HI)
 
 
-@pytest.mark.parametrize(
-    "offer", [{}, {"tools": TOOLS, "forbids_tool_calls": True}, {"tools": TOOLS}]
-)
-@pytest.mark.parametrize("ending", [[], [{"role": "user", "text": "Now sum up."}]])
-async def test_a_history_from_another_model_is_accepted(mesh, stand_in, offer, ending):
-    call = {"id": "functions.look:0|from another provider", "name": "look", "arguments_json": "{}"}
-    stand_in.will(Reply("Nothing."))
-
-    reply = await reply_to(
-        mesh,
+async def test_a_history_from_another_model_is_accepted(mesh, stand_in):
+    call = {"id": "functions.look:0|elsewhere", "name": "look", "arguments_json": "{}"}
+    history = [
         HI,
         {"role": "assistant", "text": "Hello."},
         {"role": "user", "text": "Look."},
         {"role": "assistant", "tool_calls": [call], "reasoning": "Hm."},
         {"role": "tool", "tool_call_id": call["id"], "text": ""},
-        *ending,
-        **offer,
-    )
+    ]
+    offers = [{}, {"tools": TOOLS}, {"tools": TOOLS, "forbids_tool_calls": True}]
 
-    assert (reply.message.text, stand_in.refusals) == ("Nothing.", [])
+    for offer, ending in product(offers, [[], [{"role": "user", "text": "Now sum up."}]]):
+        assert (await reply_to(mesh, *history, *ending, **offer)).message.text == "none"
+
+    assert stand_in.refusals == []
+
+
+@pytest.mark.parametrize("kind", [Anthropic, Bedrock])
+async def test_claude_goes_on_after_its_context_has_changed(mesh, stand_in):
+    stand_in.will(Reply(calls=(Call("look", {}),)), Reply("A bird."))
+    asked = (await reply_to(mesh, HI, tools=TOOLS)).message
+    result = {"role": "tool", "tool_call_id": asked.tool_calls[0].id, "text": "a bird"}
+
+    reply = await reply_to(mesh, HI, asked, result, tools=[*TOOLS, {"name": "listen"}])
+
+    assert reply.message.text == "A bird."
 
 
 @pytest.mark.parametrize("kind", [NewIdEachPiece, NoIndex, WholeCallsAtIndexZero])
