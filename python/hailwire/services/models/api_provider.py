@@ -24,6 +24,7 @@ from hailwire.services.models.windows import ServerWindow
 from hailwire.v1.model_pb2 import ChatReply, ChatRequest, Usage
 
 MAX_CHARACTERS = 900_000
+CHARACTERS_PER_PIECE = 3
 # These take no image by its address, and the library would fetch it past the outbound guard.
 INLINE_IMAGES_ONLY = ("gemini", "bedrock")
 # The others cache a prompt without being asked.
@@ -74,7 +75,11 @@ class ApiProvider:
                         )
                     text = text if has_begun else text.lstrip()  # As after a thought.
                     has_begun = has_begun or bool(text)
-                    await on_text("" if is_held else text)
+                    if text and not is_held:
+                        await on_text(text)
+                    else:  # If the stream is cut, each piece is charged as a token.
+                        for _ in range(0, size, CHARACTERS_PER_PIECE):
+                            await on_text("")
                 response = stream.get()
         except Error:
             raise
@@ -176,7 +181,7 @@ def _piece(event: ai.ModelResponseStreamEvent) -> tuple[str, int]:
             ai.PartDeltaEvent(delta=ai.ThinkingPartDelta(content_delta=str(thought)))
             | ai.PartStartEvent(part=ai.ThinkingPart(content=thought))
         ):
-            return "", 2 * len(thought)  # The provider's state holds it too.
+            return "", len(thought)
         case (
             ai.PartDeltaEvent(delta=ai.ToolCallPartDelta(args_delta=arguments))
             | ai.PartStartEvent(part=ai.ToolCallPart(args=arguments))

@@ -1,7 +1,9 @@
 """Repairs chat completion streams that stray from OpenAI's shape, before the library reads them."""
 
+import asyncio
+import itertools
 import json
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,6 +11,11 @@ import openai
 from openai.types.chat import ChatCompletionChunk
 from pydantic_core import from_json
 
+# The library spends far more on a chunk than reading it takes, so text is handed over in batches.
+BATCH_SECONDS = 0.05
+MAX_WAITING_CHUNKS = 1024
+
+_TEXTS = ("content", "reasoning", "reasoning_content")
 _REQUIRED = {"id": "", "created": 0, "model": ""}
 
 
@@ -36,6 +43,8 @@ class _Stream:
     def __init__(self, source: openai.AsyncStream[Any]) -> None:
         self._source = source
         self._calls: list[_Call] = []
+        self._waiting: asyncio.Queue[Any] = asyncio.Queue(MAX_WAITING_CHUNKS)
+        self._reader = asyncio.create_task(self._read())
         self.response = source.response
 
     async def __aenter__(self) -> "_Stream":
@@ -45,12 +54,29 @@ class _Stream:
         await self.close()
 
     async def close(self) -> None:
+        self._reader.cancel()
         await self._source.close()
 
     async def __aiter__(self) -> AsyncIterator[ChatCompletionChunk]:
-        async for chunk in self._source:
-            # Validating is many times faster than the SDK's own way of making its types.
-            yield ChatCompletionChunk.model_validate(self._repaired(chunk))
+        while True:
+            batch = [await self._waiting.get()]
+            batch += [self._waiting.get_nowait() for _ in range(self._waiting.qsize())]
+            for chunk in _joined(batch):
+                if isinstance(chunk, StopAsyncIteration):
+                    return
+                if isinstance(chunk, Exception):
+                    raise chunk
+                # Validating is many times faster than the SDK's own way of making its types.
+                yield ChatCompletionChunk.model_validate(self._repaired(chunk))
+            if len(batch) < MAX_WAITING_CHUNKS:
+                await asyncio.wait([self._reader], timeout=BATCH_SECONDS)
+
+    async def _read(self) -> None:
+        try:
+            while True:
+                await self._waiting.put(await anext(self._source))
+        except Exception as end:
+            await self._waiting.put(end)
 
     def _repaired(self, chunk: dict[str, Any]) -> dict[str, Any]:
         chunk |= {name: chunk.get(name) or empty for name, empty in _REQUIRED.items()}
@@ -99,6 +125,26 @@ class LenientClient(openai.AsyncOpenAI):
             return await super().post(path, **options)
         options |= {"cast_to": object, "stream_cls": openai.AsyncStream[object]}
         return _Stream(await super().post(path, **options))
+
+
+def _joined(chunks: list[Any]) -> Iterator[Any]:
+    for name, run in itertools.groupby(chunks, _only_text):
+        alike = [*run]
+        if name:
+            text = "".join(each["choices"][0]["delta"][name] for each in alike)
+            alike[-1]["choices"][0]["delta"][name] = _encodable(text)
+        yield from alike[-1:] if name else alike
+
+
+def _only_text(chunk: Any) -> str | None:
+    """The name of the one text that a chunk adds to, if it says nothing else."""
+    try:
+        [choice] = chunk["choices"]
+        [name] = [name for name, value in choice["delta"].items() if value and name != "role"]
+    except (LookupError, TypeError, ValueError, AttributeError):
+        return None
+    is_text = name in _TEXTS and isinstance(choice["delta"][name], str)
+    return name if is_text and not (choice.get("finish_reason") or chunk.get("usage")) else None
 
 
 def _usage(usage: dict[str, Any] | None) -> dict[str, Any] | None:
