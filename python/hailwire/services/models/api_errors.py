@@ -82,7 +82,7 @@ def stopped_by_filter(model: Model) -> Error:
 
 
 def _no_credit(where: str, said: str) -> Error:
-    return model_errors.NoCredit(f"the account at {where} has no credit or quota left: {said}")
+    return model_errors.NoCredit(f"the account at {where} has no quota or credit left: {said}")
 
 
 def _words(body: Any) -> str:
