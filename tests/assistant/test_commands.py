@@ -65,6 +65,7 @@ async def test_a_pipe_gets_just_the_answer(shell, model, mesh):
     last = json.loads(whole)[-1]["request"]["messages"]
     assert [each["text"] for each in last] == [text or "" for text in model.texts()]
     assert usage.splitlines()[1].split()[1] == "usual"
+    assert "Total cost: unknown." in usage
 
 
 async def test_a_pipe_fails_with_its_turn(shell, model):

@@ -1,5 +1,6 @@
 """What model calls cost, and the budgets in money."""
 
+import asyncio
 from decimal import Decimal
 
 import genai_prices
@@ -7,11 +8,14 @@ import pytest
 
 from hailwire.money import total_cost
 from hailwire.rpc.model_errors import BudgetSpent
+from hailwire.server import backups
 from hailwire.services.models.prices import PriceList
 from hailwire.services.models.providers import Model
 from hailwire.settings import Behaviour, SetupError, load_settings
 from hailwire.v1.model_pb2 import DailyUsage, Usage
 from tests.support.calls import ask
+from tests.support.installation import Installation
+from tests.support.scripted_model import chunk, stream
 
 # A scripted answer takes 100 tokens in and 10 out, which comes to 0.3 dollars.
 DEAR = {"usual": Behaviour(prices={"input": 2000, "output": 10_000})}
@@ -118,6 +122,29 @@ async def test_an_unknown_price_is_never_shown_as_zero(unstarted):
     assert total_cost((await ask(mesh, "ModelService/GetUsage")).days) == "$0.30 + unknown"
     metrics = (await ask(mesh, "MetricsService/GetMetrics")).text
     assert 'hailwire_model_cost_usd_total{model="usual"} 0.3' in metrics
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("backend", ["sqlite", "postgresql"])
+async def test_a_reported_cost_wins_and_a_backup_carries_it(unstarted, model, database, tmp_path):
+    mesh = await (await unstarted.set(llm_provider="openrouter", models=DEAR).start()).connect()
+    reported = {
+        "prompt_tokens": 100, "completion_tokens": 10, "total_tokens": 110, "cost": 0.0042,
+        "prompt_tokens_details": {"cached_tokens": 60, "cache_write_tokens": 30},
+        "completion_tokens_details": {"reasoning_tokens": 7},
+    }
+    model.will(stream(chunk(content="Hi"), chunk("stop") | {"usage": reported}))
+    await usage_of_a_call(mesh)
+    [day] = (await ask(mesh, "ModelService/GetUsage")).days
+    used = day.usage
+    assert (used.cost_micro_usd, used.cache_write_tokens, used.reasoning_tokens) == (4200, 30, 7)
+
+    await asyncio.to_thread(backups.back_up, unstarted.settings, tmp_path / "backup")
+
+    async with Installation(tmp_path / "new", database=database) as new:
+        await asyncio.to_thread(backups.restore, tmp_path / "backup", new.settings)
+        copy = await (await new.start()).connect(unstarted.key)
+        assert list((await ask(copy, "ModelService/GetUsage")).days) == [day]
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ import re
 import pytest
 
 import hailwire as hw
+from hailwire.settings import Behaviour
 from tests.console.household import furnish
 from tests.support.calls import ask, found, save
 from tests.support.clock import inbox, schedules
@@ -30,6 +31,20 @@ async def test_every_page_needs_a_live_key(hailwire, mesh, model, stranger):
 
     for client in (visitor, stranger()):
         assert {(await client.get(path)).url.path for path in paths} == {"/console/sign-in"}
+
+
+@pytest.mark.slow
+async def test_usage_shows_cost_and_what_it_leaves_out(hailwire, mesh, stranger):
+    hello = [{"role": "user", "text": "hi"}]
+    await ask(mesh, "ModelService/Chat", messages=hello)
+    priced = {"": Behaviour(prices={"input": 2000, "output": 10_000})}
+    await hailwire.set(models=priced, llm_space_daily_usd=5).restart()
+    await ask(mesh, "ModelService/Chat", messages=hello)
+
+    page = (await (await stranger().sign_in(hailwire.key)).get("usage")).text
+
+    assert "Cost today<dd>$0.30 + unknown" in page
+    assert "Daily budget<dd>$5.00" in page
 
 
 async def test_the_cookie_is_sealed_and_outlasts_a_restart(hailwire, stranger):

@@ -7,14 +7,20 @@ import pytest
 
 from hailwire import Agent, PermissionDenied
 from hailwire.server.checks import check_all
+from hailwire.settings import Settings
 from tests.support.calls import ask
 from tests.support.commands import HAILWIRE
 from tests.support.mcp_setup import Bridged, answer_of, stub, write_servers
 from tests.support.programs import free_port, program, until
-from tests.support.scripted_model import ScriptedModel, refusal
+from tests.support.scripted_model import ScriptedModel, call, refusal
 from tests.support.web import web_server
 
 SECRET = "open-sesame"
+PROBE = call("get_check_number")
+
+
+def repeat_result(request):
+    return f"It is {request['messages'][-1]['content']}."
 
 
 @pytest.fixture
@@ -44,7 +50,8 @@ async def examined(shell):
 
 
 @pytest.mark.slow
-async def test_a_sound_folder_passes_and_is_left_as_it_was(shell_with_model, nats, tmp_path):
+async def test_a_sound_folder_passes_and_is_left_as_it_was(shell_with_model, model, nats, tmp_path):
+    model.will(PROBE, repeat_result)
     program("bwrap")
     write_servers(tmp_path, {"a": stub("t")})
     shell_with_model.env["HAILWIRE_BROKER"] = nats.url
@@ -54,6 +61,41 @@ async def test_a_sound_folder_passes_and_is_left_as_it_was(shell_with_model, nat
     assert status == 0, found
     assert {"database", "broker", "model m", "MCP server a", "sandbox"} <= found.keys()
     assert [each.name for each in tmp_path.iterdir()] == ["mcp.json"]
+    assert {"save_memory", "web_browse", "execute_python_script", "a__t"} <= set(model.tools(0))
+
+
+@pytest.mark.slow
+async def test_no_model_is_not_ok(shell):
+    _, found = await examined(shell)
+
+    assert found["model"][0] == "WARN"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("answers", "fix"),
+    [
+        ([refusal(402, "Insufficient credits")], "no credit"),
+        ([refusal(429, "Rate limit reached", "rate_limit_exceeded")], "higher limit"),
+        ([refusal(404, "The model does not exist", "model_not_found")], "against its list"),
+        ([refusal(400, "Too long", "context_length_exceeded")], "raise the window"),
+        ([refusal(400, "The prompt was filtered", "content_filter")], "filter settings"),
+        ([refusal(503, "Down")], "server is running"),
+        ([PROBE, refusal(400, "A signature is missing")], "A signature is missing); check"),
+        (["Hello"], "did not call the tool"),
+        (['{"name": "get_check_number"}'], "text_tool_calls"),
+        ([[call("forget_memory"), PROBE], "Done"], "left out the result"),
+    ],
+)
+async def test_each_fault_of_a_model_has_its_fix(model, answers, fix, tmp_path):
+    model.will(*answers)
+    async with web_server(lambda _: model.app) as url:
+        own = {"llm_endpoint": f"{url}/v1", "llm_model_id": "m", "toolkits": []}
+        *_, (subject, is_well, text) = await check_all(Settings(data=tmp_path, **own))
+
+    assert (subject, is_well) == ("model m", False)
+    assert fix in text
+    assert model.faults == []
 
 
 @pytest.mark.slow
@@ -99,7 +141,7 @@ async def test_each_fault_has_a_line_with_its_cure(shell_with_model, model, tmp_
 
 async def test_the_data_folder_of_a_running_server_passes_and_a_damaged_one_fails(hailwire):
     async def failures():
-        return [each for each, is_well, _ in await check_all(hailwire.settings) if not is_well]
+        return [each for each, is_well, _ in await check_all(hailwire.settings) if is_well is False]
 
     assert await failures() == []
     await hailwire.stop()

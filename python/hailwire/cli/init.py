@@ -1,5 +1,5 @@
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import typer
 
@@ -7,6 +7,33 @@ from hailwire.cli.welcome import own_command
 from hailwire.process import write_private
 from hailwire.settings import DOTENV_FILE, SETTINGS_FILE, SetupError
 
+
+class Offer(NamedTuple):
+    model_id: str
+    variables: tuple[str, ...]
+
+
+OFFERS = {
+    "openai": Offer("gpt-6.2-sol", ("OPENAI_API_KEY=",)),
+    "anthropic": Offer("claude-sonnet-5-6", ("ANTHROPIC_API_KEY=",)),
+    "gemini": Offer("gemini-3.8-flash", ("GEMINI_API_KEY=",)),
+    "openrouter": Offer("anthropic/claude-sonnet-5.6", ("OPENROUTER_API_KEY=",)),
+    "azure": Offer(
+        "gpt-6.2-sol", ("LLM_ENDPOINT=https://RESOURCE.openai.azure.com", "AZURE_OPENAI_API_KEY=")
+    ),
+    "bedrock": Offer(
+        "global.anthropic.claude-sonnet-5-6",
+        ("AWS_REGION=us-east-1", "AWS_BEARER_TOKEN_BEDROCK="),
+    ),
+    "groq": Offer("openai/gpt-oss-120b", ("GROQ_API_KEY=",)),
+    "cerebras": Offer("gpt-oss-120b", ("CEREBRAS_API_KEY=",)),
+    "mistral": Offer("mistral-medium-latest", ("MISTRAL_API_KEY=",)),
+    "deepseek": Offer("deepseek-v4-pro", ("DEEPSEEK_API_KEY=",)),
+    "copilot": Offer("claude-sonnet-5.5", ("GITHUB_TOKEN=",)),
+    # These serve whatever their owner has installed.
+    "ollama": Offer("", ()),
+    "compatible": Offer("", ("LLM_ENDPOINT=http://localhost:8080/v1", "LLM_API_KEY=")),
+}
 IGNORED = (".hailwire/", DOTENV_FILE, "well-known-agents.json")
 STARTERS = {
     SETTINGS_FILE: """\
@@ -24,15 +51,9 @@ log_level = "INFO"
     DOTENV_FILE: """\
 # Secrets belong here, outside version control.
 
-# The assistant needs a model. Uncomment one set of three lines. For OpenAI:
-# LLM_ENDPOINT=https://api.openai.com/v1
-# LLM_API_KEY=your-key
-# LLM_MODEL_ID=gpt-4.1
-# For Ollama, which needs no key:
-# LLM_ENDPOINT=http://localhost:11434/v1
-# LLM_API_KEY=
-# LLM_MODEL_ID=qwen3
+# The assistant needs a model. Uncomment one group, or see `hailwire init --help`.
 
+{models}
 # A server in this folder needs none of these.
 # HAILWIRE_URL=grpcs://agents.example.com:5201
 # HAILWIRE_KEY=
@@ -57,26 +78,55 @@ def init(
         bool,
         typer.Option("--profile", help="Only copy the assistant's profile to ./profile, to edit."),
     ] = False,
+    provider: Annotated[
+        str, typer.Option(metavar="NAME", help=f"Set up a model from: {', '.join(OFFERS)}.")
+    ] = "",
+    model: Annotated[
+        str, typer.Option(metavar="ID", help="The provider's model, if not the suggested one.")
+    ] = "",
 ) -> None:
     """Start a project in this folder.
 
     Writes hailwire.toml, .env and agents/greeter.py, and has git ignore the secrets. A file that
     exists is left as it is.
     """
+    provider = provider.lower()
+    if (provider or model) and provider not in OFFERS:
+        raise SetupError(f"--provider must be one of {', '.join(OFFERS)}")
+    if provider and not (model or OFFERS[provider].model_id):
+        raise SetupError("name a model that your server has, with --model")
+    has_dotenv = Path(DOTENV_FILE).exists()
     try:
-        for name, text in (_profile_files() if profile else STARTERS).items():
+        for name, text in (_profile_files() if profile else _starters(provider, model)).items():
             print(_write_if_absent(Path(name), text), name)
         if not profile:
             print(_ignore_secrets(Path(".gitignore")), ".gitignore")
     except OSError as error:
         raise SetupError(f"cannot write {error.filename}: {error.strerror}") from error
+    if provider and has_dotenv:
+        print(f"\nPut these lines in {DOTENV_FILE}:", *_lines(provider, model), sep="\n")
     print("\nEdit them at any time: the next turn follows them." if profile else _next_steps())
+
+
+def _lines(provider: str, model_id: str = "") -> list[str]:
+    suggested, variables = OFFERS[provider]
+    return [f"LLM_PROVIDER={provider}", f"LLM_MODEL_ID={model_id or suggested}", *variables]
+
+
+def _starters(provider: str, model_id: str) -> dict[str, str]:
+    groups = [
+        _lines(name, model_id) if name == provider else [f"# {line}" for line in _lines(name)]
+        for name in sorted(OFFERS, key=lambda name: name != provider)
+    ]
+    models = "\n".join("\n".join(lines) + "\n" for lines in groups)
+    return STARTERS | {DOTENV_FILE: STARTERS[DOTENV_FILE].format(models=models)}
 
 
 def _next_steps() -> str:
     return f"""
 Next: {own_command()} serve agents
-For the assistant, first set the three LLM_ lines in {DOTENV_FILE}. Then, in another terminal:
+For the assistant, first set a model and its key in {DOTENV_FILE}, and check them with
+`{own_command()} doctor`. Then, in another terminal:
   {own_command()} chat"""
 
 

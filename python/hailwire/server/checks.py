@@ -13,18 +13,18 @@ from hailwire.rpc.errors import Error
 from hailwire.search.embedders import open_embedder
 from hailwire.server.installation import SERVER_KEY_FILE, load_server_keys
 from hailwire.server.listeners import check_exposure
-from hailwire.services.models.providers import Model, Providers
 from hailwire.settings import NO_MODEL, Settings, SetupError
 from hailwire.store.engine import open_engine, sqlite_file
 from hailwire.store.migrate import check_database
 from hailwire.toolkits.a2a.peers import load_peers
-from hailwire.v1.model_pb2 import ChatMessage, ChatRequest
 
-Finding = tuple[str, bool, str]
-"""What was checked, whether it is well, and what was found or how to mend it."""
+Finding = tuple[str, bool | None, str]
+"""What was checked, whether it is well, and what was found or how to mend it.
+
+None means that it is not set up, and the rest works without it.
+"""
 
 CHECKED_TOOLKITS = ("mcp", "grpc", "web", "scripts")
-MODEL_SECONDS = 60
 
 
 async def check_all(settings: Settings) -> list[Finding]:
@@ -39,15 +39,15 @@ async def check_all(settings: Settings) -> list[Finding]:
         _finding("database", asyncio.to_thread(_database, settings), "see the setting `database`"),
         _finding("broker", _broker(settings), "start it, or mend the setting `broker`"),
         _finding("embeddings", _embeddings(settings), "see the settings `embedding_*`"),
-        _models(settings),
         *(
             importlib.import_module(f"hailwire.toolkits.{name}.checks").check(settings)
             for name in CHECKED_TOOLKITS
             if name in settings.toolkits
         ),
     ]
-    found = await asyncio.gather(*checks)
-    return [("settings", True, "valid"), *(each for some in found for each in some)]
+    found = [each for some in await asyncio.gather(*checks) for each in some]
+    # Last, because it starts the MCP servers again.
+    return [("settings", True, "valid"), *found, *await _models(settings, found)]
 
 
 async def _finding(subject: str, trial: Awaitable[str], advice: str) -> list[Finding]:
@@ -94,24 +94,12 @@ async def _embeddings(settings: Settings) -> str:
         return settings.embedding_model
 
 
-async def _models(settings: Settings) -> list[Finding]:
+async def _models(settings: Settings, found: list[Finding]) -> list[Finding]:
     if not settings.has_model:
         is_begun = any(name.startswith("llm_") for name in settings.model_fields_set)
-        return [("model", not is_begun, NO_MODEL)]
-    async with Providers(settings, None).opened() as providers:
-        return [
-            each
-            for model in dict.fromkeys(providers.tiers.values())
-            for each in await _finding(
-                f"model {model.id}", _answer(providers, model), "see the LLM_ variables"
-            )
-        ]
+        return [("model", False if is_begun else None, NO_MODEL)]
+    from hailwire.server.model_checks import check_models
 
-
-async def _answer(providers: Providers, model: Model) -> str:
-    async def ignore(_: str) -> None: ...
-
-    request = ChatRequest(messages=[ChatMessage(role="user", text="Say OK.")], max_output_tokens=16)
-    model.timeout_seconds = min(model.timeout_seconds, MODEL_SECONDS)
-    await (await providers.of(model)).chat(model, request, ignore)
-    return "it answers"
+    working = [subject for subject, is_well, text in found if is_well and text != "disabled"]
+    agents = [each.split()[-1] for each in working if each.startswith("MCP server ")]
+    return [*await check_models(settings, agents + ["scripts"] * ("sandbox" in working))]

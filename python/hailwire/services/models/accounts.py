@@ -13,7 +13,6 @@ from hailwire.services.models.providers import Model, Providers
 from hailwire.settings import Settings
 from hailwire.v1.account_pb2 import GetAccountRequest, GetAccountResponse
 
-OPENROUTER_URL = "https://openrouter.ai/api/v1"
 TIMEOUT_SECONDS = 20
 NEEDS_MANAGEMENT_KEY = (
     "OpenRouter tells the account's credits only to a management key; put one in LLM_MANAGEMENT_KEY"
@@ -48,7 +47,7 @@ class AccountService:
     async def get_account(self, request: GetAccountRequest, call: Call) -> GetAccountResponse:
         if not self._model:
             raise FailedPrecondition("only OpenRouter reports an account, and no tier uses it")
-        url = (self._model.endpoint or OPENROUTER_URL).rstrip("/")
+        url = self._model.endpoint.rstrip("/")
         key = await _get(_Key, f"{url}/key", self._model.api_key)
         account = GetAccountResponse(
             spent_today_usd=key.usage_daily,

@@ -42,7 +42,7 @@ def _is_local(model: Model) -> bool:
         is_hosted = urlsplit(model.endpoint).hostname == "ollama.com"
         return not (is_hosted or model.id.endswith((":cloud", "-cloud")))
     # One that takes a key may be a gateway to a paid provider.
-    is_plain = model.provider_name in ("compatible", "openai") and not model.api_key
+    is_plain = model.provider_name == "compatible" and not model.api_key
     return is_plain and is_local_url(model.endpoint)
 
 
