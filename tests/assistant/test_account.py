@@ -42,7 +42,7 @@ def openrouter(unstarted, model):
 
     for path in "/v1/key", "/v1/credits":
         model.app.add_route(path, answer)
-    return unstarted.set(llm_provider="openrouter")
+    return unstarted.set(llm_provider="openrouter", llm_model_id="maker/usual")
 
 
 async def test_the_owners_assistant_reads_the_account(openrouter, model):

@@ -127,9 +127,16 @@ async def test_an_unknown_price_is_never_shown_as_zero(unstarted):
 @pytest.mark.slow
 @pytest.mark.parametrize("backend", ["sqlite", "postgresql"])
 async def test_a_reported_cost_wins_and_a_backup_carries_it(unstarted, model, database, tmp_path):
-    mesh = await (await unstarted.set(llm_provider="openrouter", models=DEAR).start()).connect()
+    mesh = await (
+        await unstarted.set(
+            llm_provider="openrouter", llm_model_id="maker/usual", models=DEAR
+        ).start()
+    ).connect()
     reported = {
-        "prompt_tokens": 100, "completion_tokens": 10, "total_tokens": 110, "cost": 0.0042,
+        "prompt_tokens": 100,
+        "completion_tokens": 10,
+        "total_tokens": 110,
+        "cost": 0.0042,
         "prompt_tokens_details": {"cached_tokens": 60, "cache_write_tokens": 30},
         "completion_tokens_details": {"reasoning_tokens": 7},
     }
