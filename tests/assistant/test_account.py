@@ -76,7 +76,7 @@ async def test_a_refused_key_is_named(openrouter):
 
 async def test_an_agents_key_does_not_reach_it(openrouter, model):
     await openrouter.start()
-    mesh = await openrouter.connect(await openrouter.new_key(AGENT_GRANTS))
+    mesh = await openrouter.connect_as(AGENT_GRANTS)
 
     await chat(mesh, "How much is left?")
 

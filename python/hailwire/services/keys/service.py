@@ -78,6 +78,8 @@ class KeyService:
     ) -> key_pb2.CreateAgentKeyResponse:
         call.identity.require(own_name := f"agent:{request.agent}")
         grants, spaces = [own_name, *AGENT_GRANTS], request.spaces or call.identity.spaces.listed
+        if request.agent == "assistant":  # In a turn, it still counts only if the caller has it.
+            grants.append("method:AccountService/GetAccount")
         self._check_patterns((), spaces)
         _require_spaces(call, spaces)
         wanted = _child(call, f"agent/{request.agent}", grants, spaces)
