@@ -30,6 +30,8 @@ def piece(name=None, arguments=None, **fields):
         [piece("a", '{"x"', id="1"), piece(arguments=": 1}"), piece("b", id="2")],
         [piece("a", '{"x"', index=0), piece("b", index=1), piece(arguments=": 1}", index=0)],
         [piece("a", '{"x": 1}', id="1", index=0), piece("b", "{}", id="2", index=0)],
+        [piece("a", '{"x"', id="1", index=0), piece(None, ": 1}", id="2", index=0), piece("b")],
+        [piece("a", '{"x"', id="1", index=0), piece("a", ": 1}", id="2", index=0), piece("b")],
         [piece("a", {"x": 1}), piece("b", {})],
         [piece("a", '{"x": 1}', id="1", index=0), piece("b", "", id="1", index=1)],
         [
