@@ -1,6 +1,8 @@
 """Sorts a provider's failure into the errors that ModelService.Chat names."""
 
+import json
 import re
+from contextlib import suppress
 from typing import Any
 
 import httpx2
@@ -16,7 +18,8 @@ MAX_QUOTED_BYTES = 400
 # The library sorts most errors. These are for those that it knows only as "rejected".
 _NO_CREDIT = re.compile(
     r"(?i)credit balance|insufficient.(quota|credits?|balance|funds)|billing.hard.limit"
-    r"|api usage limits|key limit exceeded|spend(ing)?.limit"
+    r"|api usage limits|key limit exceeded|spend(ing)?.limit|credits are depleted"
+    r"|blocked_api_access"
 )
 _MODERATED = re.compile(
     r"(?i)moderation|flagged|content.?(filter|policy|management)|content exists risk|usage polic"
@@ -26,7 +29,10 @@ _OVERFLOW = re.compile(
     r"|(prompt|input) is too long|too many (input )?tokens"
 )
 _BAD_KEY = re.compile(r"(?i)api.key.(not valid|invalid|expired)")
-_NO_MODEL = re.compile(r"(?i)model_not_found|model_decommissioned|not a valid model|invalid.model")
+_NO_MODEL = re.compile(
+    r"(?i)model.not.(found|exist)|model_decommissioned|not a valid model|invalid.model"
+    r"|model identifier is invalid"
+)
 
 
 def error_of(error: Exception, model: Model) -> Error:
@@ -47,10 +53,14 @@ def error_of(error: Exception, model: Model) -> Error:
     status, whole, said = str(getattr(error, "status_code", code)), str(body), _words(body)
     said = clip(said.replace(model.api_key, "[key]") if model.api_key else said, MAX_QUOTED_BYTES)
     if status != "401":
-        if status == "402" or isinstance(error, ai.ModelQuotaExceededError):
-            return _no_credit(where, said)
-        if _NO_CREDIT.search(whole):
-            return _no_credit(where, said)
+        if (
+            status == "402"
+            or isinstance(error, ai.ModelQuotaExceededError)
+            or _NO_CREDIT.search(whole)
+        ):
+            return model_errors.NoCredit(
+                f"the account at {where} has no quota or credit left: {said}"
+            )
         if status == "429" or isinstance(error, ai.ModelRateLimitError):
             busy = Busy(f"{where} is limiting the rate of calls: {said}")
             busy.seconds = getattr(error, "retry_after", None)
@@ -81,12 +91,11 @@ def stopped_by_filter(model: Model) -> Error:
     return model_errors.Moderated(f"the content filter of {model.where} stopped the reply")
 
 
-def _no_credit(where: str, said: str) -> Error:
-    return model_errors.NoCredit(f"the account at {where} has no quota or credit left: {said}")
-
-
 def _words(body: Any) -> str:
     match body:
+        case str() if body.startswith("{"):
+            with suppress(ValueError):
+                return _words(json.loads(body))
         case {"error": inner} | {"Error": inner} | [inner]:
             return _words(inner)
         case {"message": message, "metadata": {"raw": raw}}:  # OpenRouter's upstream said this.

@@ -30,6 +30,7 @@ INLINE_IMAGES_ONLY = ("gemini", "bedrock")
 # The others cache a prompt without being asked.
 CACHE_ON_REQUEST = ("anthropic", "bedrock", "openrouter")
 
+_STALE_STATE = re.compile(r"(?i)signature|encrypted.content")
 _FENCED = re.compile(r"\s*```\w*\n(.*)```\s*", re.DOTALL)
 
 
@@ -46,9 +47,19 @@ class ApiProvider:
         self._connecting = asyncio.Lock()
 
     async def chat(self, model: Model, request: ChatRequest, on_text: OnText) -> ChatReply:
-        connection = await self._connection(model)
         if clients.api_of(model) in INLINE_IMAGES_ONLY:
             request = await with_linked_images(request)
+        try:
+            return await self._chat(model, request, on_text)
+        except BadModelRequest as error:
+            # A signature may hold only for the account, tools and history that it was made with.
+            has_state = any(each.provider_state for each in request.messages)
+            if not (has_state and _STALE_STATE.search(str(error))):
+                raise
+        return await self._chat(model, messages.without_state(request), on_text)
+
+    async def _chat(self, model: Model, request: ChatRequest, on_text: OnText) -> ChatReply:
+        connection = await self._connection(model)
         try:
             history = messages.to_library(model, request.messages)
         except ValueError as error:
@@ -60,6 +71,12 @@ class ApiProvider:
         is_held = bool(has_text_calls or is_prompted)  # Its text may change once it is whole.
         room, has_begun = MAX_CHARACTERS, False
         try:
+            profile = connection.library.profile
+            # A direct request skips the step that rewrites the call ids of other models.
+            if profile.get("tool_call_id_length") or profile.get(
+                "restricts_tool_call_id_characters"
+            ):
+                history = connection.library.prepare_messages(history, parameters)
             async with model_request_stream(
                 connection.library,
                 history,
@@ -201,7 +218,7 @@ def _reply(model: Model, response: ai.ModelResponse) -> ChatReply:
     usage = Usage(
         input_tokens=used.input_tokens,
         output_tokens=used.output_tokens,
-        cached_tokens=used.cache_read_tokens,
+        cached_tokens=used.cache_read_tokens or used.details.get("cached_tokens", 0),
         cache_write_tokens=used.cache_write_tokens,
         reasoning_tokens=used.output_reasoning_tokens or used.details.get("reasoning_tokens", 0),
     )

@@ -120,7 +120,7 @@ class _Stream:
 
 
 class LenientClient(openai.AsyncOpenAI):
-    async def post(self, path: str, **options: Any) -> Any:  # type: ignore[override]
+    async def post(self, path: str, **options: Any) -> Any:
         if path != "/chat/completions":
             return await super().post(path, **options)
         options |= {"cast_to": object, "stream_cls": openai.AsyncStream[object]}
@@ -156,6 +156,8 @@ def _usage(usage: dict[str, Any] | None) -> dict[str, Any] | None:
         completion += missing
         usage["completion_tokens_details"] = {"reasoning_tokens": missing}
     counts = {"prompt_tokens": prompt, "completion_tokens": completion}
+    # The library does not know every provider's place for this, but passes on any count here.
+    counts["cached_tokens"] = (usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0
     return usage | counts | {"total_tokens": prompt + completion}
 
 

@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 
 import httpx2
 from pydantic_ai import models
+from pydantic_ai.profiles import ModelProfile
 from pydantic_core import from_json, to_json
 
 from hailwire.rpc.errors import FailedPrecondition
@@ -192,7 +193,7 @@ def _mistral(model: Model) -> tuple[models.Model, Any]:
     from pydantic_ai.providers.mistral import MistralProvider
 
     http, url = http_client(model), base_url(model, "/v1")
-    provider = MistralProvider(base_url=url, api_key=NO_KEY, http_client=http)  # type: ignore[call-overload]
+    provider = MistralProvider(base_url=url, api_key=NO_KEY, http_client=http)
     _ = provider.client.chat
     return MistralModel(model.id, provider=provider), http
 
@@ -231,7 +232,9 @@ def _bedrock(model: Model) -> tuple[models.Model, Any]:
         client.meta.events.register(
             "before-send", lambda request, **_: request.headers.update(_key_header(model))
         )
-    return BedrockConverseModel(model.id, provider=BedrockProvider(bedrock_client=client)), None
+    provider = BedrockProvider(bedrock_client=client)
+    profile = ModelProfile(restricts_tool_call_id_characters=True)
+    return BedrockConverseModel(model.id, provider=provider, profile=profile), None
 
 
 _NATIVE: dict[str, Callable[[Model], tuple[models.Model, Any]]] = {

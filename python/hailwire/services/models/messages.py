@@ -14,7 +14,7 @@ from hailwire.rpc.ids import new_id
 from hailwire.services.models.clients import api_of
 from hailwire.services.models.tiers import Model
 from hailwire.v1.message_pb2 import Part
-from hailwire.v1.model_pb2 import ChatMessage, ModelToolCall
+from hailwire.v1.model_pb2 import ChatMessage, ChatRequest, ModelToolCall
 
 
 class _State(BaseModel):
@@ -81,6 +81,14 @@ def from_library(model: Model, response: ai.ModelResponse) -> ChatMessage:
     return message
 
 
+def without_state(request: ChatRequest) -> ChatRequest:
+    bare = ChatRequest()
+    bare.CopyFrom(request)
+    for message in bare.messages:
+        message.provider_state = ""
+    return bare
+
+
 def _maker(model: Model) -> str:
     return hashlib.sha256(repr((model.service, api_of(model), model.id)).encode()).hexdigest()[:16]
 
@@ -94,9 +102,10 @@ def _response(model: Model, message: ChatMessage) -> ai.ModelResponse:
     parts: list[ai.ModelResponsePart] = [ai.TextPart(message.text)] if message.text else []
     parts += map(_call, message.tool_calls)
     # A caller may keep the reasoning but not the state. These providers take it as plain text.
-    is_stateless = message.reasoning and message.tool_calls and not message.provider_state
-    if is_stateless and (name := model.provider_name) in ("deepseek", "compatible"):
-        thought = ai.ThinkingPart(message.reasoning, id="reasoning_content", provider_name=name)
+    name, reasoning = model.provider_name, "" if message.provider_state else message.reasoning
+    # DeepSeek wants the field on every message, even if it is empty.
+    if name == "deepseek" or (name == "compatible" and reasoning and message.tool_calls):
+        thought = ai.ThinkingPart(reasoning, id="reasoning_content", provider_name=name)
         return ai.ModelResponse([thought, *parts], provider_name=name)
     return ai.ModelResponse(parts)
 
@@ -113,7 +122,12 @@ def _filled(state: _State, message: ChatMessage) -> Iterator[ai.ModelResponsePar
                 yield replace(part, content=text[:length])
             text = text[length:]
         elif isinstance(part, ai.ToolCallPart) and (call := calls.pop(part.tool_call_id, None)):
-            yield replace(part, tool_name=call.tool_name, args=call.args)
+            yield replace(
+                call,
+                id=part.id,
+                provider_name=part.provider_name,
+                provider_details=part.provider_details,
+            )
     if text:
         yield ai.TextPart(text)
     yield from calls.values()
