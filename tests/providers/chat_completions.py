@@ -361,7 +361,8 @@ class DeepSeek(ChatCompletions):
 
     def faults(self, body, request):
         yield from super().faults(body, request)
-        # api-docs.deepseek.com/guides/thinking_mode and github.com/qwersyk/Newelle/issues/404
+        # api-docs.deepseek.com/guides/thinking_mode and github.com/qwersyk/Newelle/issues/404.
+        # This is the guide's rule. Recordings show the service letting earlier turns pass.
         for message in assistant_messages(body) if body.get("tools") else ():
             sent, reply = message.get("reasoning_content"), self.reply_of(message)
             if sent is None or (reply and sent != reply.thought):

@@ -14,6 +14,7 @@ from tests.providers.claude import STALE_THINKING
 from tests.providers.stand_in import KEY, Call, Reply
 from tests.support.calls import ask
 from tests.support.chats import chat
+from tests.support.programs import until
 
 pytestmark = pytest.mark.slow
 
@@ -63,7 +64,6 @@ async def test_a_chat_with_tools_and_an_image_survives_a_kill(shell, stand_in, a
     async def kill(_):
         server.signal(signal.SIGKILL)
         await server.status()
-        await shell.serve("--grpc", server.grpc)
         return Reply("Nobody hears this.")
 
     first = Reply("I will look.", (weather("Oslo"), weather("Rome")))
@@ -74,10 +74,12 @@ async def test_a_chat_with_tools_and_an_image_survives_a_kill(shell, stand_in, a
         hw.connect(settings=Settings(data=shell.folder / ".hailwire")) as mesh,
         sky.serve(mesh),
     ):
-        answers = [
-            await chat(mesh, [Part(text="What is the weather in these two cities?"), image]),
-            await chat(mesh, "And what is the weather in Lima?"),
-        ]
+        question = [Part(text="What is the weather in these two cities?"), image]
+        run = await mesh.start("assistant", question, conversation="c")
+        await until(lambda: len(stand_in.replies) > 1 or stand_in.refusals, 60)
+        assert stand_in.refusals == []
+        await shell.serve("--grpc", server.grpc)
+        answers = [await run.result(), await chat(mesh, "And what is the weather in Lima?")]
         *_, last = await ask(
             mesh,
             "ModelService/Chat",
@@ -100,6 +102,7 @@ async def test_a_chat_with_tools_and_an_image_survives_a_kill(shell, stand_in, a
     assert "Both are sunny." in next_turn
     if stand_in.state:
         assert json.dumps(getattr(first, stand_in.state)) in resumed
+        assert json.dumps(getattr(first, stand_in.state)) in next_turn or stand_in.refusals
         assert json.dumps(getattr(second, stand_in.state)) in closing
     if isinstance(stand_in, Ollama):
         assert not stand_in.cut_requests
