@@ -49,14 +49,19 @@ class ApiProvider:
     async def chat(self, model: Model, request: ChatRequest, on_text: OnText) -> ChatReply:
         if clients.api_of(model) in INLINE_IMAGES_ONLY:
             request = await with_linked_images(request)
-        try:
-            return await self._chat(model, request, on_text)
-        except BadModelRequest as error:
-            # A signature may hold only for the account, tools and history that it was made with.
-            has_state = any(each.provider_state for each in request.messages)
-            if not (has_state and _STALE_STATE.search(str(error))):
-                raise
-        return await self._chat(model, messages.without_state(request), on_text)
+        # A signature may hold only for the account, tools and history that it was made with. The
+        # state of earlier turns is dropped first, since the model still needs that of this turn.
+        roles = [each.role for each in request.messages]
+        turn_start = max((i for i, role in enumerate(roles) if role == "user"), default=0)
+        for end in (turn_start, len(roles)):
+            if any(each.provider_state for each in request.messages[:end]):
+                try:
+                    return await self._chat(model, request, on_text)
+                except BadModelRequest as error:
+                    if not _STALE_STATE.search(str(error)):
+                        raise
+                request = messages.without_state(request, end)
+        return await self._chat(model, request, on_text)
 
     async def _chat(self, model: Model, request: ChatRequest, on_text: OnText) -> ChatReply:
         connection = await self._connection(model)

@@ -81,10 +81,11 @@ def from_library(model: Model, response: ai.ModelResponse) -> ChatMessage:
     return message
 
 
-def without_state(request: ChatRequest) -> ChatRequest:
+def without_state(request: ChatRequest, end: int) -> ChatRequest:
+    """A copy whose messages before `end` have no provider state."""
     bare = ChatRequest()
     bare.CopyFrom(request)
-    for message in bare.messages:
+    for message in bare.messages[:end]:
         message.provider_state = ""
     return bare
 
