@@ -1,6 +1,7 @@
 """Spans through OpenTelemetry's API. Imported only when tracing is on."""
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from opentelemetry import trace
@@ -31,13 +32,20 @@ class OtelTracer:
             attributes,
             record_exception=False,
             set_status_on_exception=False,
+            end_on_exit=False,
         ) as span:
             try:
                 yield
             except Exception as fault:
-                span.set_attribute("error.type", code_name(fault))
-                span.set_status(trace.StatusCode.ERROR)
+                if span.is_recording():
+                    span.set_attribute("error.type", code_name(fault))
+                    span.set_status(trace.StatusCode.ERROR)
                 raise
+            finally:
+                _end(span)
+
+    def ender(self) -> Callable[[], None]:
+        return functools.partial(_end, trace.get_current_span())
 
     def traceparent(self) -> str:
         headers: dict[str, str] = {}
@@ -45,4 +53,10 @@ class OtelTracer:
         return headers.get(TRACEPARENT_HEADER, "")
 
     def note(self, attributes: Attributes) -> None:
-        trace.get_current_span().set_attributes(attributes)
+        if (span := trace.get_current_span()).is_recording():
+            span.set_attributes(attributes)
+
+
+def _end(span: trace.Span) -> None:
+    if span.is_recording():
+        span.end()

@@ -1,7 +1,7 @@
 """Where spans begin. It imports no OpenTelemetry, so that tracing costs nothing while it is off."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import Protocol
 
@@ -16,6 +16,9 @@ class Tracer(Protocol):
         self, name: str, kind: str, parent: str | None, attributes: Attributes
     ) -> AbstractContextManager[None]:
         """`parent` is a traceparent. Empty begins a trace; None means the current span."""
+
+    def ender(self) -> Callable[[], None]:
+        """A function that ends the current span early, from any context."""
 
     def traceparent(self) -> str:
         """Of the current span; empty if there is none."""

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from contextlib import suppress
 from typing import Any
 
+from hailwire.rpc import tracing
 from hailwire.rpc.call import Call, Peer
 from hailwire.rpc.connection import Connection
 from hailwire.rpc.content import agent_says
@@ -21,7 +22,6 @@ from hailwire.rpc.errors import (
 )
 from hailwire.rpc.json_text import dump_json
 from hailwire.rpc.method import method_at
-from hailwire.rpc.tracing import task_span
 from hailwire.sdk.functions import error_for_caller, is_closing, leaves
 from hailwire.sdk.loop_hooks import running_code
 from hailwire.sdk.mesh import Mesh
@@ -56,6 +56,7 @@ class Claimed:
         self._on_park = on_park
         self._read_bytes = 0
         self._task: Task | None = None
+        self._end_span: Callable[[], None] | None = None
         self._claim = claim
         self._peer = peer
         self._connection = connection
@@ -155,7 +156,7 @@ class Claimed:
             History(entries),
             self._writer,
             info.last_sequence,
-            lambda: self._on_park(self),
+            self._note_parking,
         )
         for notice in self._early_news:
             self.receive(notice)
@@ -174,7 +175,8 @@ class Claimed:
         try:
             if is_erased:
                 raise DataLoss(f"the message of task {task.id} has been erased")
-            with task_span(self._claim.traceparent, self._claim.task.agent, task.id):
+            with tracing.task_span(self._claim.traceparent, self._claim.task.agent, task.id):
+                self._end_span = tracing.tracer and tracing.tracer.ender()
                 running_code.set(scope := Scope(handler(task)))
                 execution.timers = scope.timers
                 last = self._completed(await scope.coroutine)
@@ -217,6 +219,11 @@ class Claimed:
             )
         last.payload.error.CopyFrom(error.status)
         return last
+
+    def _note_parking(self) -> None:
+        if self._end_span:  # A span is exported when it ends, and a wait may last for days.
+            self._end_span()
+        self._on_park(self)
 
     def _act_for_caller(self, request: Any, call: Call) -> Awaitable[Any]:
         call.acting_for = self._claim.acting_for
