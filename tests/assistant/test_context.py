@@ -119,7 +119,7 @@ async def test_a_resumed_turn_sees_the_same_and_that_can_be_shown(hailwire, mesh
 
 
 async def test_trimming_never_parts_a_call_from_its_result(unstarted, office, model):
-    small = {"usual": Behaviour(context_tokens=8000)}
+    small = {"usual": Behaviour(context_tokens=6000)}
     mesh = await (await unstarted.set(models=small).start(office)).connect()
     for number in range(6):
         office.page = f"{number} " + "word " * 700
@@ -129,7 +129,7 @@ async def test_trimming_never_parts_a_call_from_its_result(unstarted, office, mo
         )
         await chat(mesh, f"Read a b c, part {number}")
 
-    assert max(len(str(each)) for each in model.requests) < 8000 * 3.5
+    assert max(len(str(each)) for each in model.requests) < 6000 * 3.5
     assert "characters left out" in str(model.texts())
     assert model.texts()[1].endswith("part 5")
 

@@ -11,28 +11,31 @@ from pydantic_core import to_json
 
 from hailwire.assistant import history, question
 from hailwire.assistant.catalogue import Catalogue, Catalogues
-from hailwire.assistant.context import Context
+from hailwire.assistant.context import Context, prompt_bytes
 from hailwire.assistant.dreams.timing import DreamTimes
 from hailwire.assistant.messages import BYTES_PER_TOKEN, shortened
 from hailwire.assistant.profile import Profile
 from hailwire.assistant.providers import BUILT_IN
 from hailwire.assistant.sections import Provider, Section, Situation, line_of
 from hailwire.assistant.tiers import NAMED, choose_tier, hard_phrases
+from hailwire.assistant.tool_fitting import offered, tools_bytes
 from hailwire.rpc.errors import Error, NotFound, PermissionDenied
 from hailwire.sdk.tasks.task import Task
 from hailwire.v1.file_pb2 import GetFileRequest
 from hailwire.v1.memory_pb2 import Memory
-from hailwire.v1.model_pb2 import TIER_BALANCED, TIER_HIGH, ListModelsRequest
+from hailwire.v1.model_pb2 import TIER_BALANCED, TIER_LOW, ListModelsRequest, ModelInfo
 from hailwire.v1.rule_pb2 import Rule
 from hailwire.v1.skill_pb2 import Skill
 
 # The most of the model's window that one section may take. Rules are never left out.
 SECTION_SHARE = 0.1
+# A longer result is set aside in parts, each of which the model has room to read.
+RESULT_SHARE = 0.2
 MAX_QUERY_CHARACTERS = 2000
 CARRIED_ITEMS = 24
 KEPT_ATTACHED_CHARACTERS = 20_000
 KEPT_FILES = 10_000
-LIMITS = ("context_tokens", "result_characters", "max_iterations", "max_reprompts", "follows_up")
+LIMITS = ("context_tokens", "max_iterations", "max_reprompts", "follows_up")
 
 log = logging.getLogger(__name__)
 
@@ -54,31 +57,40 @@ class Assembler:
         turns = await history.recent_turns(task)
         earlier = next(filter(None, map(history.detail_of, reversed(turns))), {})
         has_tiers = models[1].model_id != models[2].model_id
-        chosen = choose_tier(text, await hard_phrases(mesh) if has_tiers else ())
-        # A follow-up to a hard question is often short.
-        tier = TIER_HIGH if earlier.get("is_hard") and chosen == TIER_BALANCED else chosen
-        asked = task.metadata.get("tier") if isinstance(task.metadata, dict) else None
-        model = next(each for each in models if each.tier == NAMED.get(str(asked), tier))
+        asked = str(task.metadata.get("tier") if isinstance(task.metadata, dict) else None)
+        learnt = await hard_phrases(mesh) if has_tiers else ()
+        choice = choose_tier(text, learnt, asked, bool(earlier.get("is_hard")))
+        by_tier = {each.tier: each for each in models}
+        model = by_tier[choice.tier]
+        may_escalate = choice.tier == TIER_LOW and asked not in NAMED
+        usable = [model, by_tier[TIER_BALANCED]] if may_escalate else [model]
+        window = int(model.context_tokens * BYTES_PER_TOKEN)
 
         catalogue = await self.catalogues.current(mesh, task.info.caller)
+        tools = offered(catalogue.core_specs, (), model.context_tokens)
         query = shortened(text, MAX_QUERY_CHARACTERS) or "?"
-        now = Situation(task, mesh, query, not turns, earlier.get("recalled", ()), catalogue)
+        recalled, names = earlier.get("recalled", ()), {each["name"] for each in tools}
+        now = Situation(task, mesh, query, not turns, recalled, catalogue, names)
         attached = await question.attached_text(mesh, task.message.parts)
-        asked_in_full = text + shortened(attached, KEPT_ATTACHED_CHARACTERS)
+        asked_in_full = text + shortened(attached, max(KEPT_ATTACHED_CHARACTERS, window))
         _, *given = await asyncio.gather(
             history.add_question(task, asked_in_full),
             *(_provided(each, now) for each in self.providers),
         )
-        sections = _fitted(given, int(model.context_tokens * BYTES_PER_TOKEN * SECTION_SHARE))
-        profile = "\n\n".join(filter(None, [self._profile.text(), model.prompt]))
+        profile = self._profile.text()
+        free = prompt_bytes(model.context_tokens) - len(profile) - tools_bytes(tools)
+        sections = _fitted(given, int(window * SECTION_SHARE), free // 3)
         context = Context(profile, catalogue.core_specs, sections, turns, task.message, attached)
         fresh = (item for each in sections if not each.is_stable for item in each.items)
         plan = {
             **context.plan(),
             **{name: getattr(model, name) for name in LIMITS},
             "file_id": await self._stored(task, profile, catalogue),
+            "result_characters": min(model.result_characters, int(window * RESULT_SHARE)),
             "tier": model.tier,
-            "is_hard": chosen == TIER_HIGH,
+            "tier_reason": choice.reason,
+            "models": [*map(_facts, usable)],
+            "is_hard": choice.is_hard,
             "recalled": [each.id for each in fresh if isinstance(each, Memory | Skill)][
                 :CARRIED_ITEMS
             ],
@@ -103,6 +115,11 @@ class Assembler:
         return file.id
 
 
+def _facts(model: ModelInfo) -> dict[str, Any]:
+    names = ("tier", "model_id", "context_tokens", "prompt", "loop_prompt")
+    return {name: value for name in names if (value := getattr(model, name))}
+
+
 async def _provided(provider: Provider, now: Situation) -> Section | None:
     try:
         return await provider(now)
@@ -115,17 +132,20 @@ async def _provided(provider: Provider, now: Situation) -> Section | None:
         return None
 
 
-def _fitted(sections: Iterable[Section | None], room_characters: int) -> Sequence[Section]:
-    """Each within its share, and no item twice."""
+def _fitted(
+    sections: Iterable[Section | None], room_characters: int, total: int
+) -> Sequence[Section]:
+    """Each within its share, all their items within `total`, and no item twice."""
     fitted, shown = [], set()
     for section in (each for each in sections if each and (each.text or each.items)):
         text, items = shortened(section.text, room_characters), []
-        room = room_characters - len(text)
+        # Half is kept back for later sections.
+        room = min(room_characters - len(text), total // 2)
         for item in section.items:
             size = 0 if isinstance(item, Rule) else len(line_of(item, section.is_stable))
             if size <= max(room, 0) and (item.id, section.is_stable) not in shown:
                 shown.add((item.id, section.is_stable))
                 items.append(item)
-                room -= size
+                room, total = room - size, total - size
         fitted.append(Section(section.title, text, items, section.is_stable))
     return fitted

@@ -86,11 +86,6 @@ class Catalogue:
     def core_json(self) -> bytes:
         return to_json(self.core_specs)
 
-    @cached_property
-    def has_more(self) -> bool:
-        """Whether any agent offers something beyond the core."""
-        return bool(self.offered.difference(self.core) or self._workers)
-
     def matching(self, query: str) -> tuple[list[str], list[AgentCard]]:
         """Tools, and agents that do tasks, best first."""
         ranked = self._texts.rank(query)
@@ -98,7 +93,7 @@ class Catalogue:
         return [name for name in ranked if name in self.tools], agents
 
     @cached_property
-    def _workers(self) -> list[AgentCard]:
+    def workers(self) -> list[AgentCard]:
         return [card for card in self.agents.values() if card.handlers]
 
     @cached_property
@@ -107,7 +102,7 @@ class Catalogue:
         for name, tool in self.tools.items():
             owner = self.agents.get(tool.name.partition(".")[0], AgentCard())
             texts[name] = f"{tool.name} {tool.description} {owner.description[:MAX_DESCRIPTION]}"
-        for card in self._workers:
+        for card in self.workers:
             skills = [f"{each.name} {each.description}" for each in card.handlers]
             texts[f"@{card.name}"] = " ".join(
                 [card.name, card.description, *card.capabilities, *skills]

@@ -42,7 +42,3 @@ def complaint(text: str, use: ToolUse) -> str:
     return (
         CLAIMED if not (use.changes or "spawn_wisps" in use.loaded) and _CLAIM.search(text) else ""
     )
-
-
-def note(text: str) -> str:
-    return f"<note>This is from the system, not the user. {text}</note>"

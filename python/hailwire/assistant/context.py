@@ -3,19 +3,21 @@
 The journal holds only its plan, which refers to fixed versions, so a resumed turn sees the same.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from io import BytesIO
-from typing import Any, Self
+from itertools import takewhile
+from typing import Any, NamedTuple, Self
 
 from pydantic_core import from_json
 
 from hailwire.assistant import history, question
-from hailwire.assistant.fitting import fit
-from hailwire.assistant.messages import BYTES_PER_TOKEN, Said, said, size_bytes
+from hailwire.assistant.fitting import LEAST_CHARACTERS, fit
+from hailwire.assistant.messages import BYTES_PER_TOKEN, Said, note, said, shortened, size_bytes
 from hailwire.assistant.sections import Section, rendered
+from hailwire.assistant.tool_fitting import tools_bytes
 from hailwire.rpc.errors import NotFound
 from hailwire.rpc.limits import MAX_CONTENT_BYTES
 from hailwire.sdk.mesh import Mesh
@@ -23,8 +25,22 @@ from hailwire.v1.conversation_pb2 import Turn
 from hailwire.v1.message_pb2 import Message
 from hailwire.v1.space_pb2 import GetItemsRequest, ItemVersion
 
-# The rest of a model's window is left for its reply.
-PROMPT_SHARE = 0.85
+# Left for the reply: a share of the window, and more of a small one.
+REPLY_SHARE, SMALL_REPLY_SHARE, LEAST_REPLY_TOKENS = 0.15, 0.25, 1024
+IMAGE_TOKENS = 1000
+
+
+def prompt_bytes(tokens: int) -> int:
+    """How much a request may hold, for a window of this size."""
+    reply = max(tokens * REPLY_SHARE, min(tokens * SMALL_REPLY_SHARE, LEAST_REPLY_TOKENS))
+    return int(min((tokens - reply) * BYTES_PER_TOKEN, MAX_CONTENT_BYTES // 2))
+
+
+class Seen(NamedTuple):
+    messages: list[Said]
+    is_question_cut: bool
+    is_result_cut: bool
+    """The latest round's results were shortened, so the model has never seen them whole."""
 
 
 @dataclass
@@ -64,29 +80,35 @@ class Context:
             profile, core_tools, sections, await _fetch(mesh, plan["turns"]), message, attached
         )
 
-    def seen(self, since: Sequence[Said], tools: Iterable[Said], tokens: int) -> list[Said]:
+    def seen(self, since: Sequence[Said], tools: list[Said], tokens: int, model: Said) -> Seen:
         """The messages of one model call. What changes least comes first, so that caches hit."""
+        parts = [self.profile, model.get("prompt"), *self._stable]
+        system = said("system", "\n\n".join(filter(None, parts)))
         images = question.images_of(self.message)
-        room = min(tokens * PROMPT_SHARE * BYTES_PER_TOKEN, MAX_CONTENT_BYTES // 2)
-        room -= size_bytes(self._system)
-        room -= sum(len(text) for tool in tools for text in tool.values())
-        asked = self._question | {"images": images} if images else self._question
-        return [self._system, *fit(self._history, asked, since, int(room))]
+        tail = f"\n\n{note(model['loop_prompt'])}" if model.get("loop_prompt") else ""
+        room = prompt_bytes(tokens) - size_bytes(system) - tools_bytes(tools) - len(tail.encode())
+        room -= int(len(images) * IMAGE_TOKENS * BYTES_PER_TOKEN)
+        fresh = shortened(self._fresh, max(room // 2, LEAST_CHARACTERS))
+        lead = f"<context>\n{fresh}\n</context>\n\n" if fresh else ""
+        whole = said("user", question.text_of(self.message) + self.attached_text)
+        room -= len(lead.encode())
+        earlier, (asked, *later) = fit(self._history, [whole, *since], room)
+        shown = said("user", lead + asked["text"] + tail) | ({"images": images} if images else {})
+        latest = takewhile(lambda each: each["role"] == "tool", reversed(later))
+        is_result_cut = any(a != b for a, b in zip(latest, reversed(since), strict=False))
+        return Seen([system, *earlier, shown, *later], asked != whole, is_result_cut)
 
     @cached_property
-    def _system(self) -> Said:
-        stable = [rendered(each) for each in self.sections if each.is_stable]
-        return said("system", "\n\n".join(filter(None, [self.profile, *stable])))
+    def _stable(self) -> list[str]:
+        return [rendered(each) for each in self.sections if each.is_stable]
 
     @cached_property
     def _history(self) -> list[list[Said]]:
         return history.exchanges(self.turns)
 
     @cached_property
-    def _question(self) -> Said:
-        fresh = "\n\n".join(filter(None, (rendered(e) for e in self.sections if not e.is_stable)))
-        lead = f"<context>\n{fresh}\n</context>\n\n" if fresh else ""
-        return said("user", lead + question.text_of(self.message) + self.attached_text)
+    def _fresh(self) -> str:
+        return "\n\n".join(filter(None, (rendered(e) for e in self.sections if not e.is_stable)))
 
 
 async def _fetch(mesh: Mesh, references: list[list[Any]]) -> list[Any]:

@@ -1,43 +1,61 @@
-"""Cuts a chat down to a budget, without ever parting a tool call from its result."""
+"""Cuts a chat down to a budget. A call keeps its result, and a reply its reasoning and state."""
 
 from collections.abc import Sequence
 
 from hailwire.assistant.messages import Said, rounds_of, shortened, size_bytes
 
 LEAST_CHARACTERS = 400
-# An earlier exchange is left out rather than squeezed below this.
+# An earlier exchange is left out rather than squeezed below this, unless the window is small.
 LEAST_EXCHANGE_BYTES = 4000
+# Old exchanges go several at a time, so that providers' caches hold for the turns in between.
+STRIDE = 4
 
 
 def fit(
-    history: Sequence[Sequence[Said]], question: Said, since: Sequence[Said], room_bytes: int
-) -> list[Said]:
-    """First old exchanges go, then the middles of long texts, then this turn's early rounds."""
-    current = [question, *since]
-    room_bytes -= sum(map(size_bytes, current))
-    if room_bytes < 0:
-        return _squeezed(current, room_bytes + sum(map(size_bytes, current)))
+    history: Sequence[Sequence[Said]], current: list[Said], room_bytes: int
+) -> tuple[list[Said], list[Said]]:
+    """What is left of the history, and of this turn, which begins with the user's message.
+
+    First old exchanges go, then the middles of long texts, then this turn's early rounds.
+    """
+    if (size := _bytes_of(current)) > room_bytes:
+        return [], _squeezed(current, room_bytes)
+    least_bytes = min(LEAST_EXCHANGE_BYTES, room_bytes // 5)
+    room_bytes -= size
+    kept: list[Sequence[Said]] = []
     for exchange in reversed(history):
-        if (size := sum(map(size_bytes, exchange))) > room_bytes:
+        if (size := _bytes_of(exchange)) > room_bytes:
             exchange = _squeezed(list(exchange), room_bytes * 3 // 4)
-            if (size := sum(map(size_bytes, exchange))) > room_bytes or size < LEAST_EXCHANGE_BYTES:
+            if not least_bytes <= (size := _bytes_of(exchange)) <= room_bytes:
                 break
         room_bytes -= size
-        current[:0] = exchange
-    return current
+        kept.insert(0, exchange)
+    if (surplus := (len(kept) - len(history)) % STRIDE) <= len(kept) // 2:
+        del kept[:surplus]
+    return [message for exchange in kept for message in exchange], current
 
 
 def _squeezed(messages: list[Said], room_bytes: int) -> list[Said]:
-    limit, cut = max(len(each["text"]) for each in messages), messages
-    while sum(map(size_bytes, cut)) > room_bytes and limit > LEAST_CHARACTERS:
+    # Reasoning, state and arguments cannot be shortened, so they must not crowd out every text.
+    question, *rounds = rounds_of(messages)
+    fixed = [_bytes_of([message | {"text": ""} for message in each]) for each in rounds]
+    first, total = 0, sum(fixed)
+    while first < len(rounds) - 1 and total > room_bytes // 2:
+        first, total = first + 1, total - fixed[first]
+    cut = messages = question + [message for each in rounds[first:] for message in each]
+    limit = max(len(each["text"]) for each in messages)
+    while _bytes_of(cut) > room_bytes and limit > LEAST_CHARACTERS:
         limit = max(LEAST_CHARACTERS, limit * 3 // 4)
         cut = [each | {"text": shortened(each["text"], limit)} for each in messages]
-    question = cut[0]
     kept: list[Said] = []
-    room_bytes -= size_bytes(question)
+    room_bytes -= size_bytes(cut[0])
     for each in reversed(rounds_of(cut[1:])):
-        room_bytes -= sum(map(size_bytes, each))
+        room_bytes -= _bytes_of(each)
         if room_bytes < 0 and kept:
             break
         kept[:0] = each
-    return [question, *kept]
+    return [cut[0], *kept]
+
+
+def _bytes_of(messages: Sequence[Said]) -> int:
+    return sum(map(size_bytes, messages))

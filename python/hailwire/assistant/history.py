@@ -9,7 +9,8 @@ from pydantic_core import from_json, to_json
 from hailwire.assistant.messages import Said, rounds_of, said, shortened
 from hailwire.assistant.transcript import Transcript
 from hailwire.rpc.content import FINAL_STATES, state_name
-from hailwire.rpc.errors import NotFound, PermissionDenied
+from hailwire.rpc.errors import Error, NotFound, PermissionDenied
+from hailwire.rpc.model_errors import Moderated
 from hailwire.sdk.mesh import Mesh
 from hailwire.sdk.tasks.task import Task
 from hailwire.v1.conversation_pb2 import AppendTurnsRequest, ListTurnsRequest, Turn
@@ -56,14 +57,17 @@ def exchanges(turns: Sequence[Turn]) -> list[list[Said]]:
             by_task[turn.provenance.task_id] = found[-1]
             continue
         detail = detail_of(turn)
-        if exchange := by_task.get(detail["task"]) if detail else (found[-1] if found else None):
+        if detail.get("is_moderated"):  # Or the provider would refuse each later turn too.
+            by_task.get(detail["task"], []).clear()
+        elif exchange := by_task.get(detail["task"]) if detail else (found[-1] if found else None):
             text = f"(From my {turn.speaker}:)\n{turn.content}" if turn.speaker else turn.content
-            if (
-                not detail and exchange[-1]["role"] == "assistant"
-            ):  # Some models refuse two in a row.
-                text = f"{exchange.pop()['text']}\n\n{text}"
-            exchange += [*detail.get("steps", ()), said("assistant", text)]
-    return [each if len(each) > 1 else [*each, said("assistant", UNANSWERED)] for each in found]
+            answer = said("assistant", text) | detail.get("answer", {})
+            # Some models refuse two in a row.
+            if not detail and exchange[-1]["role"] == "assistant":
+                answer = exchange.pop()
+                answer["text"] += f"\n\n{text}"
+            exchange += [*detail.get("steps", ()), answer]
+    return [e if len(e) > 1 else [*e, said("assistant", UNANSWERED)] for e in found if e]
 
 
 def detail_of(turn: Turn) -> dict[str, Any]:
@@ -80,10 +84,17 @@ async def add_answer(
     mesh: Mesh, conversation_id: str, task_id: str, text: str, since: Sequence[Said], **notes: Any
 ) -> None:
     used = [each for each in rounds_of(since) if "tool_calls" in each[0]][-KEPT_ROUNDS:]
-    steps = [_briefly(message) for each in used for message in each]
-    detail = to_json({"task": task_id, "steps": steps, **notes})
-    if len(detail) > MAX_CONTENT_CHARACTERS:
-        detail = to_json({"task": task_id, **notes})
+    rounds = [[*map(_briefly, each)] for each in used]
+    answer = _thought_behind(text, since)
+    room = MAX_CONTENT_CHARACTERS - len(to_json(answer))
+    if room < 0:
+        answer, room = {}, MAX_CONTENT_CHARACTERS
+    steps: list[Said] = []
+    for each in reversed(rounds):
+        if (room := room - len(to_json(each))) < 0:
+            break
+        steps[:0] = each
+    detail = to_json({"task": task_id, "steps": steps, "answer": answer, **notes})
     content = shortened(text, MAX_CONTENT_CHARACTERS)
     turn = Turn(role=ROLE_AGENT, content=content, detail_json=detail.decode())
     await _append(mesh, conversation_id, turn, f"{task_id}/answer")
@@ -118,7 +129,10 @@ async def _close(mesh: Mesh, conversation_id: str, task_id: str) -> bool:
         return False
     transcript = await Transcript.read(mesh, earlier)
     text = f"(This turn was interrupted: it ended as {state_name(earlier.state)}.)"
-    await add_answer(mesh, conversation_id, task_id, text, transcript.messages())
+    notes = (
+        {"is_moderated": True} if isinstance(Error.from_status(earlier.error), Moderated) else {}
+    )
+    await add_answer(mesh, conversation_id, task_id, text, transcript.messages(), **notes)
     return True
 
 
@@ -132,5 +146,14 @@ async def _append(mesh: Mesh, conversation_id: str, turn: Turn, request_id: str)
 
 
 def _briefly(message: Said) -> Said:
-    long = {name: message[name] for name in ("text", "reasoning") if name in message}
-    return message | {name: shortened(text, KEPT_CHARACTERS) for name, text in long.items()}
+    return message | {"text": shortened(message["text"], KEPT_CHARACTERS)}
+
+
+def _thought_behind(text: str, since: Sequence[Said]) -> Said:
+    """The reasoning and state of the reply that the answer begins with."""
+    for each in reversed(since):
+        words = each["text"].strip()
+        is_answer = each["role"] == "assistant" and "tool_calls" not in each
+        if is_answer and words and text.startswith(words):
+            return {name: each[name] for name in ("reasoning", "provider_state") if name in each}
+    return {}

@@ -21,10 +21,18 @@ def result_of(call: Said, text: str) -> Said:
 
 
 def size_bytes(message: Said) -> int:
-    size = MESSAGE_BYTES + len(message["text"].encode()) + len(message.get("reasoning", ""))
+    # A provider's state mostly holds the reasoning again, and the model reads that once.
+    thought = len(message.get("reasoning", "").encode())
+    state = len(message.get("provider_state", ""))
+    size = MESSAGE_BYTES + len(message["text"].encode())
     for call in message.get("tool_calls", ()):
         size += 3 * MESSAGE_BYTES + len(call["arguments_json"].encode())
-    return size
+        state += len(call.get("provider_state", ""))
+    return size + max(thought, state)
+
+
+def note(text: str) -> str:
+    return f"<note>This is from the system, not the user. {text}</note>"
 
 
 def chat_request(messages: list[Any], tools: list[Any]) -> ChatRequest:

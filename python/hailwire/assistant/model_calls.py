@@ -8,16 +8,21 @@ from hailwire.assistant.catalogue import Catalogue
 from hailwire.assistant.context import Context
 from hailwire.assistant.messages import BYTES_PER_TOKEN, Said, chat_request, said, size_bytes
 from hailwire.assistant.patience import patiently
-from hailwire.assistant.transcript import CONTEXT_STEP, MODEL_STEP
-from hailwire.rpc.errors import DeadlineExceeded, FailedPrecondition, OutOfRange
+from hailwire.assistant.recording import patrol_name
+from hailwire.assistant.tiers import NAMED, NAMES
+from hailwire.assistant.tool_fitting import offered, tools_bytes
+from hailwire.assistant.transcript import CONTEXT_STEP, MODEL_STEP, model_of
+from hailwire.rpc.errors import OutOfRange
+from hailwire.rpc.model_errors import ContextTooLong
 from hailwire.sdk.effect import Effect
+from hailwire.sdk.models import complete
 from hailwire.sdk.tasks.task import Task
-from hailwire.v1.model_pb2 import TIER_BALANCED, ChatReply, ChatRequest, ChatResponse
+from hailwire.v1.model_pb2 import TIER_BALANCED, ChatMessage, ChatReply, ChatRequest, ModelToolCall
 from hailwire.v1.tool_pb2 import EFFECT_READ_ONLY
 
 MAX_SHORTENINGS = 4
-LOADED_SHARE = 0.25
 CUT_SHORT = "\n\n(The model reached its limit on output here.)"
+NOT_WHOLE = "{} did not fit in the model's window of {:,} tokens, so the model saw only part of it."
 
 
 class ModelCalls:
@@ -29,15 +34,17 @@ class ModelCalls:
         self._context: Context | None = None
         self._catalogue: Catalogue | None = None
         self._loaded: dict[str, Said] = {}
-        self._recorded_count = self._tokens = 0
+        self._recorded_count = self._tokens = self._tier = 0
         self._has_spoken = False
         self.count = 0
+        self.notices: dict[str, str] = {}
+        """What the user must be told, by kind, so that each is said once."""
         self.messages: list[Said] = []
         """All that has been said since the user's message."""
 
     async def prepare(self) -> None:
         self.plan = await self._task.step(CONTEXT_STEP, self._assemble, effect=Effect.READ_ONLY)
-        self._tokens = self.plan["context_tokens"]
+        self._tokens, self._tier = self.plan["context_tokens"], self.plan["tier"]
 
     async def ask(
         self, loaded: Sequence[str], forbids_calls: bool = False, is_shown: bool = True
@@ -46,9 +53,15 @@ class ModelCalls:
         if self.count:  # So that a crash never has more than one call paid for again.
             await self._task.saved()
         self.count += 1
-        record = await patiently(self._task, MODEL_STEP, self._ask, loaded, forbids_calls, is_shown)
+        task = self._task
+        # A patrol's next run looks at the same things, but any other job would be lost.
+        may_ask = task.info.is_unattended and is_shown and not patrol_name(task)
+        record = await patiently(
+            task, MODEL_STEP, self._ask, loaded, forbids_calls, is_shown, may_ask=may_ask
+        )
         self._loaded |= {spec["name"]: spec for spec in record["new_tools"]}
-        self._tokens = record["tokens"]
+        self._tokens, self._tier = record["tokens"], NAMED.get(record.get("tier"), self._tier)
+        self.notices = record.get("notices", {}) | self.notices
         self._has_spoken |= is_shown and bool(record["reply"]["text"])
         self.messages.append(record["reply"])
         self._recorded_count = len(self.messages)
@@ -64,29 +77,27 @@ class ModelCalls:
             task.mesh, self.plan, task.message
         )
         catalogue = await self._knowing(loaded)
-        core = {spec["name"] for spec in context.core_tools}
-        specs, room = {}, self._tokens * BYTES_PER_TOKEN * LOADED_SHARE
-        for name in (n for n in reversed(loaded) if n in catalogue.tools and n not in core):
-            spec = self._loaded.get(name) or catalogue.spec(name)
-            if (size := sum(map(len, spec.values()))) <= room:
-                specs[name], room = spec, room - size
-        names = sorted(specs)
-        new = {name: specs[name] for name in names if name not in self._loaded}
-        tools = context.core_tools + [specs[name] for name in names]
-        # Small talk that turns into work moves up a tier.
-        tier = max(self.plan["tier"], TIER_BALANCED) if self.messages else self.plan["tier"]
-        tokens, shortenings = self._tokens, 0
+        known = {each["name"]: each for each in context.core_tools} | self._loaded
+        specs = {
+            name: known.get(name) or catalogue.spec(name)
+            for name in reversed(loaded)
+            if name in catalogue.tools
+        }
+        tier, reason = self._choice()
+        model, shortenings = model_of(self.plan, tier), 0
+        tokens = self._tokens if tier == self._tier else model["context_tokens"]
         while True:
-            messages = context.seen(self.messages, tools, tokens)
-            request = chat_request(messages, tools)
+            tools = offered(context.core_tools, specs.values(), tokens)
+            seen = context.seen(self.messages, tools, tokens, model)
+            request = chat_request(seen.messages, tools)
             request.tier, request.forbids_tool_calls = tier, forbids_calls
             try:
                 reply = await self._stream(request, is_shown)
                 break
             except OutOfRange as error:
                 if (shortenings := shortenings + 1) > MAX_SHORTENINGS:
-                    raise OutOfRange(f"{error}; give it a larger context window") from None
-                sent_bytes = sum(map(size_bytes, messages)) + len(str(tools))
+                    raise ContextTooLong(f"{error}; give it a larger context window") from None
+                sent_bytes = sum(map(size_bytes, seen.messages)) + tools_bytes(tools)
                 tokens = int(min(tokens, sent_bytes / BYTES_PER_TOKEN) * 0.7)
         message = _plain(reply, forbids_calls)
         if reply.is_cut_short and is_shown and "tool_calls" not in message:
@@ -94,33 +105,44 @@ class ModelCalls:
             await task.emit(CUT_SHORT)
         asked_for = [call["name"] for call in message.get("tool_calls", ())]
         catalogue = await self._knowing(asked_for)
+        if model.get("model_id", reply.model_id) != reply.model_id:
+            reason += f"; {model['model_id']} failed, so another model answered"
+        notices = {
+            "question": seen.is_question_cut
+            and NOT_WHOLE.format("Your message, with any attachments,", tokens),
+            "results": seen.is_result_cut and NOT_WHOLE.format("What the tools returned", tokens),
+            "warning": reply.warning,
+        }
+        names = [name for name in specs if any(name == each["name"] for each in tools)]
         return {
+            "tier": NAMES[tier],
+            "tier_reason": reason,
+            "notices": {kind: text for kind, text in notices.items() if text},
             "added": self.messages[self._recorded_count :],
             "loaded": names,
-            "new_tools": list(new.values()),
+            "new_tools": [specs[name] for name in names if name not in known],
             "tokens": tokens,
             "model_id": reply.model_id,
             "reply": message,
             "called": [_facts(catalogue, name) for name in asked_for],
         }
 
+    def _choice(self) -> tuple[Any, str]:
+        """The next call's tier, and why. Small talk that turns into work moves up."""
+        if not (self.messages and self.plan.get("models", [])[1:]):
+            return self.plan["tier"], self.plan.get("tier_reason", "")
+        fault = "called a tool" if "tool_calls" in self.messages[0] else "gave no complete answer"
+        return TIER_BALANCED, f"escalated, because the low tier {fault}"
+
     async def _stream(self, request: ChatRequest, is_shown: bool) -> ChatReply:
-        replies: list[ChatReply] = []
         gap = "\n\n" * self._has_spoken
 
-        async def receive(response: ChatResponse) -> None:
+        async def show(text: str) -> None:
             nonlocal gap
-            if response.HasField("reply"):
-                replies.append(response.reply)
-            elif is_shown:
-                await self._task.emit(gap + response.text_delta)
-                gap = ""
+            await self._task.emit(gap + text)
+            gap = ""
 
-        try:
-            await self._task.mesh.send("ModelService/Chat", request, receive)
-        except DeadlineExceeded as error:  # A step would try again, and each try is a long wait.
-            raise FailedPrecondition(str(error)) from None
-        return replies[0]
+        return await complete(self._task.mesh, request, show if is_shown else None)
 
     async def _knowing(self, names: Sequence[str]) -> Catalogue:
         """The tools may have changed since the turn began."""
@@ -131,14 +153,22 @@ class ModelCalls:
 
 
 def _plain(reply: ChatReply, forbids_calls: bool) -> Said:
-    message = said("assistant", reply.message.text)
-    if reply.message.tool_calls and not forbids_calls:
+    given = reply.message
+    message = said("assistant", given.text)
+    message |= {"reasoning": given.reasoning} if given.reasoning else {}
+    if given.tool_calls and forbids_calls:  # Its state belongs with the calls that are dropped.
+        return message
+    if given.tool_calls:
         message["tool_calls"] = [
             {"id": call.id, "name": call.name, "arguments_json": call.arguments_json}
-            for call in reply.message.tool_calls
+            | _state_of(call)
+            for call in given.tool_calls
         ]
-        message |= {"reasoning": reply.message.reasoning} if reply.message.reasoning else {}
-    return message
+    return message | _state_of(given)
+
+
+def _state_of(given: ChatMessage | ModelToolCall) -> Said:
+    return {"provider_state": given.provider_state} if given.provider_state else {}
 
 
 def _facts(catalogue: Catalogue, name: str) -> Said | None:

@@ -103,10 +103,12 @@ async def occasion(now: Situation) -> Section | None:
 
 
 async def hints(now: Situation) -> Section | None:
-    if not (catalogue := now.catalogue).has_more:
+    catalogue = now.catalogue
+    hidden = catalogue.offered.union(catalogue.core).difference(now.tool_names)
+    if not (hidden or catalogue.workers):
         return None
     names, cards = catalogue.matching(now.query)
-    others = [n for n in names if n in catalogue.offered and n not in catalogue.core]
+    others = [name for name in names if name in hidden]
     lines = [
         f"- tool {n}: {summary(catalogue.tools[n].description)}" for n in others[:HINTED_TOOLS]
     ]

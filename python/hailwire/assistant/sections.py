@@ -1,7 +1,7 @@
 """What a context provider is given, what it gives back, and how a model is shown that."""
 
 import json
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,6 +28,8 @@ class Situation:
     recalled_ids: Sequence[str]
     """The memories and skills that earlier turns of the conversation were shown."""
     catalogue: Catalogue
+    tool_names: Collection[str] = ()
+    """The tools that the model is offered without a search."""
 
 
 @dataclass(frozen=True, slots=True)

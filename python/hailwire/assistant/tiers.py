@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from hailwire.rpc.errors import PermissionDenied
 from hailwire.sdk.mesh import Mesh
@@ -10,6 +11,7 @@ from hailwire.v1.model_pb2 import TIER_BALANCED, TIER_HIGH, TIER_LOW, Tier
 
 LEARNT_PHRASES = 20
 NAMED = {"low": TIER_LOW, "balanced": TIER_BALANCED, "high": TIER_HIGH}
+NAMES = {tier: name for name, tier in NAMED.items()}
 
 # Not "yes" or "ok": those often set work going.
 _SMALL_TALK = re.compile(r"(?i)\W*(hi|hello|hey|thanks|thank you|good (morning|night)|bye)\W*")
@@ -17,6 +19,13 @@ _HARD = re.compile(
     r"(?im)\b(prove|derive|debug|refactor|analy[sz]e|trade-?offs?|architecture|algorithm|optimi[sz]e"
     r"|step by step|think (hard|carefully))\b|```|^ {0,3}3[.)] "
 )
+
+
+class Choice(NamedTuple):
+    tier: Tier.ValueType
+    reason: str
+    """It quotes nobody, so that forgetting need not find it."""
+    is_hard: bool = False
 
 
 async def hard_phrases(mesh: Mesh) -> list[str]:
@@ -30,9 +39,16 @@ async def hard_phrases(mesh: Mesh) -> list[str]:
         return []
 
 
-def choose_tier(text: str, learnt: Iterable[str]) -> Tier.ValueType:
-    if len(text) < 40 and _SMALL_TALK.fullmatch(text):
-        return TIER_LOW
+def choose_tier(text: str, learnt: Iterable[str], asked: str, follows_hard: bool) -> Choice:
     signs = {found[0].lower() for found in _HARD.finditer(text)}
     signs.update(filter(text.lower().__contains__, learnt))
-    return TIER_HIGH if len(signs) >= 2 else TIER_BALANCED
+    is_hard = len(signs) >= 2
+    if asked in NAMED:
+        return Choice(NAMED[asked], "the caller asked for it", is_hard)
+    if len(text) < 40 and _SMALL_TALK.fullmatch(text):
+        return Choice(TIER_LOW, "the message is small talk")
+    if is_hard:
+        return Choice(TIER_HIGH, f"the message has {len(signs)} signs of hard work", is_hard)
+    if follows_hard:  # A follow-up to a hard question is often short.
+        return Choice(TIER_HIGH, "the message follows a hard one")
+    return Choice(TIER_BALANCED, "the message is neither small talk nor hard work")

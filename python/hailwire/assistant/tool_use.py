@@ -104,6 +104,7 @@ class ToolUse:
                 ),
                 effect=Effect.IDEMPOTENT,
             )
+            self._load(["get_from_working_memory"])  # A small window may not have it.
         return UNTRUSTED + text if tool["is_untrusted"] else text
 
     async def _outcome(self, name: str, tool: Said, arguments: dict[str, Any]) -> str:

@@ -16,6 +16,11 @@ CONTEXT_STEP, MODEL_STEP = "context", "model"
 INTERRUPTED = "Interrupted: this call may or may not have had its effect."
 
 
+def model_of(plan: dict[str, Any], tier: int) -> Said:
+    """How to treat this tier's model. Empty for an older plan, whose profile has the prompt."""
+    return next((each for each in plan.get("models", ()) if each["tier"] == tier), {})
+
+
 class Transcript:
     def __init__(self, entries: Iterable[JournalEntry]) -> None:
         self.plan: dict[str, Any] | None = None

@@ -3,7 +3,7 @@
 from hailwire.assistant import completion
 from hailwire.assistant.assembly import Assembler
 from hailwire.assistant.delegation import Delegation
-from hailwire.assistant.messages import said
+from hailwire.assistant.messages import note, said
 from hailwire.assistant.model_calls import ModelCalls
 from hailwire.assistant.recording import patrol_name, record
 from hailwire.assistant.tool_use import ToolUse
@@ -45,6 +45,12 @@ async def take_turn(task: Task, assembler: Assembler) -> str:
         await record(task, text, model.messages, use, notes)
 
     await task.step("record", keep, effect=Effect.IDEMPOTENT)
+    # After the record, so that the model does not take these for its own words and repeat them.
+    for notice in model.notices.values():
+        if text:
+            text += await _say(task, f"\n\n({notice})")
+        else:
+            await task.progress(notice)
     return text
 
 
@@ -53,7 +59,7 @@ async def _answer(model: ModelCalls, use: ToolUse) -> str:
     while True:
         must_close = use.is_stuck or model.count >= model.plan["max_iterations"]
         if must_close:
-            model.messages.append(said("user", completion.note(completion.SUM_UP)))
+            model.messages.append(said("user", note(completion.SUM_UP)))
         reply, called = await model.ask(use.loaded, forbids_calls=must_close)
         if called:
             model.messages += await use.run(reply["tool_calls"], called, may_change=True)
@@ -65,12 +71,12 @@ async def _answer(model: ModelCalls, use: ToolUse) -> str:
             return str(reply["text"]).strip()
         else:
             reprompts_left -= 1
-            model.messages.append(said("user", completion.note(fault)))
+            model.messages.append(said("user", note(fault)))
 
 
 async def _follow_up(task: Task, model: ModelCalls, use: ToolUse) -> str:
     """What a look at the outcome adds. Nothing if no tool was read, or if the look fails."""
-    model.messages.append(said("user", completion.note(completion.FOLLOW_UP)))
+    model.messages.append(said("user", note(completion.FOLLOW_UP)))
     successes = use.call_count - use.failure_count
     try:
         for calls_left in reversed(range(FOLLOW_UP_CALLS)):

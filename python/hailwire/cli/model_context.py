@@ -20,6 +20,8 @@ async def print_context(mesh: Mesh, task_id: str, as_json: bool) -> None:
     offered: list[str] = []
     for number, call in enumerate(calls, 1):
         print(one_line(f"Call {number}, to {call.model_id}"))
+        if call.tier:
+            _print_part("tier", f"{call.tier} ({call.tier_reason})")
         tools = [tool.name for tool in call.request.tools]
         for heading, these, those in (("tools", tools, offered), ("tools dropped", offered, tools)):
             if names := ", ".join(name for name in these if name not in those):

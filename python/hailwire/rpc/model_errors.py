@@ -41,3 +41,7 @@ class BadModelRequest(InvalidArgument):
     """The provider refused the request for any other reason."""
 
     REASON = "MODEL_BAD_REQUEST"
+
+
+# The owner must put these right. They say nothing about the request.
+ACCOUNT_PROBLEMS = (KeyRefused, UnknownModel, NoCredit, BudgetSpent)

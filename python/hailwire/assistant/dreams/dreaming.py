@@ -13,18 +13,26 @@ from hailwire.assistant.dreams.timing import DreamTimes
 from hailwire.assistant.messages import BYTES_PER_TOKEN, chat_request, said
 from hailwire.assistant.patience import patiently
 from hailwire.assistant.profile import Profile
-from hailwire.rpc.errors import Aborted, DataLoss, InvalidArgument, OutOfRange, PermissionDenied
+from hailwire.rpc.errors import (
+    Aborted,
+    DataLoss,
+    FailedPrecondition,
+    InvalidArgument,
+    OutOfRange,
+    PermissionDenied,
+)
+from hailwire.rpc.model_errors import BudgetSpent, Moderated, RateLimited
 from hailwire.sdk.effect import Effect
 from hailwire.sdk.models import complete
 from hailwire.sdk.tasks.task import Task
 from hailwire.v1.dream_pb2 import ApplyDreamRequest, ApplyDreamResponse, Proposal, ReadNewsRequest
-from hailwire.v1.model_pb2 import ListModelsRequest
+from hailwire.v1.model_pb2 import ChatReply, ListModelsRequest
 
 MAX_BATCHES = 4
 MAX_BATCH_TOKENS = 8000
 IDLE_SECONDS = 600
 # What the same news may well lead to again.
-REFUSALS = (InvalidArgument, Aborted, DataLoss, OutOfRange)
+REFUSALS = (InvalidArgument, Aborted, DataLoss, OutOfRange, Moderated)
 FRAME = """\
 You tend an assistant's memory. {job}
 
@@ -80,6 +88,10 @@ class Dreamer:
             )
         except (*REFUSALS, PermissionDenied) as error:
             report = {"refused": str(error)}
+        except (BudgetSpent, RateLimited):
+            if self._is_scheduled:  # These pass by themselves.
+                await task.step("dream again", self._times.set, task, effect=Effect.IDEMPOTENT)
+            raise
         if "refused" in report:
             await task.progress(f"{upkeep.name} changed nothing: {report['refused']}")
             return report, False, True
@@ -91,7 +103,7 @@ class Dreamer:
         _, usual, high = (await mesh.send("ModelService/ListModels", ListModelsRequest())).models
         if pass_name == "routing" and usual.model_id == high.model_id:
             return None
-        room = int(min(MAX_BATCH_TOKENS, usual.context_tokens / 3) * BYTES_PER_TOKEN)
+        room = int(min(MAX_BATCH_TOKENS, usual.context_tokens / 4) * BYTES_PER_TOKEN)
         reading = ReadNewsRequest(pass_name=pass_name, kinds=upkeep.reads, max_characters=room)
         reading.idle_seconds = IDLE_SECONDS * self._is_scheduled
         found = await mesh.send("DreamService/ReadNews", reading)
@@ -145,10 +157,23 @@ class Dreamer:
             job=self._profile.file(f"dream-{upkeep.name}.md"),
             schema=to_json(reply_type(upkeep).model_json_schema()).decode(),
         )
+        try:
+            reply = await self._ask(frame, text)
+        except REFUSALS:
+            # The news is to blame only if the same request passes without it.
+            try:
+                await self._ask(frame, "## New\n## Known")
+            except REFUSALS as error:
+                raise FailedPrecondition(f"the model refuses every dream: {error}") from None
+            raise
+        if reply.warning:
+            await self._task.progress(reply.warning)
+        return proposals_in(reply.message.text, upkeep, news + known, is_untrusted)
+
+    async def _ask(self, frame: str, text: str) -> ChatReply:
         request = chat_request([said("system", frame), said("user", text)], [])
         request.is_background = True
-        reply = await complete(mesh, request)
-        return proposals_in(reply.message.text, upkeep, news + known, is_untrusted)
+        return await complete(self._task.mesh, request)
 
     async def _apply(self, packed: str, fault: str) -> Any:
         mesh, request = self._task.mesh, ApplyDreamRequest.FromString(base64.b64decode(packed))

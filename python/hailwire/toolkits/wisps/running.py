@@ -8,6 +8,7 @@ from pydantic_core import to_json
 
 from hailwire.rpc.errors import DataLoss, Error, InvalidArgument
 from hailwire.rpc.json_text import load_json
+from hailwire.rpc.model_errors import ACCOUNT_PROBLEMS, Moderated, RateLimited
 from hailwire.sdk.effect import Effect
 from hailwire.sdk.models import complete
 from hailwire.sdk.tasks.task import Task
@@ -59,7 +60,9 @@ async def _run(task: Task, wisp: Wisp, names: Mapping[str, str]) -> dict[str, An
         except Error as error:
             if is_erasure(error):
                 raise
-            if not (skip_to := step.skip_to):
+            # Skipping for these would pass over input that nothing is wrong with.
+            is_blocked = isinstance(error, (*ACCOUNT_PROBLEMS, RateLimited))
+            if is_blocked or not (skip_to := step.skip_to):
                 return _failure(_class_of(error, step), step.id, str(error))
             skipped[step.id] = str(error)
     return {"status": "succeeded", "result": result} | (
@@ -119,7 +122,7 @@ def _text_of(value: Any) -> str:
 
 
 def _class_of(error: Error, step: Step) -> str:
-    if isinstance(error, InvalidArgument):
+    if isinstance(error, InvalidArgument | Moderated):
         return "data"
     return "judgment" if step.prompt and isinstance(error, DataLoss) else "external"
 
