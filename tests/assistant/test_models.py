@@ -72,7 +72,7 @@ async def test_reasoning_goes_back_with_its_tool_calls(mesh, model):
 
     await chat(mesh, "My rules?")
 
-    assert model.requests[1]["messages"][-2]["reasoning_content"] == "Hm."
+    assert model.requests[1]["messages"][-2]["reasoning"] == "Hm."
 
 
 async def test_structured_output_is_checked(mesh, model):
