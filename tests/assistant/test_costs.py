@@ -169,3 +169,25 @@ def test_a_budget_must_be_a_positive_number(amount, tmp_path, monkeypatch):
 
     with pytest.raises(SetupError, match="LLM_DAILY_USD"):
         load_settings()
+
+
+@pytest.mark.slow
+async def test_another_tier_does_not_hide_a_missing_price(unstarted, model):
+    unstarted.set(llm_daily_usd=Decimal(5), llm_high_model_id="big", models={"big": DEAR["usual"]})
+    mesh = await (await unstarted.start()).connect()
+
+    with pytest.raises(BudgetSpent, match="usual has no known price"):
+        await usage_of_a_call(mesh)
+    assert model.requests == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("is_byok", "cost"), [(True, 210_000), (False, 10_000)])
+async def test_what_openrouter_spends_on_the_owners_own_key_counts(unstarted, model, is_byok, cost):
+    unstarted.set(llm_provider="openrouter", llm_model_id="maker/usual")
+    mesh = await (await unstarted.start()).connect()
+    usage = {"prompt_tokens": 100, "completion_tokens": 10, "cost": 0.01, "is_byok": is_byok}
+    usage["cost_details"] = {"upstream_inference_cost": 0.2}
+    model.will(stream(chunk("stop", content="ok") | {"usage": usage}))
+
+    assert (await usage_of_a_call(mesh)).cost_micro_usd == cost

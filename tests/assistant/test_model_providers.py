@@ -226,3 +226,51 @@ async def test_an_image_is_not_fetched_from_a_private_address(unstarted, model, 
 
     with pytest.raises(hw.PermissionDenied, match="is private"):
         await reply_to(mesh, HI | {"images": [{"url": f"{model.url}/cat.png"}]})
+
+
+async def test_a_local_ollama_chat_does_not_fall_back_to_its_cloud(unstarted, model):
+    unstarted.set(llm_provider="ollama", llm_high_model_id="big:cloud", llm_low_model_id="small")
+    mesh = await (await unstarted.start()).connect()
+    model.otherwise = refusal(500, "down")
+
+    with pytest.raises(hw.Unavailable):
+        await reply_to(mesh)
+
+    assert [each["model"] for each in model.requests] == ["usual", "small"]
+
+
+async def test_text_calls_need_no_tools_in_the_api(unstarted, model):
+    unstarted.set(models={"usual": Behaviour(text_tool_calls=True)})
+    mesh = await (await unstarted.start()).connect()
+    model.will(f"<tool_call>{CALL}</tool_call>", "It is 2.")
+    rules = {"role": "system", "text": "Be brief."}
+    tools = [{"name": "add", "description": "Adds one."}]
+
+    asked = (await reply_to(mesh, rules, HI, tools=tools)).message
+    result = {"role": "tool", "tool_call_id": asked.tool_calls[0].id, "text": "2"}
+    await reply_to(mesh, rules, HI, asked, result, tools=tools, forbids_tool_calls=True)
+
+    assert not any({"tools", "tool_choice"} & set(each) for each in model.requests)
+    assert model.texts(0)[0].startswith("Be brief.")
+    assert "Adds one." in model.texts(0)[0]
+    sent = model.requests[1]["messages"]
+    assert [each["role"] for each in sent] == ["system", "user", "assistant", "user"]
+    assert "tool_calls" not in sent[2]
+    assert CALL in sent[2]["content"]
+    assert "\n2\n" in sent[3]["content"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("written", ["", CALL])
+async def test_groq_says_why_it_refused_a_models_call(unstarted, model, written):
+    model.app.routes.append(
+        Route("/openai/v1/chat/completions", model.app.routes[0].endpoint, methods=["POST"])
+    )
+    mesh = await (await unstarted.set(llm_provider="groq").start()).connect()
+    error = {"type": "invalid_request_error", "code": "tool_use_failed"}
+    error |= {"message": "missing properties: 'flagged'", "failed_generation": written}
+    first = chunk(role="assistant") | {"id": "1", "created": 1, "model": "usual"}
+    model.will(stream(first, {"error": error}))
+
+    with pytest.raises(hw.Unavailable, match="missing properties"):
+        await reply_to(mesh, tools=[{"name": "add"}])

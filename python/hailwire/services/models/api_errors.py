@@ -52,6 +52,8 @@ def error_of(error: Exception, model: Model) -> Error:
     code = body.get("code") if isinstance(body, dict) else None
     status, whole, said = str(getattr(error, "status_code", code)), str(body), _words(body)
     said = clip(said.replace(model.api_key, "[key]") if model.api_key else said, MAX_QUOTED_BYTES)
+    if "tool_use_failed" in whole:  # The request was sound, so another try may work.
+        return Unavailable(f"{where} refused a tool call that the model wrote: {said}")
     if status != "401":
         if (
             status == "402"

@@ -19,7 +19,7 @@ from hailwire.services.models import clients, messages, tool_schemas
 from hailwire.services.models.api_errors import error_of, stopped_by_filter
 from hailwire.services.models.providers import Model, OnText
 from hailwire.services.models.requests import with_linked_images
-from hailwire.services.models.text_calls import move_calls_out_of_text
+from hailwire.services.models.text_calls import move_calls_out_of_text, with_tools_as_text
 from hailwire.services.models.windows import ServerWindow
 from hailwire.v1.model_pb2 import ChatReply, ChatRequest, Usage
 
@@ -65,13 +65,15 @@ class ApiProvider:
 
     async def _chat(self, model: Model, request: ChatRequest, on_text: OnText) -> ChatReply:
         connection = await self._connection(model)
+        offered = set() if request.forbids_tool_calls else {each.name for each in request.tools}
+        has_text_calls = model.behaviour.text_tool_calls and offered
+        if model.behaviour.text_tool_calls:
+            request = with_tools_as_text(request)
         try:
             history = messages.to_library(model, request.messages)
         except ValueError as error:
             raise BadModelRequest(f"the chat cannot be sent: {error}") from None
         parameters = _parameters(model, connection.library, request)
-        may_call = request.tools and not request.forbids_tool_calls
-        has_text_calls = model.behaviour.text_tool_calls and may_call
         is_prompted = parameters.output_mode == "prompted"
         is_held = bool(has_text_calls or is_prompted)  # Its text may change once it is whole.
         room, has_begun = MAX_CHARACTERS, False
@@ -109,7 +111,7 @@ class ApiProvider:
             raise error_of(error, model) from None
         reply = _reply(model, response)
         if has_text_calls and not reply.message.tool_calls:
-            move_calls_out_of_text(reply.message, {each.name for each in request.tools})
+            move_calls_out_of_text(reply.message, offered)
         if is_prompted and (fenced := _FENCED.fullmatch(reply.message.text)):
             reply.message.text = fenced[1].strip()
         if is_held:
@@ -228,6 +230,8 @@ def _reply(model: Model, response: ai.ModelResponse) -> ChatReply:
         reasoning_tokens=used.output_reasoning_tokens or used.details.get("reasoning_tokens", 0),
     )
     if (dollars := details.get("cost")) is not None:
+        if details.get("is_byok"):  # That is only OpenRouter's fee; the owner's own key paid too.
+            dollars += details.get("upstream_inference_cost") or 0
         usage.cost_micro_usd = max(0, round(dollars * 1_000_000))
     return ChatReply(
         message=messages.from_library(model, response),

@@ -178,12 +178,13 @@ def _gemini(model: Model) -> tuple[models.Model, Any]:
 
 def _groq(model: Model) -> tuple[models.Model, Any]:
     import httpx
-    from groq import AsyncGroq
     from pydantic_ai.models.groq import GroqModel
     from pydantic_ai.providers.groq import GroqProvider
 
+    from hailwire.services.models.groq_streams import GroqClient
+
     http, url = http_client(model, httpx), base_url(model, "(/openai)?/v1")
-    client = AsyncGroq(base_url=url, api_key=NO_KEY, max_retries=0, http_client=http)
+    client = GroqClient(base_url=url, api_key=NO_KEY, max_retries=0, http_client=http)
     _ = client.chat.completions
     return GroqModel(model.id, provider=GroqProvider(groq_client=client)), http
 

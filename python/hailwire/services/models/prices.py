@@ -38,9 +38,9 @@ def _find(model: Model) -> Price | None:
 
 
 def _is_local(model: Model) -> bool:
-    if model.provider_name == "ollama":  # It passes some models on to its paid service.
+    if model.provider_name == "ollama":
         is_hosted = urlsplit(model.endpoint).hostname == "ollama.com"
-        return not (is_hosted or model.id.endswith((":cloud", "-cloud")))
+        return not (is_hosted or model.is_relayed)
     # One that takes a key may be a gateway to a paid provider.
     is_plain = model.provider_name == "compatible" and not model.api_key
     return is_plain and is_local_url(model.endpoint)

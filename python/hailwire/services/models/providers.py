@@ -66,7 +66,12 @@ class Providers:
         """A chat is private, so it goes to another party only if the owner has listed that tier."""
         first = self.tiers.get(tier, self.tiers[TIER_BALANCED])
         models = dict.fromkeys([first, *(self.tiers[each] for each in FALLBACKS)])
-        return [each for each in models if each.service == first.service or each in self._listed]
+        return [
+            each
+            for each in models
+            if each in self._listed
+            or (each.service == first.service and (first.is_relayed or not each.is_relayed))
+        ]
 
     async def context_tokens(self, model: Model) -> int:
         known = model.behaviour.context_tokens or await (await self.of(model)).context_tokens(model)

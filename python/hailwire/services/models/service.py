@@ -6,7 +6,7 @@ from collections import Counter
 from hailwire.rpc.call import Call
 from hailwire.rpc.errors import DataLoss, Error, InvalidArgument, OutOfRange
 from hailwire.rpc.json_text import load_json
-from hailwire.rpc.model_errors import RateLimited
+from hailwire.rpc.model_errors import BudgetSpent, RateLimited
 from hailwire.rpc.tracing import model_span, note_tokens
 from hailwire.services.models.budgets import (
     TOKEN_KINDS,
@@ -99,6 +99,8 @@ class ModelService:
                     await self._budgets.require_room(call.space)
                     if isinstance(error, OutOfRange):  # Shortening it beats asking a dearer model.
                         raise
+                    if isinstance(error, BudgetSpent) and model is models[0]:
+                        raise  # It has no price, which another tier's answer would hide for good.
                     log.warning("the model %s failed: %s", model.id, error.code().name)
                     errors[model] = error
                     waiting.remove(model)

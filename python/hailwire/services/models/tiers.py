@@ -48,8 +48,13 @@ class Model:
 
     @property
     def service(self) -> tuple[str, str]:
-        """Equal for the models that one party serves."""
+        """Equal for the models behind one address."""
         return self.provider_name, self.endpoint.rstrip("/")
+
+    @property
+    def is_relayed(self) -> bool:
+        """Ollama passes the chats of some models on to its paid service."""
+        return self.provider_name == "ollama" and self.id.lower().endswith((":cloud", "-cloud"))
 
     @property
     def may_be_self_hosted(self) -> bool:

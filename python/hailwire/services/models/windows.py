@@ -34,7 +34,7 @@ class ServerWindow:
             if time.monotonic() >= self._expiry:
                 self._told, self._seen = await self._ask(), None
                 self._expiry = time.monotonic() + KEEP_SECONDS
-        is_ollama = self._model.provider_name == "ollama" and "cloud" not in self._model.id
+        is_ollama = self._model.provider_name == "ollama" and not self._model.is_relayed
         return self._told or self._seen or (OLLAMA_DEFAULT_TOKENS if is_ollama else None)
 
     async def warning(self, request: ChatRequest, counted: int) -> str:
