@@ -2,12 +2,14 @@
 
 import json
 
+import httpx2
 import pytest
 from starlette.responses import JSONResponse
 from starlette.routing import Route
 
 import hailwire as hw
 from hailwire.rpc import model_errors
+from hailwire.services.models.clients import http_client
 from hailwire.services.models.tiers import read_tiers
 from hailwire.settings import Behaviour, Settings
 from hailwire.v1.model_pb2 import TIER_BALANCED, TIER_HIGH, TIER_LOW
@@ -274,3 +276,22 @@ async def test_groq_says_why_it_refused_a_models_call(unstarted, model, written)
 
     with pytest.raises(hw.Unavailable, match="missing properties"):
         await reply_to(mesh, tools=[{"name": "add"}])
+
+
+@pytest.mark.parametrize(
+    ("target", "key"),
+    [
+        ("https://models.example/v1", "Bearer k"),
+        ("https://models.example:8443/v1", None),
+        ("https://other.example/v1", None),
+    ],
+)
+async def test_a_key_follows_a_redirect_only_to_https_on_its_own_host(target, key):
+    given = Settings(llm_endpoint="http://models.example/v1", llm_model_id="m", llm_api_key="k")
+    request = httpx2.Request("POST", target, headers={"authorization": "Bearer k"})
+
+    async with http_client(read_tiers(given)[TIER_BALANCED]) as client:
+        for prepare in client.event_hooks["request"]:
+            await prepare(request)
+
+    assert request.headers.get("authorization") == key

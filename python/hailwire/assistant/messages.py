@@ -27,7 +27,6 @@ def size_bytes(message: Said) -> int:
     size = MESSAGE_BYTES + len(message["text"].encode())
     for call in message.get("tool_calls", ()):
         size += 3 * MESSAGE_BYTES + len(call["arguments_json"].encode())
-        state += len(call.get("provider_state", ""))
     return size + max(thought, state)
 
 

@@ -17,7 +17,7 @@ from hailwire.rpc.model_errors import ContextTooLong
 from hailwire.sdk.effect import Effect
 from hailwire.sdk.models import complete
 from hailwire.sdk.tasks.task import Task
-from hailwire.v1.model_pb2 import TIER_BALANCED, ChatMessage, ChatReply, ChatRequest, ModelToolCall
+from hailwire.v1.model_pb2 import TIER_BALANCED, ChatMessage, ChatReply, ChatRequest
 from hailwire.v1.tool_pb2 import EFFECT_READ_ONLY
 
 MAX_SHORTENINGS = 4
@@ -161,13 +161,12 @@ def _plain(reply: ChatReply, forbids_calls: bool) -> Said:
     if given.tool_calls:
         message["tool_calls"] = [
             {"id": call.id, "name": call.name, "arguments_json": call.arguments_json}
-            | _state_of(call)
             for call in given.tool_calls
         ]
     return message | _state_of(given)
 
 
-def _state_of(given: ChatMessage | ModelToolCall) -> Said:
+def _state_of(given: ChatMessage) -> Said:
     return {"provider_state": given.provider_state} if given.provider_state else {}
 
 

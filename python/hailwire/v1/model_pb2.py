@@ -26,7 +26,7 @@ from hailwire.v1 import message_pb2 as hailwire_dot_v1_dot_message__pb2
 from hailwire.v1 import options_pb2 as hailwire_dot_v1_dot_options__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17hailwire/v1/model.proto\x12\x0bhailwire.v1\x1a\x19hailwire/v1/message.proto\x1a\x19hailwire/v1/options.proto\"\x82\x02\n\x0b\x43hatMessage\x12\x12\n\x04role\x18\x01 \x01(\tR\x04role\x12\x12\n\x04text\x18\x02 \x01(\tR\x04text\x12)\n\x06images\x18\x03 \x03(\x0b\x32\x11.hailwire.v1.PartR\x06images\x12\x39\n\ntool_calls\x18\x04 \x03(\x0b\x32\x1a.hailwire.v1.ModelToolCallR\ttoolCalls\x12 \n\x0ctool_call_id\x18\x05 \x01(\tR\ntoolCallId\x12\x1c\n\treasoning\x18\x06 \x01(\tR\treasoning\x12%\n\x0eprovider_state\x18\x07 \x01(\tR\rproviderState\"\x81\x01\n\rModelToolCall\x12\x0e\n\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n\x04name\x18\x02 \x01(\tR\x04name\x12%\n\x0e\x61rguments_json\x18\x03 \x01(\tR\rargumentsJson\x12%\n\x0eprovider_state\x18\x04 \x01(\tR\rproviderState\"m\n\tModelTool\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12 \n\x0b\x64\x65scription\x18\x02 \x01(\tR\x0b\x64\x65scription\x12*\n\x11input_schema_json\x18\x03 \x01(\tR\x0finputSchemaJson\"\x96\x03\n\x0b\x43hatRequest\x12<\n\x08messages\x18\x01 \x03(\x0b\x32\x18.hailwire.v1.ChatMessageB\x06\xd2\xb2\x19\x02\x08\x01R\x08messages\x12,\n\x05tools\x18\x02 \x03(\x0b\x32\x16.hailwire.v1.ModelToolR\x05tools\x12%\n\x04tier\x18\x03 \x01(\x0e\x32\x11.hailwire.v1.TierR\x04tier\x12,\n\x12\x66orbids_tool_calls\x18\x04 \x01(\x08R\x10\x66orbidsToolCalls\x12\x36\n\x12output_schema_json\x18\x05 \x01(\tB\x08\xd2\xb2\x19\x04\x10\xa0\xc2\x1eR\x10outputSchemaJson\x12*\n\x11max_output_tokens\x18\x06 \x01(\rR\x0fmaxOutputTokens\x12-\n\x0btemperature\x18\x07 \x01(\x01\x42\x06\xd2\xb2\x19\x02\x10\x02H\x00R\x0btemperature\x88\x01\x01\x12#\n\ris_background\x18\x08 \x01(\x08R\x0cisBackgroundB\x0e\n\x0c_temperature\"[\n\x0c\x43hatResponse\x12\x1d\n\ntext_delta\x18\x01 \x01(\tR\ttextDelta\x12,\n\x05reply\x18\x02 \x01(\x0b\x32\x16.hailwire.v1.ChatReplyR\x05reply\"\xc0\x01\n\tChatReply\x12\x32\n\x07message\x18\x01 \x01(\x0b\x32\x18.hailwire.v1.ChatMessageR\x07message\x12\x19\n\x08model_id\x18\x02 \x01(\tR\x07modelId\x12 \n\x0cis_cut_short\x18\x03 \x01(\x08R\nisCutShort\x12(\n\x05usage\x18\x04 \x01(\x0b\x32\x12.hailwire.v1.UsageR\x05usage\x12\x18\n\x07warning\x18\x05 \x01(\tR\x07warning\"\x8b\x02\n\x05Usage\x12!\n\x0cinput_tokens\x18\x01 \x01(\x04R\x0binputTokens\x12#\n\routput_tokens\x18\x02 \x01(\x04R\x0coutputTokens\x12#\n\rcached_tokens\x18\x03 \x01(\x04R\x0c\x63\x61\x63hedTokens\x12)\n\x10reasoning_tokens\x18\x04 \x01(\x04R\x0freasoningTokens\x12,\n\x12\x63\x61\x63he_write_tokens\x18\x05 \x01(\x04R\x10\x63\x61\x63heWriteTokens\x12)\n\x0e\x63ost_micro_usd\x18\x06 \x01(\x04H\x00R\x0c\x63ostMicroUsd\x88\x01\x01\x42\x11\n\x0f_cost_micro_usd\"\x13\n\x11ListModelsRequest\"D\n\x12ListModelsResponse\x12.\n\x06models\x18\x01 \x03(\x0b\x32\x16.hailwire.v1.ModelInfoR\x06models\"\xe1\x02\n\tModelInfo\x12%\n\x04tier\x18\x01 \x01(\x0e\x32\x11.hailwire.v1.TierR\x04tier\x12\x19\n\x08model_id\x18\x02 \x01(\tR\x07modelId\x12\x16\n\x06prompt\x18\x03 \x01(\tR\x06prompt\x12%\n\x0e\x63ontext_tokens\x18\x04 \x01(\rR\rcontextTokens\x12+\n\x11result_characters\x18\x05 \x01(\rR\x10resultCharacters\x12%\n\x0emax_iterations\x18\x06 \x01(\rR\rmaxIterations\x12#\n\rmax_reprompts\x18\x07 \x01(\rR\x0cmaxReprompts\x12\x1d\n\nfollows_up\x18\x08 \x01(\x08R\tfollowsUp\x12\x1a\n\x08provider\x18\t \x01(\tR\x08provider\x12\x1f\n\x0bloop_prompt\x18\n \x01(\tR\nloopPrompt\"7\n\x0fGetUsageRequest\x12$\n\tday_count\x18\x01 \x01(\rB\x07\xd2\xb2\x19\x03\x10\xee\x02R\x08\x64\x61yCount\"\xcb\x01\n\x10GetUsageResponse\x12+\n\x04\x64\x61ys\x18\x01 \x03(\x0b\x32\x17.hailwire.v1.DailyUsageR\x04\x64\x61ys\x12*\n\x11\x64\x61ily_token_limit\x18\x02 \x01(\x04R\x0f\x64\x61ilyTokenLimit\x12?\n\x1a\x64\x61ily_cost_limit_micro_usd\x18\x03 \x01(\x04H\x00R\x16\x64\x61ilyCostLimitMicroUsd\x88\x01\x01\x42\x1d\n\x1b_daily_cost_limit_micro_usd\"\x8c\x01\n\nDailyUsage\x12\x10\n\x03\x64\x61y\x18\x01 \x01(\tR\x03\x64\x61y\x12\x19\n\x08model_id\x18\x02 \x01(\tR\x07modelId\x12(\n\x05usage\x18\x03 \x01(\x0b\x32\x12.hailwire.v1.UsageR\x05usage\x12\'\n\x0funpriced_tokens\x18\x04 \x01(\x04R\x0eunpricedTokens*L\n\x04Tier\x12\x14\n\x10TIER_UNSPECIFIED\x10\x00\x12\x0c\n\x08TIER_LOW\x10\x01\x12\x11\n\rTIER_BALANCED\x10\x02\x12\r\n\tTIER_HIGH\x10\x03\x32\xf4\x01\n\x0cModelService\x12\x42\n\x04\x43hat\x12\x18.hailwire.v1.ChatRequest\x1a\x19.hailwire.v1.ChatResponse\"\x03\x90\x02\x01\x30\x01\x12R\n\nListModels\x12\x1e.hailwire.v1.ListModelsRequest\x1a\x1f.hailwire.v1.ListModelsResponse\"\x03\x90\x02\x01\x12L\n\x08GetUsage\x12\x1c.hailwire.v1.GetUsageRequest\x1a\x1d.hailwire.v1.GetUsageResponse\"\x03\x90\x02\x01\x42]\n\x0eio.hailwire.v1B\nModelProtoP\x01Z/example.com/hailwire/gen/hailwire/v1;hailwirev1\xaa\x02\x0bHailwire.V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17hailwire/v1/model.proto\x12\x0bhailwire.v1\x1a\x19hailwire/v1/message.proto\x1a\x19hailwire/v1/options.proto\"\x82\x02\n\x0b\x43hatMessage\x12\x12\n\x04role\x18\x01 \x01(\tR\x04role\x12\x12\n\x04text\x18\x02 \x01(\tR\x04text\x12)\n\x06images\x18\x03 \x03(\x0b\x32\x11.hailwire.v1.PartR\x06images\x12\x39\n\ntool_calls\x18\x04 \x03(\x0b\x32\x1a.hailwire.v1.ModelToolCallR\ttoolCalls\x12 \n\x0ctool_call_id\x18\x05 \x01(\tR\ntoolCallId\x12\x1c\n\treasoning\x18\x06 \x01(\tR\treasoning\x12%\n\x0eprovider_state\x18\x07 \x01(\tR\rproviderState\"Z\n\rModelToolCall\x12\x0e\n\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n\x04name\x18\x02 \x01(\tR\x04name\x12%\n\x0e\x61rguments_json\x18\x03 \x01(\tR\rargumentsJson\"m\n\tModelTool\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12 \n\x0b\x64\x65scription\x18\x02 \x01(\tR\x0b\x64\x65scription\x12*\n\x11input_schema_json\x18\x03 \x01(\tR\x0finputSchemaJson\"\x96\x03\n\x0b\x43hatRequest\x12<\n\x08messages\x18\x01 \x03(\x0b\x32\x18.hailwire.v1.ChatMessageB\x06\xd2\xb2\x19\x02\x08\x01R\x08messages\x12,\n\x05tools\x18\x02 \x03(\x0b\x32\x16.hailwire.v1.ModelToolR\x05tools\x12%\n\x04tier\x18\x03 \x01(\x0e\x32\x11.hailwire.v1.TierR\x04tier\x12,\n\x12\x66orbids_tool_calls\x18\x04 \x01(\x08R\x10\x66orbidsToolCalls\x12\x36\n\x12output_schema_json\x18\x05 \x01(\tB\x08\xd2\xb2\x19\x04\x10\xa0\xc2\x1eR\x10outputSchemaJson\x12*\n\x11max_output_tokens\x18\x06 \x01(\rR\x0fmaxOutputTokens\x12-\n\x0btemperature\x18\x07 \x01(\x01\x42\x06\xd2\xb2\x19\x02\x10\x02H\x00R\x0btemperature\x88\x01\x01\x12#\n\ris_background\x18\x08 \x01(\x08R\x0cisBackgroundB\x0e\n\x0c_temperature\"[\n\x0c\x43hatResponse\x12\x1d\n\ntext_delta\x18\x01 \x01(\tR\ttextDelta\x12,\n\x05reply\x18\x02 \x01(\x0b\x32\x16.hailwire.v1.ChatReplyR\x05reply\"\xc0\x01\n\tChatReply\x12\x32\n\x07message\x18\x01 \x01(\x0b\x32\x18.hailwire.v1.ChatMessageR\x07message\x12\x19\n\x08model_id\x18\x02 \x01(\tR\x07modelId\x12 \n\x0cis_cut_short\x18\x03 \x01(\x08R\nisCutShort\x12(\n\x05usage\x18\x04 \x01(\x0b\x32\x12.hailwire.v1.UsageR\x05usage\x12\x18\n\x07warning\x18\x05 \x01(\tR\x07warning\"\x8b\x02\n\x05Usage\x12!\n\x0cinput_tokens\x18\x01 \x01(\x04R\x0binputTokens\x12#\n\routput_tokens\x18\x02 \x01(\x04R\x0coutputTokens\x12#\n\rcached_tokens\x18\x03 \x01(\x04R\x0c\x63\x61\x63hedTokens\x12)\n\x10reasoning_tokens\x18\x04 \x01(\x04R\x0freasoningTokens\x12,\n\x12\x63\x61\x63he_write_tokens\x18\x05 \x01(\x04R\x10\x63\x61\x63heWriteTokens\x12)\n\x0e\x63ost_micro_usd\x18\x06 \x01(\x04H\x00R\x0c\x63ostMicroUsd\x88\x01\x01\x42\x11\n\x0f_cost_micro_usd\"\x13\n\x11ListModelsRequest\"D\n\x12ListModelsResponse\x12.\n\x06models\x18\x01 \x03(\x0b\x32\x16.hailwire.v1.ModelInfoR\x06models\"\xe1\x02\n\tModelInfo\x12%\n\x04tier\x18\x01 \x01(\x0e\x32\x11.hailwire.v1.TierR\x04tier\x12\x19\n\x08model_id\x18\x02 \x01(\tR\x07modelId\x12\x16\n\x06prompt\x18\x03 \x01(\tR\x06prompt\x12%\n\x0e\x63ontext_tokens\x18\x04 \x01(\rR\rcontextTokens\x12+\n\x11result_characters\x18\x05 \x01(\rR\x10resultCharacters\x12%\n\x0emax_iterations\x18\x06 \x01(\rR\rmaxIterations\x12#\n\rmax_reprompts\x18\x07 \x01(\rR\x0cmaxReprompts\x12\x1d\n\nfollows_up\x18\x08 \x01(\x08R\tfollowsUp\x12\x1a\n\x08provider\x18\t \x01(\tR\x08provider\x12\x1f\n\x0bloop_prompt\x18\n \x01(\tR\nloopPrompt\"7\n\x0fGetUsageRequest\x12$\n\tday_count\x18\x01 \x01(\rB\x07\xd2\xb2\x19\x03\x10\xee\x02R\x08\x64\x61yCount\"\xcb\x01\n\x10GetUsageResponse\x12+\n\x04\x64\x61ys\x18\x01 \x03(\x0b\x32\x17.hailwire.v1.DailyUsageR\x04\x64\x61ys\x12*\n\x11\x64\x61ily_token_limit\x18\x02 \x01(\x04R\x0f\x64\x61ilyTokenLimit\x12?\n\x1a\x64\x61ily_cost_limit_micro_usd\x18\x03 \x01(\x04H\x00R\x16\x64\x61ilyCostLimitMicroUsd\x88\x01\x01\x42\x1d\n\x1b_daily_cost_limit_micro_usd\"\x8c\x01\n\nDailyUsage\x12\x10\n\x03\x64\x61y\x18\x01 \x01(\tR\x03\x64\x61y\x12\x19\n\x08model_id\x18\x02 \x01(\tR\x07modelId\x12(\n\x05usage\x18\x03 \x01(\x0b\x32\x12.hailwire.v1.UsageR\x05usage\x12\'\n\x0funpriced_tokens\x18\x04 \x01(\x04R\x0eunpricedTokens*L\n\x04Tier\x12\x14\n\x10TIER_UNSPECIFIED\x10\x00\x12\x0c\n\x08TIER_LOW\x10\x01\x12\x11\n\rTIER_BALANCED\x10\x02\x12\r\n\tTIER_HIGH\x10\x03\x32\xf4\x01\n\x0cModelService\x12\x42\n\x04\x43hat\x12\x18.hailwire.v1.ChatRequest\x1a\x19.hailwire.v1.ChatResponse\"\x03\x90\x02\x01\x30\x01\x12R\n\nListModels\x12\x1e.hailwire.v1.ListModelsRequest\x1a\x1f.hailwire.v1.ListModelsResponse\"\x03\x90\x02\x01\x12L\n\x08GetUsage\x12\x1c.hailwire.v1.GetUsageRequest\x1a\x1d.hailwire.v1.GetUsageResponse\"\x03\x90\x02\x01\x42]\n\x0eio.hailwire.v1B\nModelProtoP\x01Z/example.com/hailwire/gen/hailwire/v1;hailwirev1\xaa\x02\x0bHailwire.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -48,34 +48,34 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_MODELSERVICE'].methods_by_name['ListModels']._serialized_options = b'\220\002\001'
   _globals['_MODELSERVICE'].methods_by_name['GetUsage']._loaded_options = None
   _globals['_MODELSERVICE'].methods_by_name['GetUsage']._serialized_options = b'\220\002\001'
-  _globals['_TIER']._serialized_start=2418
-  _globals['_TIER']._serialized_end=2494
+  _globals['_TIER']._serialized_start=2378
+  _globals['_TIER']._serialized_end=2454
   _globals['_CHATMESSAGE']._serialized_start=95
   _globals['_CHATMESSAGE']._serialized_end=353
-  _globals['_MODELTOOLCALL']._serialized_start=356
-  _globals['_MODELTOOLCALL']._serialized_end=485
-  _globals['_MODELTOOL']._serialized_start=487
-  _globals['_MODELTOOL']._serialized_end=596
-  _globals['_CHATREQUEST']._serialized_start=599
-  _globals['_CHATREQUEST']._serialized_end=1005
-  _globals['_CHATRESPONSE']._serialized_start=1007
-  _globals['_CHATRESPONSE']._serialized_end=1098
-  _globals['_CHATREPLY']._serialized_start=1101
-  _globals['_CHATREPLY']._serialized_end=1293
-  _globals['_USAGE']._serialized_start=1296
-  _globals['_USAGE']._serialized_end=1563
-  _globals['_LISTMODELSREQUEST']._serialized_start=1565
-  _globals['_LISTMODELSREQUEST']._serialized_end=1584
-  _globals['_LISTMODELSRESPONSE']._serialized_start=1586
-  _globals['_LISTMODELSRESPONSE']._serialized_end=1654
-  _globals['_MODELINFO']._serialized_start=1657
-  _globals['_MODELINFO']._serialized_end=2010
-  _globals['_GETUSAGEREQUEST']._serialized_start=2012
-  _globals['_GETUSAGEREQUEST']._serialized_end=2067
-  _globals['_GETUSAGERESPONSE']._serialized_start=2070
-  _globals['_GETUSAGERESPONSE']._serialized_end=2273
-  _globals['_DAILYUSAGE']._serialized_start=2276
-  _globals['_DAILYUSAGE']._serialized_end=2416
-  _globals['_MODELSERVICE']._serialized_start=2497
-  _globals['_MODELSERVICE']._serialized_end=2741
+  _globals['_MODELTOOLCALL']._serialized_start=355
+  _globals['_MODELTOOLCALL']._serialized_end=445
+  _globals['_MODELTOOL']._serialized_start=447
+  _globals['_MODELTOOL']._serialized_end=556
+  _globals['_CHATREQUEST']._serialized_start=559
+  _globals['_CHATREQUEST']._serialized_end=965
+  _globals['_CHATRESPONSE']._serialized_start=967
+  _globals['_CHATRESPONSE']._serialized_end=1058
+  _globals['_CHATREPLY']._serialized_start=1061
+  _globals['_CHATREPLY']._serialized_end=1253
+  _globals['_USAGE']._serialized_start=1256
+  _globals['_USAGE']._serialized_end=1523
+  _globals['_LISTMODELSREQUEST']._serialized_start=1525
+  _globals['_LISTMODELSREQUEST']._serialized_end=1544
+  _globals['_LISTMODELSRESPONSE']._serialized_start=1546
+  _globals['_LISTMODELSRESPONSE']._serialized_end=1614
+  _globals['_MODELINFO']._serialized_start=1617
+  _globals['_MODELINFO']._serialized_end=1970
+  _globals['_GETUSAGEREQUEST']._serialized_start=1972
+  _globals['_GETUSAGEREQUEST']._serialized_end=2027
+  _globals['_GETUSAGERESPONSE']._serialized_start=2030
+  _globals['_GETUSAGERESPONSE']._serialized_end=2233
+  _globals['_DAILYUSAGE']._serialized_start=2236
+  _globals['_DAILYUSAGE']._serialized_end=2376
+  _globals['_MODELSERVICE']._serialized_start=2457
+  _globals['_MODELSERVICE']._serialized_end=2701
 # @@protoc_insertion_point(module_scope)

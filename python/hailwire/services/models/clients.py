@@ -26,12 +26,13 @@ _SENT_HEADERS = re.compile(
 def http_client(model: Model, library: Any = httpx2) -> Any:
     """Decides each request's headers, since SDKs add those in variables like OPENAI_ORG_ID."""
     endpoint = library.URL(model.endpoint)
+    origins = {(scheme, endpoint.netloc) for scheme in (endpoint.scheme, "https")}
 
     async def prepare(request: Any) -> None:
         for name in [each for each in request.headers if not _SENT_HEADERS.fullmatch(each)]:
             del request.headers[name]
-        if (request.url.scheme, request.url.netloc) != (endpoint.scheme, endpoint.netloc):
-            return  # It was redirected.
+        if (request.url.scheme, request.url.netloc) not in origins:
+            return  # It was redirected elsewhere.
         request.headers.update(_key_header(model))
         if endpoint.query:
             request.url = request.url.copy_merge_params(endpoint.params)
