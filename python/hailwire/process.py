@@ -28,6 +28,7 @@ else:
 
 LOCK_FILE = "server.lock"
 EXIT_GRACE_SECONDS = 2
+PROVIDER_KEY_ENDINGS = ("_API_KEY", "_TOKEN_BEDROCK")
 
 Result = TypeVar("Result")
 
@@ -126,7 +127,11 @@ def lock_file(path: Path, guarded: str, advice: str) -> Iterator[None]:
 
 def others_variables() -> dict[str, str]:
     """The environment for another maker's program, which has no need of our secrets."""
-    return {name: value for name, value in os.environ.items() if not OUR_VARIABLE.match(name)}
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if not (OUR_VARIABLE.match(name) or name.endswith(PROVIDER_KEY_ENDINGS))
+    }
 
 
 def write_private(path: Path, text: str) -> None:

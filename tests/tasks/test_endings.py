@@ -73,7 +73,9 @@ FAULTS = [
 @pytest.mark.parametrize(
     "place", ["handler", *(pytest.param(each, marks=pytest.mark.slow) for each in ("step", "tool"))]
 )
-async def test_whatever_is_raised_ends_only_that_run(hailwire, mesh, place):
+async def test_whatever_is_raised_ends_only_that_run(hailwire, mesh, place, caplog):
+    caplog.set_level("CRITICAL", "hailwire")  # pytest-xdist cannot report half of an emoji.
+
     async def work(task):
         if task.data is None:
             return "fine"
