@@ -102,12 +102,15 @@ async def test_odd_schemas_are_repaired_and_sound_ones_are_left(mesh, model):
         {"anyOf": [one, other]},
         {"properties": {"x": {"type": "str", "required": True}, "y": {"$ref": "#/gone"}}},
         {"$ref": "#"},
+        {"properties": {"long": {"maxLength": 100_000}, "short": {"maxLength": 8}}},
     ]
     tools = [{"name": f"t{n}", "input_schema_json": json.dumps(s)} for n, s in enumerate(schemas)]
 
     await reply_to(mesh, tools=tools)
 
-    sound, merged, mended, endless = (each["function"] for each in model.requests[0]["tools"])
+    sound, merged, mended, endless, bounded = (
+        each["function"] for each in model.requests[0]["tools"]
+    )
     assert sound["parameters"] == schemas[0]
     assert merged["parameters"] == {
         "type": "object",
@@ -116,6 +119,7 @@ async def test_odd_schemas_are_repaired_and_sound_ones_are_left(mesh, model):
     }
     assert mended["parameters"]["properties"] == {"x": {}, "y": {}}
     assert '{"$ref": "#"}' in endless["description"]
+    assert bounded["parameters"]["properties"] == {"long": {}, "short": {"maxLength": 8}}
 
 
 @pytest.mark.parametrize(

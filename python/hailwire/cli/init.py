@@ -51,7 +51,7 @@ log_level = "INFO"
     DOTENV_FILE: """\
 # Secrets belong here, outside version control.
 
-# The assistant needs a model. Uncomment one group, or see `hailwire init --help`.
+# The assistant needs a model. Leave one group uncommented, or see `hailwire init --help`.
 
 {models}
 # A server in this folder needs none of these.
@@ -125,7 +125,7 @@ def _starters(provider: str, model_id: str) -> dict[str, str]:
 def _next_steps() -> str:
     return f"""
 Next: {own_command()} serve agents
-For the assistant, first set a model and its key in {DOTENV_FILE}, and check them with
+For the assistant, see that {DOTENV_FILE} has a model and its key, and check them with
 `{own_command()} doctor`. Then, in another terminal:
   {own_command()} chat"""
 

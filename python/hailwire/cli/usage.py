@@ -32,6 +32,9 @@ async def usage(
     if response.HasField("daily_cost_limit_micro_usd"):
         limit += f" and {dollars(response.daily_cost_limit_micro_usd)}"
     print(f"This space may use {limit} a day.")
+    if response.HasField("shared_daily_cost_limit_micro_usd"):
+        shared = dollars(response.shared_daily_cost_limit_micro_usd)
+        print(f"All spaces together may spend {shared} a day.")
 
 
 def _row(day: DailyUsage) -> tuple[str, ...]:

@@ -11,7 +11,7 @@ from hailwire.rpc import model_errors
 from hailwire.rpc.errors import DeadlineExceeded, Error, Unavailable
 from hailwire.services.models.budgets import require_no_money_budget
 from hailwire.services.models.prices import PriceList
-from hailwire.services.models.providers import Model, Providers
+from hailwire.services.models.providers import Model, Providers, UnreadableCall
 from hailwire.settings import Settings, SetupError
 from hailwire.testing.meshes import local_server
 from hailwire.toolkits.hosting import toolkits
@@ -48,6 +48,10 @@ ADVICE: dict[type[Exception], tuple[str, str]] = {
     model_errors.BadModelRequest: (
         "the provider refused the request",
         f"check LLM_PROVIDER and the model's `extra_body`, or {USE_ANOTHER}",
+    ),
+    UnreadableCall: (
+        "its server could not read the model's tool call",
+        f"raise that server's limit on output, set `text_tool_calls`, or {USE_ANOTHER}",
     ),
     Unavailable: (
         "the provider did not answer",

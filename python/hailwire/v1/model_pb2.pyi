@@ -464,10 +464,13 @@ class GetUsageResponse(_message.Message):
     DAYS_FIELD_NUMBER: _builtins.int
     DAILY_TOKEN_LIMIT_FIELD_NUMBER: _builtins.int
     DAILY_COST_LIMIT_MICRO_USD_FIELD_NUMBER: _builtins.int
+    SHARED_DAILY_COST_LIMIT_MICRO_USD_FIELD_NUMBER: _builtins.int
     daily_token_limit: _builtins.int
     """For this space."""
     daily_cost_limit_micro_usd: _builtins.int
     """For this space, in millionths of a US dollar. Unset if it has no budget in money."""
+    shared_daily_cost_limit_micro_usd: _builtins.int
+    """The same for all spaces together."""
     @_builtins.property
     def days(self) -> _containers.RepeatedCompositeFieldContainer[Global___DailyUsage]:
         """Ordered by day and model."""
@@ -478,14 +481,20 @@ class GetUsageResponse(_message.Message):
         days: _abc.Iterable[Global___DailyUsage] | None = ...,
         daily_token_limit: _builtins.int = ...,
         daily_cost_limit_micro_usd: _builtins.int | None = ...,
+        shared_daily_cost_limit_micro_usd: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_daily_cost_limit_micro_usd", b"_daily_cost_limit_micro_usd", "daily_cost_limit_micro_usd", b"daily_cost_limit_micro_usd"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_daily_cost_limit_micro_usd", b"_daily_cost_limit_micro_usd", "_shared_daily_cost_limit_micro_usd", b"_shared_daily_cost_limit_micro_usd", "daily_cost_limit_micro_usd", b"daily_cost_limit_micro_usd", "shared_daily_cost_limit_micro_usd", b"shared_daily_cost_limit_micro_usd"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_daily_cost_limit_micro_usd", b"_daily_cost_limit_micro_usd", "daily_cost_limit_micro_usd", b"daily_cost_limit_micro_usd", "daily_token_limit", b"daily_token_limit", "days", b"days"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_daily_cost_limit_micro_usd", b"_daily_cost_limit_micro_usd", "_shared_daily_cost_limit_micro_usd", b"_shared_daily_cost_limit_micro_usd", "daily_cost_limit_micro_usd", b"daily_cost_limit_micro_usd", "daily_token_limit", b"daily_token_limit", "days", b"days", "shared_daily_cost_limit_micro_usd", b"shared_daily_cost_limit_micro_usd"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__daily_cost_limit_micro_usd: _TypeAlias = _typing.Literal["daily_cost_limit_micro_usd"]  # noqa: Y015
     _WhichOneofArgType__daily_cost_limit_micro_usd: _TypeAlias = _typing.Literal["_daily_cost_limit_micro_usd", b"_daily_cost_limit_micro_usd"]  # noqa: Y015
+    _WhichOneofReturnType__shared_daily_cost_limit_micro_usd: _TypeAlias = _typing.Literal["shared_daily_cost_limit_micro_usd"]  # noqa: Y015
+    _WhichOneofArgType__shared_daily_cost_limit_micro_usd: _TypeAlias = _typing.Literal["_shared_daily_cost_limit_micro_usd", b"_shared_daily_cost_limit_micro_usd"]  # noqa: Y015
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__daily_cost_limit_micro_usd) -> _WhichOneofReturnType__daily_cost_limit_micro_usd | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__shared_daily_cost_limit_micro_usd) -> _WhichOneofReturnType__shared_daily_cost_limit_micro_usd | None: ...
 
 Global___GetUsageResponse: _TypeAlias = GetUsageResponse  # noqa: Y015
 

@@ -10,7 +10,7 @@ from pydantic_ai import exceptions as ai
 
 from hailwire.rpc import model_errors
 from hailwire.rpc.errors import DeadlineExceeded, Error, Unavailable, clip
-from hailwire.services.models.providers import Busy
+from hailwire.services.models.providers import Busy, UnreadableCall
 from hailwire.services.models.tiers import KEY_VARIABLES, Model
 
 MAX_QUOTED_BYTES = 400
@@ -28,6 +28,7 @@ _OVERFLOW = re.compile(
     r"(?i)context_length_exceeded|exceed_context_size|context (length|size|window)"
     r"|(prompt|input) is too long|too many (input )?tokens"
 )
+_UNREADABLE_CALL = re.compile("tool_use_failed|Failed to parse input at pos")  # Groq, llama.cpp.
 _BAD_KEY = re.compile(r"(?i)api.key.(not valid|invalid|expired)")
 _NO_MODEL = re.compile(
     r"(?i)model.not.(found|exist)|model_decommissioned|not a valid model|invalid.model"
@@ -40,7 +41,10 @@ def error_of(error: Exception, model: Model) -> Error:
     if isinstance(error, ai.ModelTimeoutError | httpx2.TimeoutException):
         return DeadlineExceeded(f"the model {model.id} did not answer in time")
     if isinstance(error, ai.ModelConnectionError | httpx2.HTTPError):
-        return Unavailable(f"cannot reach {where}, or it hung up before the end of the chat stream")
+        return Unavailable(
+            f"cannot reach {where}, or it hung up before the end of the chat stream; "
+            "if that lasts, check LLM_ENDPOINT"
+        )
     if isinstance(error, ai.ContentFilterError):
         return stopped_by_filter(model)
     is_unreadable = isinstance(error, ai.UnexpectedModelBehavior)
@@ -52,8 +56,8 @@ def error_of(error: Exception, model: Model) -> Error:
     code = body.get("code") if isinstance(body, dict) else None
     status, whole, said = str(getattr(error, "status_code", code)), str(body), _words(body)
     said = clip(said.replace(model.api_key, "[key]") if model.api_key else said, MAX_QUOTED_BYTES)
-    if "tool_use_failed" in whole:  # The request was sound, so another try may work.
-        return Unavailable(f"{where} refused a tool call that the model wrote: {said}")
+    if _UNREADABLE_CALL.search(whole):  # The request was sound, so another try may work.
+        return UnreadableCall(f"{where} refused a tool call that the model wrote: {said}")
     if status != "401":
         if (
             status == "402"

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from typing import Protocol, Self
 
-from hailwire.rpc.errors import FailedPrecondition
+from hailwire.rpc.errors import FailedPrecondition, Unavailable
 from hailwire.rpc.model_errors import RateLimited
 from hailwire.services.models.tiers import TIERS, read_tiers
 from hailwire.services.models.tiers import Model as Model
@@ -19,6 +19,10 @@ OnText = Callable[[str], Awaitable[None]]
 FALLBACKS = (TIER_BALANCED, TIER_HIGH, TIER_LOW)
 DEFAULT_CONTEXT_TOKENS = 32_000
 MAX_CONTEXT_TOKENS = 900_000
+
+
+class UnreadableCall(Unavailable):
+    """The model's server could not parse a tool call that the model wrote."""
 
 
 class Busy(RateLimited):

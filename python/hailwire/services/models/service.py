@@ -71,6 +71,7 @@ class ModelService:
             days=days,
             daily_token_limit=self._settings.llm_space_daily_tokens,
             daily_cost_limit_micro_usd=micro_usd(self._settings.llm_space_daily_usd),
+            shared_daily_cost_limit_micro_usd=micro_usd(self._settings.llm_daily_usd),
         )
 
     async def _info(self, tier: pb.Tier.ValueType, model: Model) -> pb.ModelInfo:

@@ -13,6 +13,10 @@ from pydantic_ai.profiles import JsonSchemaTransformer
 from pydantic_ai.tools import ToolDefinition
 from pydantic_core import from_json
 
+# llama.cpp unrolls a bound into its grammar, and drops the whole grammar if that gets too long.
+LARGEST_BOUND = 200
+
+_UPPER_BOUNDS = ("maxLength", "maxItems")
 _CHOICES = ("anyOf", "oneOf", "allOf")
 _BY_NAME = ("properties", "patternProperties", "$defs", "definitions", "dependentSchemas")
 _NESTED = (
@@ -67,6 +71,8 @@ def _repaired(schema: Any, root: dict[str, Any]) -> dict[str, Any]:
         elif keyword in _NESTED and isinstance(value, dict):
             value = _repaired(value, root)
         elif keyword in ("$schema", "$id") or (keyword == "$ref" and not _target(value, root)):
+            continue
+        if keyword in _UPPER_BOUNDS and isinstance(value, int) and value > LARGEST_BOUND:
             continue
         if jsonschema_rs.meta.is_valid({keyword: value}):
             repaired[keyword] = value
