@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from urllib.parse import urlsplit
 
+from starlette.datastructures import Headers
 from starlette.middleware.cors import CORSMiddleware
 from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
@@ -14,10 +15,13 @@ from hailwire.settings import Settings, split_address
 EXPOSED_HEADERS = ("grpc-status", "grpc-message", "grpc-status-details-bin", "retry-after")
 
 
-def http_app(doors: ASGIApp, settings: Settings, is_ready: Callable[[], bool]) -> ASGIApp:
+def http_app(doors: ASGIApp, settings: Settings, problems: Callable[[str], list[str]]) -> ASGIApp:
+    """`problems` says why the server is not ready, as far as the given key may know."""
+
     async def route(scope: Scope, receive: Receive, send: Send) -> None:
         if scope["path"] == "/healthz":
-            status, text = (200, "ok") if is_ready() else (503, "not ready")
+            found = problems(Headers(scope=scope).get("authorization", "").rpartition(" ")[2])
+            status, text = (503, "\n".join(["not ready", *found])) if found else (200, "ok")
             await PlainTextResponse(f"{text}\n", status)(scope, receive, send)
         else:
             await doors(scope, receive, send)

@@ -72,10 +72,10 @@ async def listen_grpc(
 
 @asynccontextmanager
 async def listen_http(
-    settings: Settings, doors: ASGIApp, addresses: Addresses, is_ready: Callable[[], bool]
+    settings: Settings, doors: ASGIApp, addresses: Addresses, problems: Callable[[str], list[str]]
 ) -> AsyncIterator[str]:
     config = uvicorn.Config(
-        http_app(doors, settings, is_ready),
+        http_app(doors, settings, problems),
         lifespan="off",
         ws="none",
         interface="asgi3",

@@ -1,6 +1,7 @@
 """Leads when it can, and follows otherwise. The ports stay open through each change."""
 
 import asyncio
+import functools
 import logging
 import math
 import time
@@ -19,6 +20,7 @@ from hailwire.gateways.relay.http_relay import HttpRelay
 from hailwire.gateways.relay.line import Line, leaving
 from hailwire.rpc.call import Call
 from hailwire.rpc.errors import Error
+from hailwire.rpc.supervisor import Supervisor
 from hailwire.server.following import LOOK_SECONDS, Following
 from hailwire.server.installation import save_owner_key
 from hailwire.server.term import Lasting, Term
@@ -57,12 +59,13 @@ class Roles(grpc.GenericRpcHandler):
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         await (self._doors or self._http_relay)(scope, receive, send)
 
-    @property
-    def is_ready(self) -> bool:
+    def problems(self) -> dict[str, str]:
         if self.term:
-            return self.term.is_ready
-        route = self._line.route
-        return bool(route and not (route.local_dial or self._following.fault))
+            return self.term.readiness.problems()
+        route, fault = self._line.route, self._following.fault
+        if route and not (route.local_dial or fault):
+            return {}
+        return {"leader": fault or "this server neither leads nor follows a leader yet"}
 
     async def start(self) -> None:
         """After this, hosted agents can join."""
@@ -116,7 +119,9 @@ class Roles(grpc.GenericRpcHandler):
         async with Term(self._lasting, lead, self._following.label) as term:
             self._line.connect(await term.start(self._line.serve))
             self._note_owner_key(term.keyring.owner_key)
-            term.callback(asyncio.create_task(self._follow_owner_key(term)).cancel)
+            saving = Supervisor("owner_key", "the owner's key file is out of date")
+            following_key = saving.run(functools.partial(self._follow_owner_key, term))
+            term.callback(asyncio.create_task(following_key).cancel)
             await self._await_agents(term)
             is_takeover = self._following.has_started
             if self._has_toolkits and not is_takeover:
@@ -150,8 +155,8 @@ class Roles(grpc.GenericRpcHandler):
 
     async def _follow_owner_key(self, term: Term) -> None:
         while True:
-            await term.keyring.owner_changed.next.wait()
             self._note_owner_key(term.keyring.owner_key)
+            await term.keyring.owner_changed.next.wait()
 
     def _note_owner_key(self, secret: str) -> None:
         self.owner_key = secret

@@ -1,6 +1,7 @@
 """Starts and stops the parts, in order."""
 
 import asyncio
+import hmac
 import time
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
@@ -108,7 +109,7 @@ class Server:
                 listen_grpc(settings, roles, lasting.addresses, self._is_ready)
             )
             self.http_url = await enter(
-                listen_http(settings, roles, lasting.addresses, self._is_ready)
+                listen_http(settings, roles, lasting.addresses, self._problems)
             )
         stack.push_async_callback(roles.close)
         await roles.start()
@@ -158,7 +159,16 @@ class Server:
         await until(lambda: all(map(has_joined, self.agents)), REJOIN_SECONDS)
 
     def _is_ready(self) -> bool:
-        return self._is_serving and self._roles.is_ready
+        return not self._problems()
+
+    def _problems(self, secret: str = "") -> list[str]:
+        """Causes can name hosts and users, so only the owner's key shows them."""
+        if not self._is_serving:
+            return ["starting or stopping"]
+        problems = self._roles.problems()
+        if problems and hmac.compare_digest(secret.encode(), self.owner_key.encode()):
+            return [f"{name}: {cause}" for name, cause in problems.items()]
+        return list(problems)
 
     async def _drain(self) -> None:
         self._is_serving, seconds = False, self.settings.drain_seconds

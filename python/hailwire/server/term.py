@@ -1,9 +1,8 @@
 """One spell as the leader: the services and their doors, built anew from the database."""
 
 import asyncio
-import logging
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, replace
 
@@ -24,15 +23,16 @@ from hailwire.gateways.doors import Doors
 from hailwire.gateways.relay.line import LAST_REPLY_SECONDS, Route, leaving
 from hailwire.gateways.relay.link import serve_follower
 from hailwire.gateways.relay.service import RelayService
-from hailwire.rpc.backoff import backoff_seconds
 from hailwire.rpc.call import Handler, Middleware, Peer
 from hailwire.rpc.chores import Chores
 from hailwire.rpc.connection import Connection
-from hailwire.rpc.errors import Error, NotDelivered, Unavailable
+from hailwire.rpc.errors import NotDelivered, Unavailable
 from hailwire.rpc.local import local_dial
 from hailwire.rpc.polling import until
+from hailwire.rpc.supervisor import Supervisor
 from hailwire.sdk.mesh import Mesh
 from hailwire.search.embedders import Embedder
+from hailwire.server.readiness import Readiness
 from hailwire.server.services import build_services
 from hailwire.services.keys.keyring import Keyring
 from hailwire.services.models.providers import Providers
@@ -44,8 +44,6 @@ from hailwire.store.store import open_store
 from hailwire.store.tenure import Tenure
 from hailwire.toolkits.a2a.hosting import remote_agents
 from hailwire.toolkits.hosting import toolkits
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -78,12 +76,7 @@ class Term(AsyncExitStack):
         self._peers: set[Peer] = set()
         self._is_cut_off = False
         self._chores = Chores()
-
-    @property
-    def is_ready(self) -> bool:
-        events = self.services.events
-        has_broker = events.broker is not None or not events.uses_broker
-        return has_broker and (self._tenure is None or self._tenure.is_sure)
+        self.readiness = Readiness()
 
     async def start(self, serve_relay: Handler) -> Route:
         """After this, hosted agents can join."""
@@ -93,7 +86,8 @@ class Term(AsyncExitStack):
         if self._lead:
             self._tenure = Tenure(store, lasting.engine, self._label, await store.write(pid_of))
             # It ends with the store, whose closing it can free from a stall.
-            self._keeping = asyncio.create_task(self._tenure.keep())
+            heartbeat = Supervisor("heartbeat", "the leader's heartbeat is held up")
+            self._keeping = asyncio.create_task(heartbeat.run(self._tenure.keep))
         keyring = self.keyring = Keyring(store, lasting.keys)
         self.callback(keyring.close)
         await keyring.install()
@@ -134,8 +128,7 @@ class Term(AsyncExitStack):
         a2a = A2aDoors(settings, self.store, keyring, callers)
         await self.enter_async_context(a2a.running())
         self.push_async_callback(self._chores.cancel)
-        self._chores.start(_keep(services.schedules.alarm.run))
-        self._chores.start(_keep(services.inbox.announce))
+        self._start_loops()
         console = ConsoleDoor(local_dial(router.dispatch), lasting.sessions)
         self._doors.set_result(Doors(router, a2a, console))
         if self._lead:
@@ -162,6 +155,26 @@ class Term(AsyncExitStack):
         for peer in list(self._peers):
             peer.close(reason)
         await self._outward.aclose()
+
+    def _start_loops(self) -> None:
+        services, alarm = self.services, self.services.schedules.alarm
+        schedules = Supervisor("schedules", "schedules are held up")
+        self._chores.start(schedules.run(lambda: alarm.run(schedules.note_working)))
+        # No part of readiness, since one subscriber's full queue can hold it up.
+        inbox = Supervisor("inbox", "inbox announcements are held up")
+        self._chores.start(inbox.run(services.inbox.announce))
+        for each in (services.tasks.supervisor, services.tasks.timers_supervisor, schedules):
+            self.readiness.add_loop(each)
+        self.readiness.add("database", self._database_problem)
+        self.readiness.add("broker", self._broker_problem)
+
+    def _database_problem(self) -> str:
+        is_sure = self._tenure is None or self._tenure.is_sure
+        return "" if is_sure else "the database does not answer, or is read-only"
+
+    def _broker_problem(self) -> str:
+        events = self.services.events
+        return "the broker is not connected" if events.uses_broker and not events.broker else ""
 
     async def _open_broker_door(self, site: BrokerSite, key: SigningKey) -> None:
         def use(broker: Broker | None) -> None:
@@ -206,13 +219,3 @@ class Term(AsyncExitStack):
         if isinstance(peer, Session):
             await peer.drain(leaving())
         peer.close(Unavailable(str(leaving())))
-
-
-async def _keep(work: Callable[[], Awaitable[None]]) -> None:
-    """Its state is in the database, so after an outage it only needs starting again."""
-    for pause in backoff_seconds():
-        try:
-            await work()
-        except Error as error:
-            log.warning("%s is held up: %s", work.__qualname__, error)
-        await asyncio.sleep(pause)

@@ -17,6 +17,8 @@ SQLITE_OUTAGES = (
 )
 # SQLSTATE classes: connection, transaction rollback, resources, shutdown, system error.
 POSTGRES_OUTAGES = ("08", "40", "53", "57", "58")
+# These leave the transaction whole: a lock timeout, a read-only database, a missing privilege.
+POSTGRES_REFUSALS = ("55P03", "25006", "42501")
 DISK_FULL = ("SQLITE_FULL", "53100")
 
 
@@ -29,7 +31,9 @@ def is_outage(error: Exception) -> bool:
 
 
 def translate(error: Exception) -> Exception:
-    if not (isinstance(error, DBAPIError) and is_outage(error)):
+    if not isinstance(error, DBAPIError):
+        return error
+    if not (is_outage(error) or _code(error) in POSTGRES_REFUSALS):
         return error
     log.error("the database failed: %s", error.orig)
     if _code(error) in DISK_FULL:

@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from sqlalchemy import Connection, Engine, text
 
 from hailwire.settings import SetupError
-from hailwire.store.migrate import explained, opened
+from hailwire.store.migrate import explained, opened, where
+from hailwire.store.sql import execute_directly
 
 STARTING_SECONDS = 10
 
@@ -83,6 +84,8 @@ def take_lead(engine: Engine, label: Label) -> Connection | None:
     with explained(engine):
         connection, is_ours = engine.connect(), False
         try:
+            if is_read_only(connection):
+                raise SetupError(f"the database {where(engine)} is read-only")
             set_label(connection, label)
             connection.exec_driver_sql(_KEEPALIVES)
             locking = f"SELECT pg_try_advisory_lock({_LOCK_CLASS}, hashtext(current_schema()))"
@@ -94,6 +97,11 @@ def take_lead(engine: Engine, label: Label) -> Connection | None:
                 connection.invalidate()
                 connection.close()
     return connection if is_ours else None
+
+
+def is_read_only(connection: Connection) -> bool:
+    setting = execute_directly(connection, "SELECT current_setting('transaction_read_only')")
+    return bool(setting.fetchone()[0] == "on")
 
 
 def pid_of(lead: Connection) -> int:

@@ -5,14 +5,13 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from sqlalchemy import Connection, Engine
+from sqlalchemy import Engine
 
 from hailwire.rpc.bell import Bell
 from hailwire.rpc.call import Call, Handler
 from hailwire.rpc.errors import NotDelivered
 from hailwire.settings import SetupError
-from hailwire.store.lead import Label, find_leader
-from hailwire.store.sql import execute_directly
+from hailwire.store.lead import Label, find_leader, is_read_only
 from hailwire.store.stalls import ask_within, sever
 from hailwire.store.store import Store
 
@@ -35,11 +34,15 @@ class Tenure:
 
     async def keep(self) -> None:
         while not self._store.lost.done():
-            asked, beat = time.monotonic(), self._store.write(_beat)
+            asked, beat = time.monotonic(), self._store.write(is_read_only)
             beat.add_done_callback(asyncio.Future.exception)  # A failure shows as the store's loss.
             while not (await asyncio.wait([beat], timeout=self._patience_seconds))[0]:
                 await self._ask_aside()
-            if not beat.exception():
+            if not beat.exception() and beat.result():
+                # Only a new session finds a promoted primary, or a setting that was taken back.
+                self._sure_until = 0
+                sever(self._engine)
+            elif not beat.exception():
                 self._note_heard(asked)
             pause = min(LONGEST_BEAT_SECONDS, self._lease_seconds / 5)
             await asyncio.wait([self._store.lost], timeout=max(0, asked + pause - time.monotonic()))
@@ -71,7 +74,3 @@ class Tenure:
         if not self.is_sure:
             raise NotDelivered("the server has lost its connection to the database")
         return await proceed(request, call)
-
-
-def _beat(connection: Connection) -> None:
-    execute_directly(connection, "SELECT 1")

@@ -13,6 +13,7 @@ from prometheus_client.core import (
 )
 from prometheus_client.registry import Collector
 
+from hailwire.rpc.supervisor import failure_counts
 from hailwire.services.metrics.meter import BUCKET_SECONDS, Tally
 
 BOUNDS = (*(str(float(each)) for each in BUCKET_SECONDS), "+Inf")
@@ -55,4 +56,9 @@ class Figures(Collector):
         )
         for model, micro_usd in self.costs_micro_usd.items():
             costs.add_metric([model], micro_usd / 1_000_000)
-        yield from (ended, begun, durations, tasks, tokens, costs)
+        failures = CounterMetricFamily(
+            "hailwire_loop_failures", "Each is followed by a restart of the loop.", labels=["loop"]
+        )
+        for loop, count in failure_counts.items():
+            failures.add_metric([loop], count)
+        yield from (ended, begun, durations, tasks, tokens, costs, failures)

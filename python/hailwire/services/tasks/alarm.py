@@ -27,7 +27,7 @@ class Alarm:
             self._soonest_micros = due_micros
             self._is_sooner.set()
 
-    async def run(self) -> None:
+    async def run(self, on_fired: Callable[[], None]) -> None:
         self._soonest_micros = 0
         while True:
             while (seconds := self._soonest_micros / 1e6 - self._clock()) > 0:
@@ -38,3 +38,4 @@ class Alarm:
             self._soonest_micros = math.inf
             if (due_micros := await self._fire(math.ceil(self._clock() * 1e6))) is not None:
                 self.note(due_micros)
+            on_fired()

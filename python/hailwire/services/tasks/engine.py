@@ -1,13 +1,13 @@
 """Puts the parts of the task engine together, and builds them anew if the database fails them."""
 
 import asyncio
-import logging
+import functools
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager, suppress
 
-from hailwire.rpc.backoff import backoff_seconds
 from hailwire.rpc.errors import Error, Unavailable
 from hailwire.rpc.router import Router
+from hailwire.rpc.supervisor import Supervisor
 from hailwire.services.keys.guard import Guard
 from hailwire.services.keys.keyring import Keyring
 from hailwire.services.registry.directory import Directory
@@ -23,8 +23,6 @@ from hailwire.services.tasks.timers import Timers
 from hailwire.services.tools.service import ToolService
 from hailwire.store.store import Store
 from hailwire.v1.task_record_pb2 import TaskRecord
-
-log = logging.getLogger(__name__)
 
 
 class Engine:
@@ -55,14 +53,11 @@ class Engine:
             self.claims.queue.add(record)
         self._directory.watchers.add(self.claims.dispatch)
 
-    async def run(self) -> None:
-        """Does what no request prompts."""
-        try:
-            for body in await self.ledger.store.read(records.with_duty, records.RESUME):
-                await self.ledger.load(TaskRecord.FromString(body).task.id)
-            await self._timers.alarm.run()
-        except Error as error:
-            self.ledger.abandon(error)
+    async def run(self, on_working: Callable[[], None]) -> None:
+        """Does what no request prompts. After a failure it only needs starting again."""
+        for body in await self.ledger.store.read(records.with_duty, records.RESUME):
+            await self.ledger.load(TaskRecord.FromString(body).task.id)
+        await self._timers.alarm.run(on_working)
 
     async def try_new_code(self, agent: str) -> None:
         for body in await self.ledger.store.read(records.with_duty, records.AWAIT_CODE, agent):
@@ -113,6 +108,8 @@ class EngineHolder:
         self._build_engine = build
         self.inbox_feed = InboxFeed()
         self._engine = self._build()
+        self.supervisor = Supervisor("tasks", "tasks will start again from the database")
+        self.timers_supervisor = Supervisor("timers", "timers are held up")
 
     @property
     def engine(self) -> Engine:
@@ -123,7 +120,7 @@ class EngineHolder:
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         await self._engine.recover()
-        keeping = asyncio.create_task(self._keep_running())
+        keeping = asyncio.create_task(self.supervisor.run(self._run_engine))
         try:
             yield
         finally:
@@ -139,15 +136,16 @@ class EngineHolder:
         engine.ledger.on_inbox = self.inbox_feed.add
         return engine
 
-    async def _keep_running(self) -> None:
-        while True:
-            self._engine.ledger.chores.start(self._engine.run())
-            reason = await asyncio.shield(self._engine.ledger.broken)
-            log.error("tasks will start again from the database: %s", reason)
+    async def _run_engine(self) -> None:
+        if self._engine.ledger.broken.done():
             await self._engine.close()
-            for pause in backoff_seconds():
-                await asyncio.sleep(pause)
-                with suppress(Error):
-                    await (engine := self._build()).recover()
-                    self._engine = engine
-                    break
+            await (rebuilt := self._build()).recover()
+            self._engine = rebuilt
+        if self.supervisor.problem:  # Recovery only reads, which may have worked all along.
+            await self._engine.ledger.store.write(records.try_saving)
+        self.supervisor.note_working()
+        engine, timers = self._engine, self.timers_supervisor
+        engine.ledger.chores.start(timers.run(functools.partial(engine.run, timers.note_working)))
+        reason = await asyncio.shield(engine.ledger.broken)
+        await engine.close()
+        raise Unavailable(str(reason))

@@ -11,7 +11,8 @@ import logging
 import time
 import weakref
 from collections import deque
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from hailwire.rpc.authority import Identity, Patterns
@@ -171,12 +172,14 @@ class Ledger:
 
     async def _flush(self) -> None:
         while self._changed or self._waiters or self._actions or self._last_changes:
-            while self._last_changes:
-                self._last_changes.pop()()
+            with self._abandoning_on_fault():
+                while self._last_changes:
+                    self._last_changes.pop()()
             changed, waiters, actions = self._changed, self._waiters, self._actions
             self._changed, self._waiters, self._actions = {}, [], []
             if changed and not self.broken.done():
-                await self._commit(changed)
+                with self._abandoning_on_fault():
+                    await self._commit(changed)
             for waiter in waiters:
                 if waiter.cancelled():
                     continue
@@ -184,9 +187,19 @@ class Ledger:
                     waiter.set_exception(Error.from_status(self.broken.result().status))
                 else:
                     waiter.set_result(None)
-            for action in actions if not self.broken.done() else ():
-                action()
+            with self._abandoning_on_fault():
+                for action in actions if not self.broken.done() else ():
+                    action()
         self._is_flushing = False
+
+    @contextmanager
+    def _abandoning_on_fault(self) -> Iterator[None]:
+        """A fault may leave memory half changed, and must not end the flush that others await."""
+        try:
+            yield
+        except Exception:
+            log.exception("tasks could not be saved")
+            self.abandon(Unavailable("tasks could not be saved; the server's log has the cause"))
 
     async def _commit(self, changed: dict[LiveTask, list[JournalEntry]]) -> None:
         rows, entry_rows, saved, cited, told = [], [], [], [], []
@@ -207,9 +220,6 @@ class Ledger:
             await self.store.write(records.save, rows, entry_rows, cited, told)
         except Error as error:
             self.abandon(error)
-        except Exception:
-            log.exception("tasks could not be saved")
-            self.abandon(Unavailable("tasks could not be saved; the server's log has the cause"))
         else:
             if told:
                 self.on_inbox(told)

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from sqlalchemy import Connection, bindparam, delete, func, select
+from sqlalchemy import Connection, bindparam, delete, false, func, select
 
 from hailwire.rpc.content import FINAL_STATES
 from hailwire.services.tasks.tables import (
@@ -95,6 +95,12 @@ def save(
     insert_into_both(connection, tasks, rows, journal, entries, or_update_first=_CHANGING)
     insert_rows(connection, citations, cited, or_skip=True)
     insert_rows(connection, inbox, told)
+
+
+def try_saving(connection: Connection) -> None:
+    """Changes nothing, but is refused where `save` would be for a lock or a missing right."""
+    for table in (tasks, journal):
+        connection.execute(delete(table).where(false()))
 
 
 def load(connection: Connection, task_id: str) -> bytes | None:
