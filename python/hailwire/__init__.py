@@ -25,7 +25,6 @@ from hailwire.rpc.errors import (
     Unavailable,
     Unimplemented,
 )
-from hailwire.sdk.agent import Agent
 from hailwire.sdk.connect import connect
 from hailwire.sdk.content import Allowance
 from hailwire.sdk.effect import Effect
@@ -33,21 +32,28 @@ from hailwire.sdk.events import Event
 from hailwire.sdk.mesh import Mesh
 from hailwire.sdk.runs import Result, Run, TaskFailed, Update
 from hailwire.sdk.served_call import ServiceCall, ToolCall
-from hailwire.sdk.tasks.task import Task
 from hailwire.settings import SetupError
 
 if TYPE_CHECKING:
     from hailwire.assistant.assistant import Assistant
     from hailwire.assistant.sections import Section, Situation
+    from hailwire.sdk.agent import Agent
+    from hailwire.sdk.tasks.task import Task
 
-# Slow to import, and few programs need them.
-_LAZY = {"Assistant": "assistant", "Section": "sections", "Situation": "sections"}
+# Slow to import, and a program that is only a client needs none of them.
+_LAZY = {
+    "Agent": "sdk.agent",
+    "Task": "sdk.tasks.task",
+    "Assistant": "assistant.assistant",
+    "Section": "assistant.sections",
+    "Situation": "assistant.sections",
+}
 
 
 def __getattr__(name: str) -> Any:
     if name not in _LAZY:
         raise AttributeError(f"module 'hailwire' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"hailwire.assistant.{_LAZY[name]}"), name)
+    return getattr(importlib.import_module(f"hailwire.{_LAZY[name]}"), name)
 
 
 __all__ = [

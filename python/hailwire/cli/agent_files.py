@@ -11,7 +11,7 @@ from types import ModuleType
 
 import typer
 
-from hailwire import Agent
+import hailwire
 from hailwire.cli.output import one_line
 from hailwire.settings import SetupError
 
@@ -23,7 +23,7 @@ class NoAgent(SetupError):
     pass
 
 
-def load_supervised(paths: Sequence[Path]) -> list[Agent]:
+def load_supervised(paths: Sequence[Path]) -> list["hailwire.Agent"]:
     """Exits with a status that tells the supervisor not to try again."""
     try:
         return load_agents(paths)
@@ -34,9 +34,9 @@ def load_supervised(paths: Sequence[Path]) -> list[Agent]:
         raise typer.Exit(BROKEN_FILE_STATUS) from None
 
 
-def load_agents(paths: Sequence[Path]) -> list[Agent]:
+def load_agents(paths: Sequence[Path]) -> list["hailwire.Agent"]:
     """Every module-level Agent in these files, and in the files directly inside these folders."""
-    found: dict[str, tuple[Agent, Path]] = {}
+    found: dict[str, tuple[hailwire.Agent, Path]] = {}
     for path in paths:
         agents = [(agent, file) for file in python_files(path) for agent in _agents_in(file)]
         if not agents:
@@ -81,13 +81,13 @@ def python_files(path: Path) -> list[Path]:
     return [path]
 
 
-def _agents_in(file: Path) -> list[Agent]:
+def _agents_in(file: Path) -> list["hailwire.Agent"]:
     try:
         with locate_faults([file]):
             module = _import(file.parent.resolve() / file.name)
     except (OSError, SyntaxError, ValueError) as error:
         raise SetupError(f"cannot load {file}: {error}") from error
-    return [value for value in vars(module).values() if isinstance(value, Agent)]
+    return [value for value in vars(module).values() if isinstance(value, hailwire.Agent)]
 
 
 def _import(file: Path) -> ModuleType:

@@ -5,7 +5,8 @@ from typing import Annotated, Any
 
 import typer
 
-from hailwire import Agent, connect, process
+import hailwire
+from hailwire import connect, process
 from hailwire.cli.agent_files import load_agents, load_supervised, locate_faults
 from hailwire.cli.connection import Data, Key, Space, Url
 from hailwire.cli.logs import start_logging
@@ -53,7 +54,9 @@ async def _watch(paths: list[Path], settings: Settings, space: str) -> None:
     await supervise(paths, settings, space, stop)
 
 
-async def _run(agents: list[Agent], settings: Settings, space: str, supervised: bool) -> None:
+async def _run(
+    agents: list["hailwire.Agent"], settings: Settings, space: str, supervised: bool
+) -> None:
     stop = process.stop_requested(also_at_end_of_input=supervised)
     async with AsyncExitStack() as stack:
         async with process.abandoned_on(stop):

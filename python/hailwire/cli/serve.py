@@ -4,7 +4,8 @@ from typing import Annotated
 
 import typer
 
-from hailwire import Agent, process
+import hailwire
+from hailwire import process
 from hailwire.cli.agent_files import load_agents, locate_faults
 from hailwire.cli.connection import Data, Database
 from hailwire.cli.logs import start_logging
@@ -62,7 +63,7 @@ def serve(
         process.run(_serve(settings, agents))
 
 
-async def _serve(settings: Settings, agents: list[Agent]) -> None:
+async def _serve(settings: Settings, agents: list["hailwire.Agent"]) -> None:
     stop = process.stop_requested()
     from hailwire.server.server import Server
 

@@ -28,24 +28,23 @@ def check_rules(message: Message) -> None:
 
 
 def _faults_in(message: Any) -> Faults:
-    checks, required = _rules(message.DESCRIPTOR)
+    checks, required = _rules(type(message))
     faults: Faults = []
     if not checks:
         return faults
-    present, missing_count = message.ListFields(), len(required)
-    for field, value in present:
-        if check := checks.get(field):
-            missing_count -= field in required
-            if found := check(value):
-                faults += [(f".{field.name}{path}", fault) for path, fault in found]
-    if missing_count:
-        faults[:0] = [(f".{f.name}", "is required") for f in required if f not in dict(present)]
+    present = dict(message.ListFields())
+    for field in required:
+        if field not in present:
+            faults.append((f".{field.name}", "is required"))
+    for field, value in present.items():
+        if field in checks and (found := checks[field](value)):
+            faults += [(f".{field.name}{path}", fault) for path, fault in found]
     return faults
 
 
 @functools.cache
-def _rules(descriptor: Descriptor) -> tuple[dict[FieldDescriptor, Check], list[FieldDescriptor]]:
-    ruled = [field for field in descriptor.fields if _has_rules(field, frozenset())]
+def _rules(kind: Any) -> tuple[dict[FieldDescriptor, Check], list[FieldDescriptor]]:
+    ruled = [field for field in kind.DESCRIPTOR.fields if _has_rules(field, frozenset())]
     return {f: _field_check(f) for f in ruled}, [f for f in ruled if rule_of(f).required]
 
 

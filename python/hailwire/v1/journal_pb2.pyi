@@ -55,7 +55,7 @@ class _EntryKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_EntryKind.V
     """
     ENTRY_KIND_RESULT: _EntryKind.ValueType  # 11
     """The handler is given the result of a step that the worker ran: step, digest, begun_count, and
-    payload.json or payload.error. If it has no INTENT, also payload.step_arguments_json.
+    payload.json or payload.error.
     """
     ENTRY_KIND_CALL: _EntryKind.ValueType  # 12
     """Waits for the server to call a tool: step, digest, target, payload.json, wait_ms (0 is 60 s)."""
@@ -137,7 +137,7 @@ Optional if read-only.
 """
 ENTRY_KIND_RESULT: EntryKind.ValueType  # 11
 """The handler is given the result of a step that the worker ran: step, digest, begun_count, and
-payload.json or payload.error. If it has no INTENT, also payload.step_arguments_json.
+payload.json or payload.error.
 """
 ENTRY_KIND_CALL: EntryKind.ValueType  # 12
 """Waits for the server to call a tool: step, digest, target, payload.json, wait_ms (0 is 60 s)."""

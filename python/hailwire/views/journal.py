@@ -96,8 +96,7 @@ def content_of(entry: JournalEntry) -> str:
     if entry.is_erased:
         return "(erased)"
     said = describe_parts([*payload.message.parts, *payload.artifact.parts])
-    is_result = entry.kind == kinds.ENTRY_KIND_RESULT
-    data = payload.json or ("" if is_result else payload.step_arguments_json)
+    data = payload.json or payload.step_arguments_json
     return payload.error.message or f"{said} {visible(data)}".strip()
 
 

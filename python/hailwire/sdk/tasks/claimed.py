@@ -121,7 +121,7 @@ class Claimed:
         while len(entries) < last:
             request = ReadJournalRequest(claim_id=self.id, after_sequence=len(entries))
             entries += (await self._peer.dispatch(request, Call(READ_JOURNAL))).entries
-        self._read_bytes = sum(entry.ByteSize() for entry in entries)
+        self._read_bytes = sum(each.ByteSize() for each in entries)
         return entries[:last]  # Anything later comes as news.
 
     async def _execute(self, handlers: Mapping[str, TaskHandler]) -> None:

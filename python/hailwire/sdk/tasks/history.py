@@ -1,6 +1,6 @@
 """What a task's journal tells a handler that is run again."""
 
-from collections import Counter, defaultdict, deque
+from collections import defaultdict, deque
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -47,11 +47,11 @@ class History:
         """With the length of the script at that time."""
         self._notes: list[JournalEntry] = []
         """Outputs, progress notes and charges outside any step."""
-        self._loose_notes: Counter[bytes] = Counter()
+        self._loose_notes: defaultdict[bytes, int] = defaultdict(int)
         for entry in entries:
             self._add(entry)
         self._positions = {step: position for position, step in enumerate(self.digests)}
-        self._occurrences: Counter[str] = Counter()
+        self._occurrences: defaultdict[str, int] = defaultdict(int)
         self._unclaimed: defaultdict[tuple[str, bytes], deque[str]] = defaultdict(deque)
         for step in sorted(self.digests, key=lambda step: (len(step), step)):
             self._unclaimed[name_of(step), self.digests[step]].append(step)
@@ -121,7 +121,8 @@ class History:
         while self.script:
             cue = self.script.pop()
             if cue.step == entry.step and cue.is_delivery:
-                self._loose_notes.update(map(_likeness, self._notes[cue.note_count :]))
+                for note in self._notes[cue.note_count :]:
+                    self._loose_notes[_likeness(note)] += 1
                 del self._notes[cue.note_count :]
                 break
         self.results.pop(entry.step, None)

@@ -65,14 +65,14 @@ class Step:
         running_code.set(USER_CODE)
         execution, key = self.execution, self.key
         result = JournalEntry(kind=kinds.ENTRY_KIND_RESULT, step=key, digest=self.digest)
-        intent, arguments = execution.history.beginnings.get(key), self._arguments()
+        intent = execution.history.beginnings.get(key)
         try:
             if intent and EFFECT_UNSAFE in (intent.effect, self.effect.value):
                 raise OutcomeInDoubt.of(execution.task_id, key, "its worker was lost while it ran")
             if self.effect is not Effect.READ_ONLY:
                 intent = JournalEntry(kind=kinds.ENTRY_KIND_INTENT, step=key, digest=self.digest)
                 intent.effect = self.effect.value
-                if arguments:
+                if arguments := self._arguments():
                     intent.payload.step_arguments_json = arguments
                 execution.writer.add(intent)
                 if not await execution.writer.committed() or execution.is_lost:
@@ -82,8 +82,6 @@ class Step:
         except Error as error:
             result.payload.Clear()
             result.payload.error.CopyFrom(error.status)
-        if arguments and not intent and result.ByteSize() < 2**21:
-            result.payload.step_arguments_json = arguments
         execution.steps.results[key] = result
 
     async def _try_repeatedly(self) -> Any:

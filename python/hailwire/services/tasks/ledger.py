@@ -90,7 +90,8 @@ class Ledger:
 
     def append(self, live: LiveTask, entry: JournalEntry) -> JournalEntry:
         task = live.task
-        entry.time.seconds, entry.time.nanos = divmod(time.time_ns() // 1000 * 1000, 10**9)
+        now = entry.time
+        now.seconds, now.nanos = divmod(time.time_ns() // 1000 * 1000, 10**9)
         entry.sequence = task.last_sequence = task.last_sequence + 1
         if entry.kind != kinds.ENTRY_KIND_FINISHED:
             entry.state = _state_of(live)

@@ -1,6 +1,7 @@
 """A process that runs tasks, and its claims on them."""
 
 import asyncio
+import functools
 from collections import OrderedDict, deque
 from dataclasses import dataclass, field
 
@@ -22,7 +23,7 @@ class Worker:
     notices: deque[Notice] = field(default_factory=deque)
     has_news: asyncio.Event = field(default_factory=asyncio.Event)
 
-    @property
+    @functools.cached_property
     def deposit(self) -> int:
         """The tries that a claim counts in advance, and gets back when it ends.
 
