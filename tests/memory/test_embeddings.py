@@ -1,11 +1,14 @@
 import pytest
+import sqlalchemy as sa
 from starlette.applications import Starlette
 from starlette.responses import JSONResponse
 from starlette.routing import Route
 
 import hailwire as hw
+from hailwire.services.items.tables import items
 from tests.support.calls import found, save, say
 from tests.support.programs import until
+from tests.support.sql import sql
 from tests.support.web import web_server
 
 # For each model, the words that share a direction.
@@ -65,6 +68,21 @@ async def test_vectors_are_rebuilt_when_the_model_changes(unstarted, endpoint):
     await unstarted.set(embedding_model="second").restart()
 
     await comes_first(mesh, "automobile", "green tea")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("backend", ["sqlite"])
+async def test_a_damaged_item_holds_up_no_other_vector(unstarted, endpoint, caplog):
+    mesh = await (await unstarted.start()).connect()
+    damaged = await save(mesh.space("other"), "a cake")
+    await save(mesh, "green tea")
+    await save(mesh, "a red car")
+    assert await sql(unstarted, sa.update(items).filter_by(id=damaged.id).values(body=b"\xff"))
+
+    await unstarted.set(embedding_model="second").restart()
+
+    await comes_first(mesh, "automobile", "green tea")
+    assert f"{damaged.id} of the space 'other' is set aside" in caplog.text
 
 
 async def test_an_outage_loses_no_save_and_vectors_follow(unstarted, endpoint):

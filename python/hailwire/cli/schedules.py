@@ -191,6 +191,7 @@ def _own_zone() -> str:
     import tzlocal  # Slow to import.
 
     with suppress(LookupError, ValueError, OSError):
+        tzlocal.get_localzone()  # Raises for a TZ such as JST-9, which the next call ignores.
         return tzlocal.get_localzone_name() or ""
     return ""
 

@@ -29,6 +29,7 @@ class ArgumentSchema:
         self.schema = load_json(tool.input_schema_json or "{}", f"the schema of {tool.name}")
         if not isinstance(self.schema, dict):
             raise InvalidArgument(f"the schema of {tool.name} is not a JSON object")
+        load_json(tool.output_schema_json or "{}", f"the output schema of {tool.name}")
         try:
             # Offline: a `$ref` in someone's schema must not make us fetch a URL or read a file.
             self._validator = jsonschema_rs.validator_for(

@@ -1,6 +1,8 @@
 """Free-form data as JSON text, which keeps integers exact where a protobuf Struct cannot."""
 
+import re
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 from google.protobuf.json_format import MessageToDict
@@ -8,9 +10,12 @@ from google.protobuf.message import Message
 from google.protobuf.struct_pb2 import Struct, Value
 from pydantic_core import from_json, to_json
 
-from hailwire.rpc.errors import InvalidArgument
+from hailwire.rpc.errors import DataLoss, InvalidArgument
 
 LARGEST_EXACT_DOUBLE = 2**53 - 1
+
+# Matches every escape, so that the second backslash of a pair never starts one.
+_ESCAPE = re.compile(r"\\(?:ud[89ab]\w\w\\ud[c-f]\w\w|(?P<lone>ud[89a-f]\w\w)|.)", re.IGNORECASE)
 
 
 def dump_json(value: Any) -> bytes:
@@ -18,13 +23,34 @@ def dump_json(value: Any) -> bytes:
     return to_json(value, bytes_mode="base64", inf_nan_mode="strings", fallback=_dump_message)
 
 
-def load_json(text: str | bytes, what: str) -> Any:
+def load_json(text: str | bytes, what: str, allows_nan: bool = False) -> Any:
     try:
-        return from_json(text, allow_inf_nan=False)
+        return from_json(text, allow_inf_nan=allows_nan)
     except ValueError as error:
-        deep = "recursion limit" in str(error)
-        fault = "is nested more than 200 deep" if deep else f"is not valid JSON: {error}"
+        fault = f"is not valid JSON: {error}"
+        if "recursion limit" in fault:
+            fault = "is nested more than 200 deep"
+        elif "hex escape" in fault or "surrogate" in fault:
+            fault += "; text may have been cut inside a surrogate pair, such as an emoji"
         raise InvalidArgument.for_fields("bad JSON", [(what, fault)]) from None
+
+
+def load_stored_json(text: str, what: str) -> Any:
+    """For JSON that the first release stored unchecked. Half a surrogate pair becomes U+FFFD."""
+    with suppress(ValueError):
+        return from_json(text)
+    try:
+        return from_json(_ESCAPE.sub(lambda found: "\ufffd" if found["lone"] else found[0], text))
+    except ValueError as error:
+        raise DataLoss(f"{what} cannot be read: {error}") from None
+
+
+def string_in(stored_json: str) -> str | None:
+    """The text of a JSON string, or None for anything else."""
+    if stored_json.startswith('"'):
+        with suppress(DataLoss):
+            return str(load_stored_json(stored_json, "the text"))
+    return None
 
 
 def check_object(text: str, field: str, subject: str) -> None:

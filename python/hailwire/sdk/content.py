@@ -1,6 +1,6 @@
 """Turns Python values into parts and messages, and back."""
 
-import datetime
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -48,10 +48,7 @@ class Allowance:
             caps.tools.SetInParent()
             caps.tools.patterns.extend([self.tools] if isinstance(self.tools, str) else self.tools)
         if self.seconds is not None:
-            caps.deadline_time.GetCurrentTime()
-            caps.deadline_time.FromDatetime(
-                caps.deadline_time.ToDatetime() + datetime.timedelta(seconds=self.seconds)
-            )
+            caps.timeout_ms = math.ceil(min(max(self.seconds, 0), 1e10) * 1000)
         return caps
 
 

@@ -6,12 +6,10 @@ from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
-from pydantic_core import from_json
-
 from hailwire.rpc.backoff import backoff_seconds
 from hailwire.rpc.content import DEFAULT_ARTIFACT, fold_artifacts, state_name, text_of
 from hailwire.rpc.errors import Error, Unavailable, retry_seconds_of
-from hailwire.rpc.json_text import dump_json
+from hailwire.rpc.json_text import dump_json, load_stored_json, string_in
 from hailwire.sdk.content import to_message
 from hailwire.v1 import journal_pb2 as kinds
 from hailwire.v1 import task_pb2 as pb
@@ -70,7 +68,7 @@ class Result:
     @property
     def value(self) -> Any:
         """What the handler returned."""
-        return from_json(self.task.result_json or "null")
+        return load_stored_json(self.task.result_json or "null", f"the result of {self.task.id}")
 
     @property
     def output(self) -> str:
@@ -82,8 +80,8 @@ class Result:
     @property
     def text(self) -> str:
         """What it returned; failing that, its reply or its output."""
-        if (value := self.value) is not None:
-            return value if isinstance(value, str) else self.task.result_json
+        if (result := self.task.result_json.strip()) not in ("", "null"):
+            return result if (text := string_in(result)) is None else text
         return text_of(self.task.status_message.parts) or self.output
 
 

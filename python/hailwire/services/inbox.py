@@ -3,13 +3,12 @@
 from collections.abc import AsyncIterator
 from typing import Any
 
-from pydantic_core import from_json
 from sqlalchemy import Connection, delete, func, select, update
 
 from hailwire.rpc.authority import Identity, Patterns
 from hailwire.rpc.call import Call
 from hailwire.rpc.content import FINAL_STATES, text_of
-from hailwire.rpc.json_text import dump_json
+from hailwire.rpc.json_text import dump_json, string_in
 from hailwire.rpc.method import method_at
 from hailwire.services.bus.service import BusService
 from hailwire.services.bus.subscriptions import INBOX_TOPIC
@@ -17,6 +16,7 @@ from hailwire.services.tasks.engine import EngineHolder
 from hailwire.services.tasks.live import LiveTask
 from hailwire.services.tasks.service import is_visible
 from hailwire.services.tasks.tables import TO_ANNOUNCE, TO_SHOW, inbox, journal, tasks
+from hailwire.store.bad_rows import setting_aside
 from hailwire.store.store import Store
 from hailwire.v1 import inbox_pb2 as pb
 from hailwire.v1.bus_pb2 import NewEvent, PublishEventsRequest
@@ -48,8 +48,11 @@ class InboxService:
                 rows = await self._store.read(_unshown, call.space)
                 scanned = set(rows)
             for task_id, sequence in rows:
-                task = await self._task(task_id, call)
-                if not (entry := task and await self._entry(task, sequence)):
+                entry = None
+                with setting_aside(_name(task_id, sequence)):
+                    if task := await self._task(task_id, call):
+                        entry = await self._entry(task, sequence)
+                if not entry:
                     continue
                 if entry.is_untrusted and call.identity.task:
                     call.identity.task.taint()
@@ -72,17 +75,21 @@ class InboxService:
             bell = self._holder.inbox_feed.bell.next
             rows, spaces = await self._store.read(_unannounced), set()
             for task_id, sequence in rows:
-                task = await self._holder.engine.ledger.load(task_id)
-                if task and (entry := await self._entry(task, sequence)):
-                    event = NewEvent(topic=INBOX_TOPIC, id=f"{task_id}/{sequence}")
-                    event.data_json = dump_json(entry).decode()
-                    call = Call(_PUBLISH, task.task.space, caller=_SERVER.name, identity=_SERVER)
-                    await self._bus.publish_events(PublishEventsRequest(events=[event]), call)
-                    spaces.add(task.task.space)
+                with setting_aside(_name(task_id, sequence)):
+                    task = await self._holder.engine.ledger.load(task_id)
+                    if task and (entry := await self._entry(task, sequence)):
+                        await self._publish(entry, task.task.space)
+                        spaces.add(task.task.space)
             for space in spaces:
                 if surplus := await self._store.read(_surplus, space):
                     await self._store.write(_discharge, surplus, TO_SHOW)
             await (self._store.write(_discharge, rows, TO_ANNOUNCE) if rows else bell.wait())
+
+    async def _publish(self, entry: pb.InboxEntry, space: str) -> None:
+        event = NewEvent(topic=INBOX_TOPIC, id=f"{entry.task_id}/{entry.sequence}")
+        event.data_json = dump_json(entry).decode()
+        call = Call(_PUBLISH, space, caller=_SERVER.name, identity=_SERVER)
+        await self._bus.publish_events(PublishEventsRequest(events=[event]), call)
 
     async def _task(self, task_id: str, call: Call) -> LiveTask | None:
         task, inside = await self._holder.engine.ledger.load(task_id), call.identity.task
@@ -101,7 +108,7 @@ class InboxService:
             await self._store.write(_discharge, [(task.id, sequence)], TO_SHOW | TO_ANNOUNCE)
             return None
         entry, payload = found[0], found[0].payload
-        result = from_json(payload.json) if payload.json.startswith('"') else payload.json
+        result = payload.json if (text := string_in(payload.json)) is None else text
         said = payload.error.message or text_of(payload.message.parts)
         return pb.InboxEntry(
             task_id=task.id,
@@ -116,6 +123,10 @@ class InboxService:
         )
 
 
+def _name(task_id: str, sequence: int) -> str:
+    return f"the inbox entry {task_id}/{sequence}"
+
+
 def _unshown(connection: Connection, space: str) -> list[Any]:
     """Oldest first, so that a reader who wants a few makes the server load only their tasks."""
     is_entry = (journal.c.task_id == inbox.c.task_id) & (journal.c.sequence == inbox.c.sequence)
@@ -124,10 +135,11 @@ def _unshown(connection: Connection, space: str) -> list[Any]:
         .join(journal, is_entry)
         .where(inbox.c.space == space, inbox.c.duties != TO_ANNOUNCE)
     )
-    timed = (
-        ((time := JournalEntry.FromString(body).time).seconds, time.nanos, task_id, sequence)
-        for task_id, sequence, body in connection.execute(query)
-    )
+    timed = []
+    for task_id, sequence, body in connection.execute(query):
+        with setting_aside(_name(task_id, sequence)):
+            time = JournalEntry.FromString(body).time
+            timed.append((time.seconds, time.nanos, task_id, sequence))
     return [row[2:] for row in sorted(timed)]
 
 

@@ -544,12 +544,17 @@ class Allowance(_message.Message):
     DEADLINE_TIME_FIELD_NUMBER: _builtins.int
     DEPTH_FIELD_NUMBER: _builtins.int
     CHILDREN_FIELD_NUMBER: _builtins.int
+    TIMEOUT_MS_FIELD_NUMBER: _builtins.int
     tokens: _builtins.int
     """The task fails once more are used. Unset means no limit."""
     depth: _builtins.int
     """How many generations of children it may have. Unset means 8; at most 32."""
     children: _builtins.int
     """How many tasks may be started below it in all. Unset means 1000."""
+    timeout_ms: _builtins.int
+    """How long the task may take, counted by the server from when it creates the task. The task's own
+    allowance then shows only deadline_time, which is the earlier of the two if both were given.
+    """
     @_builtins.property
     def tools(self) -> Global___ToolNames:
         """The tools that it may call, where a final "*" stands for any ending. If set, it also cannot
@@ -558,7 +563,7 @@ class Allowance(_message.Message):
 
     @_builtins.property
     def deadline_time(self) -> _timestamp_pb2.Timestamp:
-        """The task fails if it is not finished by then. Unset means no limit."""
+        """The task fails if it is not finished by then, on the server's clock. Unset means no limit."""
 
     def __init__(
         self,
@@ -568,21 +573,26 @@ class Allowance(_message.Message):
         deadline_time: _timestamp_pb2.Timestamp | None = ...,
         depth: _builtins.int | None = ...,
         children: _builtins.int | None = ...,
+        timeout_ms: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_children", b"_children", "_depth", b"_depth", "_tokens", b"_tokens", "children", b"children", "deadline_time", b"deadline_time", "depth", b"depth", "tokens", b"tokens", "tools", b"tools"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_children", b"_children", "_depth", b"_depth", "_timeout_ms", b"_timeout_ms", "_tokens", b"_tokens", "children", b"children", "deadline_time", b"deadline_time", "depth", b"depth", "timeout_ms", b"timeout_ms", "tokens", b"tokens", "tools", b"tools"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_children", b"_children", "_depth", b"_depth", "_tokens", b"_tokens", "children", b"children", "deadline_time", b"deadline_time", "depth", b"depth", "tokens", b"tokens", "tools", b"tools"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_children", b"_children", "_depth", b"_depth", "_timeout_ms", b"_timeout_ms", "_tokens", b"_tokens", "children", b"children", "deadline_time", b"deadline_time", "depth", b"depth", "timeout_ms", b"timeout_ms", "tokens", b"tokens", "tools", b"tools"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__children: _TypeAlias = _typing.Literal["children"]  # noqa: Y015
     _WhichOneofArgType__children: _TypeAlias = _typing.Literal["_children", b"_children"]  # noqa: Y015
     _WhichOneofReturnType__depth: _TypeAlias = _typing.Literal["depth"]  # noqa: Y015
     _WhichOneofArgType__depth: _TypeAlias = _typing.Literal["_depth", b"_depth"]  # noqa: Y015
+    _WhichOneofReturnType__timeout_ms: _TypeAlias = _typing.Literal["timeout_ms"]  # noqa: Y015
+    _WhichOneofArgType__timeout_ms: _TypeAlias = _typing.Literal["_timeout_ms", b"_timeout_ms"]  # noqa: Y015
     _WhichOneofReturnType__tokens: _TypeAlias = _typing.Literal["tokens"]  # noqa: Y015
     _WhichOneofArgType__tokens: _TypeAlias = _typing.Literal["_tokens", b"_tokens"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__children) -> _WhichOneofReturnType__children | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__depth) -> _WhichOneofReturnType__depth | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__timeout_ms) -> _WhichOneofReturnType__timeout_ms | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__tokens) -> _WhichOneofReturnType__tokens | None: ...
 

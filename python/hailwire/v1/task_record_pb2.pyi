@@ -203,8 +203,11 @@ class ScheduleRecord(_message.Message):
     SCHEDULE_FIELD_NUMBER: _builtins.int
     ID_FIELD_NUMBER: _builtins.int
     AUTHORITY_FIELD_NUMBER: _builtins.int
+    DUE_BEFORE_REWIND_MICROS_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """New with each save. With a due time, it gives that run's task id."""
+    due_before_rewind_micros: _builtins.int
+    """When it was due before the server's clock went back. 0 once a run has started since."""
     @_builtins.property
     def schedule(self) -> _schedule_pb2.Schedule:
         """Without its next times."""
@@ -219,10 +222,11 @@ class ScheduleRecord(_message.Message):
         schedule: _schedule_pb2.Schedule | None = ...,
         id: _builtins.str = ...,
         authority: Global___TaskRecord | None = ...,
+        due_before_rewind_micros: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["authority", b"authority", "schedule", b"schedule"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["authority", b"authority", "id", b"id", "schedule", b"schedule"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["authority", b"authority", "due_before_rewind_micros", b"due_before_rewind_micros", "id", b"id", "schedule", b"schedule"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

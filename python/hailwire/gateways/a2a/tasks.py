@@ -7,12 +7,12 @@ from typing import Any
 from a2a.types import a2a_pb2 as a2a
 from a2a.utils.errors import InvalidParamsError, UnsupportedOperationError
 from google.protobuf.timestamp_pb2 import Timestamp
-from pydantic_core import from_json
 
 from hailwire.gateways.a2a.callers import Caller
 from hailwire.rpc.call import pull
 from hailwire.rpc.content import FINAL_STATES, QUESTIONS, agent_says, fold_artifacts, state_name
 from hailwire.rpc.errors import NotFound
+from hailwire.rpc.json_text import string_in
 from hailwire.toolkits.a2a.parts import artifact_out, message_out
 from hailwire.v1 import journal_pb2 as kinds
 from hailwire.v1.envelope_pb2 import Status
@@ -189,9 +189,8 @@ def _last_words(message: Message, error: Status) -> Message | None:
 def _result(result_json: str) -> list[Artifact]:
     if not result_json:
         return []
-    part = (
-        Part(text=from_json(result_json)) if result_json[0] == '"' else Part(data_json=result_json)
-    )
+    text = string_in(result_json)
+    part = Part(data_json=result_json) if text is None else Part(text=text)
     return [Artifact(id=RESULT_ARTIFACT, parts=[part], is_closed=True)]
 
 

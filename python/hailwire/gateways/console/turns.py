@@ -2,9 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from pydantic_core import from_json
-
 from hailwire.rpc.content import QUESTIONS, text_of
+from hailwire.rpc.json_text import string_in
 from hailwire.v1 import journal_pb2 as kinds
 from hailwire.v1.journal_pb2 import JournalEntry, Prompt
 from hailwire.v1.message_pb2 import Part
@@ -117,8 +116,8 @@ class Turn:
 
 def _result(ending: JournalEntry) -> list[Part]:
     text = ending.payload.json
-    if text.startswith('"'):
-        return [Part(text=from_json(text))]
+    if (said := string_in(text)) is not None:
+        return [Part(text=said)]
     return [] if text in ("", "null") else [Part(data_json=text)]
 
 

@@ -6,6 +6,8 @@ from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from contextlib import suppress
 from typing import Any
 
+from pydantic_core import from_json
+
 from hailwire.rpc import tracing
 from hailwire.rpc.call import Call, Peer
 from hailwire.rpc.connection import Connection
@@ -197,7 +199,8 @@ class Claimed:
             if isinstance(value, Message):
                 last.payload.message.CopyFrom(value)
             elif value is not None:
-                last.payload.json = dump_json(value)  # type: ignore[assignment]
+                from_json(text := dump_json(value))  # Some JSON, such as 10**5000, cannot be read.
+                last.payload.json = text  # type: ignore[assignment]
         except ValueError as error:
             raise Internal(
                 f"the result of task {self._claim.task.id} is not JSON: {error}"

@@ -16,6 +16,7 @@ from hailwire.services.items.changes import Changes
 from hailwire.services.items.kinds import KINDS
 from hailwire.services.items.rows import item_of
 from hailwire.services.items.tables import items
+from hailwire.store.bad_rows import setting_aside
 from hailwire.store.store import Store
 
 log = logging.getLogger(__name__)
@@ -31,17 +32,23 @@ async def keep_embedding(store: Store, embedder: Embedder, has_work: asyncio.Eve
         has_work.clear()
         try:
             while rows := await store.read(_waiting, embedder.name):
-                kinds = [KINDS[row.kind] for row in rows]
-                texts = [
-                    k.searched_text(item_of(k, r.body)) for k, r in zip(kinds, rows, strict=True)
-                ]
-                await store.write(_save, embedder.name, rows, await _vectors(embedder, texts))
+                await store.write(_save, embedder.name, rows, await _row_vectors(embedder, rows))
                 pauses = backoff_seconds(1, 60)
         except Error as error:
             log.warning("some items have no vector yet, and are found by words alone: %s", error)
             await asyncio.sleep(next(pauses))
         else:
             await has_work.wait()
+
+
+async def _row_vectors(embedder: Embedder, rows: list[Any]) -> list[bytes | None]:
+    texts: dict[int, str] = {}
+    for position, row in enumerate(rows):
+        with setting_aside(f"the item {row.id} of the space {row.space!r}"):
+            texts[position] = KINDS[row.kind].searched_text(item_of(KINDS[row.kind], row.body))
+    vectors = await _vectors(embedder, [*texts.values()]) if texts else ()
+    by_position = dict(zip(texts, vectors, strict=True))
+    return [by_position.get(position) for position in range(len(rows))]
 
 
 async def _vectors(embedder: Embedder, texts: list[str]) -> Sequence[bytes | None]:

@@ -9,6 +9,7 @@ from sqlalchemy import Connection, bindparam
 
 from hailwire.rpc.errors import ResourceExhausted
 from hailwire.services.spaces.clock import time_zones
+from hailwire.store.bad_rows import ROW_FAULTS, report
 from hailwire.store.schema import metadata
 from hailwire.store.statements import Statement
 from hailwire.v1.task_record_pb2 import ScheduleRecord
@@ -24,8 +25,7 @@ schedules = sa.Table(
     sa.Column("body", sa.LargeBinary, nullable=False),  # A ScheduleRecord.
 )
 
-_ROWS = sa.select(schedules.c.space, schedules.c.due_micros, schedules.c.body, time_zones.c.name)
-_ROWS = _ROWS.join_from(
+_ROWS = sa.select(schedules, time_zones.c.name.label("zone")).join_from(
     schedules, time_zones, schedules.c.space == time_zones.c.space, isouter=True
 )
 _IN_SPACE = schedules.c.space == bindparam("in_space")
@@ -39,6 +39,14 @@ _FROM = Statement(
 _SOONEST = Statement(
     _ROWS.where(schedules.c.due_micros.is_not(None))
     .order_by(schedules.c.due_micros)
+    .limit(bindparam("count"))
+)
+_AFTER = Statement(
+    _ROWS.where(
+        sa.tuple_(schedules.c.space, schedules.c.name)
+        > sa.tuple_(bindparam("in_space", type_=sa.Text), bindparam("named", type_=sa.LargeBinary))
+    )
+    .order_by(schedules.c.space, schedules.c.name)
     .limit(bindparam("count"))
 )
 _COUNT = Statement(sa.select(sa.func.count()).select_from(schedules).where(_IN_SPACE))
@@ -63,10 +71,16 @@ class Row:
     space_zone: str
     as_read: bytes = b""
     is_over: bool = False
+    is_damaged: bool = False
+    """Its body cannot be read, so `record` has only its name and says that."""
+
+    @property
+    def name(self) -> str:
+        return self.record.schedule.definition.name
 
     @property
     def key(self) -> dict[str, object]:
-        return {"in_space": self.space, "named": self.record.schedule.definition.name.encode()}
+        return {"in_space": self.space, "named": self.name.encode()}
 
 
 def starting_at(connection: Connection, space: str, name: str, count: int) -> list[Row]:
@@ -75,7 +89,12 @@ def starting_at(connection: Connection, space: str, name: str, count: int) -> li
 
 def named(connection: Connection, space: str, name: str) -> Row | None:
     rows = starting_at(connection, space, name, 1)
-    return next((row for row in rows if row.record.schedule.definition.name == name), None)
+    return next((row for row in rows if row.name == name), None)
+
+
+def after(connection: Connection, space: str, name: str, count: int) -> list[Row]:
+    """Pages through those of every space."""
+    return _rows(_AFTER.rows(connection, in_space=space, named=name.encode(), count=count))
 
 
 def soonest(connection: Connection, count: int) -> list[Row]:
@@ -84,7 +103,7 @@ def soonest(connection: Connection, count: int) -> list[Row]:
 
 def put(connection: Connection, row: Row, replaced_id: str) -> bool:
     """False if someone has saved another of that name since `replaced_id` was read."""
-    old = named(connection, row.space, row.record.schedule.definition.name)
+    old = named(connection, row.space, row.name)
     if old and old.record.id != replaced_id:
         return False
     _INSERT.rows(connection, **row.key, due=row.due_micros, new_body=row.record.SerializeToString())
@@ -99,7 +118,7 @@ def advance(connection: Connection, rows: Sequence[Row]) -> None:
         if row.is_over:
             _DELETE_AS_READ.rows(connection, **row.key, as_read=row.as_read)
         else:
-            body = row.record.SerializeToString()
+            body = row.as_read if row.is_damaged else row.record.SerializeToString()
             _UPDATE.rows(
                 connection, **row.key, as_read=row.as_read, due=row.due_micros, new_body=body
             )
@@ -109,8 +128,21 @@ def remove(connection: Connection, row: Row) -> None:
     _DELETE.rows(connection, **row.key)
 
 
-def _rows(found: Sequence[tuple[str, int | None, bytes, str | None]]) -> list[Row]:
-    return [
-        Row(space, due, ScheduleRecord.FromString(body), zone or "", body)
-        for space, due, body, zone in found
-    ]
+def _rows(found: Sequence[Any]) -> list[Row]:
+    return [_row(*each) for each in found]
+
+
+def _row(space: str, key: bytes, due: int | None, body: bytes, zone: str | None) -> Row:
+    name = bytes(key).decode(errors="replace")
+    try:
+        record = ScheduleRecord.FromString(body)
+        if record.schedule.definition.name != name:
+            raise ValueError("its record has another name")
+        return Row(space, due, record, zone or "", body)
+    except ROW_FAULTS as fault:
+        report(f"the schedule {name!r} of the space {space!r}", fault)
+    record = ScheduleRecord()
+    record.authority.task.space, record.schedule.definition.name = space, name
+    record.schedule.is_paused = True
+    record.schedule.fault = "its record is damaged; save it again or remove it"
+    return Row(space, due, record, zone or "", body, is_damaged=True)

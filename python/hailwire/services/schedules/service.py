@@ -1,23 +1,31 @@
 import asyncio
-import itertools
 import logging
 
 from hailwire.rpc import tracing
 from hailwire.rpc.call import Call
-from hailwire.rpc.errors import Error, InvalidArgument, NotFound, PermissionDenied, Unavailable
+from hailwire.rpc.errors import (
+    DataLoss,
+    Error,
+    FailedPrecondition,
+    InvalidArgument,
+    NotFound,
+    PermissionDenied,
+    Unavailable,
+)
 from hailwire.rpc.ids import digest, new_id
 from hailwire.rpc.paging import DEFAULT_PAGE_SIZE, fill_page, page_position, page_token
 from hailwire.services.approvals.service import check_pins
 from hailwire.services.schedules import records
 from hailwire.services.schedules.records import Row
 from hailwire.services.schedules.runs import start_run
-from hailwire.services.schedules.times import check_times, times_after
+from hailwire.services.schedules.times import PAST_SECONDS, check_times, next_times
 from hailwire.services.spaces.clock import proper_name, zone_of
 from hailwire.services.tasks.alarm import Alarm, Clock
 from hailwire.services.tasks.engine import EngineHolder
 from hailwire.services.tasks.lifecycle import note_bounds
 from hailwire.services.tasks.service import is_visible
 from hailwire.services.tools.service import ToolService
+from hailwire.store.bad_rows import ROW_FAULTS, setting_aside
 from hailwire.store.store import Store
 from hailwire.v1 import schedule_pb2 as pb
 from hailwire.v1.task_pb2 import StartTaskRequest
@@ -25,6 +33,7 @@ from hailwire.v1.task_record_pb2 import ScheduleRecord
 
 BATCH = 250
 SHOWN_TIMES = 5
+REWIND_SECONDS = 1
 
 log = logging.getLogger(__name__)
 
@@ -36,17 +45,24 @@ class ScheduleService:
         self._store = store
         self._holder = holder
         self._tools = tools
-        self._clock = clock
+        self._wall_clock = clock
+        self._latest_time, self._rewind_count = 0.0, 0
+        self._unchecked_after: tuple[str, str] | None = ("", "")
+        """Where `_check_plans` goes on. The clock may have gone back while the server was down."""
         self._turn = asyncio.Lock()
         """Keeps a change from falling between a run's start and its record."""
-        self.alarm = Alarm(self._fire_due, clock)
+        self.alarm = Alarm(self._fire_due, self._clock)
 
     async def save_schedule(
         self, request: pb.SaveScheduleRequest, call: Call
     ) -> pb.SaveScheduleResponse:
         old = await self._row(call.space, request.name)
         # One whose key is revoked can never run again, so it holds on to nothing.
-        if old and await self._holder.engine.ledger.identity_of(old.record.authority):
+        if (
+            old
+            and not old.is_damaged
+            and await self._holder.engine.ledger.identity_of(old.record.authority)
+        ):
             if not is_visible(old.record.authority.task, call):
                 raise PermissionDenied(f"another key has a schedule named {request.name!r}")
             saved = old.record.schedule
@@ -70,7 +86,7 @@ class ScheduleService:
         visible = [row for row in rows[:size] if is_visible(row.record.authority.task, call)]
         page, is_cut = fill_page((self._shown(row, call) for row in visible), size)
         rest = visible[len(page) :] if is_cut else rows[size:]
-        token = page_token(rest[0].record.schedule.definition.name) if rest else ""
+        token = page_token(rest[0].name) if rest else ""
         return pb.ListSchedulesResponse(schedules=page, next_page_token=token)
 
     async def pause_schedule(
@@ -79,7 +95,9 @@ class ScheduleService:
         async with self._turn:
             row = await self._own_row(request.name, call)
             if row.record.schedule.is_paused == request.resumes:
+                _require_whole(row)
                 row.record.schedule.is_paused, row.record.schedule.fault = not request.resumes, ""
+                row.record.due_before_rewind_micros = 0
                 self._plan_next(row)
                 await self._store.write(records.advance, [row])
                 self.alarm.note(0)
@@ -90,6 +108,7 @@ class ScheduleService:
     ) -> pb.RunScheduleResponse:
         async with self._turn:
             row = await self._own_row(request.name, call)
+            _require_whole(row)
             engine, now = self._holder.engine, self._clock()
             await start_run(engine, row, new_id(), now, now, call.traceparent)
             await engine.ledger.committed()
@@ -110,13 +129,43 @@ class ScheduleService:
             zoneless = (row for row in rows if not row.record.schedule.definition.timezone_id)
             ahead = [row for row in zoneless if (row.due_micros or 0) > self._clock() * 1e6]
             for row in ahead:
+                row.record.due_before_rewind_micros = 0
                 self._plan_next(row)
             await self._store.write(records.advance, ahead)
         self.alarm.note(0)
 
+    def _clock(self) -> float:
+        """The time. The alarm reads it every few seconds, so this notices when it goes back."""
+        latest, self._latest_time = self._latest_time, self._wall_clock()
+        if self._latest_time < latest - REWIND_SECONDS:
+            log.warning("the clock has gone back %.0f s", latest - self._latest_time)
+            self._unchecked_after, self._rewind_count = ("", ""), self._rewind_count + 1
+            asyncio.get_running_loop().call_soon(self.alarm.note, 0)  # The alarm may be the caller.
+        return self._latest_time
+
+    async def _check_plans(self, after: tuple[str, str]) -> None:
+        """Brings forward one batch of schedules that were planned by a clock that was ahead."""
+        rewind_count = self._rewind_count
+        rows = await self._store.read(records.after, *after, BATCH)
+        now, changed = self._clock(), []
+        for row in rows:
+            if (due := row.due_micros or 0) > now * 1e6:
+                self._plan_next(row, now)
+                if row.due_micros is None:
+                    changed.append(row)
+                elif row.due_micros < due and not _runs_once(row):
+                    row.record.due_before_rewind_micros = row.record.due_before_rewind_micros or due
+                    changed.append(row)
+        if changed:
+            await self._store.write(records.advance, changed)
+        if rewind_count == self._rewind_count:  # Or the clock has gone back again meanwhile.
+            self._unchecked_after = (rows[-1].space, rows[-1].name) if len(rows) == BATCH else None
+
     async def _fire_due(self, now_micros: int) -> int | None:
         """The task comes first. Its id follows from its time, so a crash repeats nothing."""
         async with self._turn:
+            if self._unchecked_after:
+                await self._check_plans(self._unchecked_after)
             engine, rows = self._holder.engine, await self._store.read(records.soonest, BATCH)
             due = [row for row in rows if (row.due_micros or 0) <= now_micros]
             for row in due:
@@ -124,32 +173,48 @@ class ScheduleService:
             if due:
                 await engine.ledger.committed()
                 await self._store.write(records.advance, due)
-            return 0 if due else next((row.due_micros for row in rows), None)
+            return (
+                0 if due or self._unchecked_after else next((row.due_micros for row in rows), None)
+            )
 
     async def _fire(self, row: Row) -> None:
-        engine, schedule = self._holder.engine, row.record.schedule
-        due = (row.due_micros or 0) / 1e6
-        last = await engine.ledger.load(schedule.last_task_id) if schedule.last_task_id else None
-        is_last = schedule.definition.run_once or bool(schedule.definition.local_time)
+        record, now, due_micros = row.record, self._clock(), row.due_micros or 0
+        if record.due_before_rewind_micros and now - due_micros / 1e6 > PAST_SECONDS:
+            # The clock may have been behind and is now right, so only the earlier plan is owed.
+            due_micros = record.due_before_rewind_micros
+            if due_micros > now * 1e6:
+                self._plan_next(row, now)
+                return
+        record.due_before_rewind_micros = 0
         try:
-            # One run may queue behind another, but no more, however long its agent is down.
-            if is_last or last is None or last.is_finished or last.record.worker_key_id:
-                task_id = digest(row.record.id, row.due_micros).hex()[:30]
-                with tracing.schedule_span(task_id):
-                    await start_run(engine, row, task_id, due, self._clock(), tracing.current())
-            row.is_over = is_last
+            if not row.is_damaged:
+                await self._start_due_run(row, due_micros)
         except Unavailable:
             raise
-        except Error as error:
-            log.warning("the schedule %r pauses: %s", schedule.definition.name, error)
-            schedule.is_paused, schedule.fault = True, str(error)
-        self._plan_next(row, max(due, self._clock()))
+        except (Error, *ROW_FAULTS) as fault:
+            _pause(row, fault)
+        self._plan_next(row, max(due_micros / 1e6, self._clock()))
+
+    async def _start_due_run(self, row: Row, due_micros: int) -> None:
+        engine, last_id, last = self._holder.engine, row.record.schedule.last_task_id, None
+        with setting_aside(f"task {last_id}"):
+            last = await engine.ledger.load(last_id) if last_id else None
+        # One run may queue behind another, but no more, however long its agent is down.
+        if _runs_once(row) or last is None or last.is_finished or last.record.worker_key_id:
+            task_id, due = digest(row.record.id, due_micros).hex()[:30], due_micros / 1e6
+            with tracing.schedule_span(task_id):
+                await start_run(engine, row, task_id, due, self._clock(), tracing.current())
+        row.is_over = _runs_once(row)
 
     def _plan_next(self, row: Row, after: float | None = None) -> None:
-        schedule = row.record.schedule
-        times = times_after(schedule.definition, row.space_zone, after or self._clock())
-        first = None if schedule.is_paused else next(times, None)
-        row.due_micros = round(first.timestamp() * 1e6) if first else None
+        schedule, row.due_micros = row.record.schedule, None
+        if schedule.is_paused:
+            return
+        try:
+            for first in next_times(schedule.definition, row.space_zone, after or self._clock(), 1):
+                row.due_micros = round(first.timestamp() * 1e6)
+        except FailedPrecondition as fault:
+            _pause(row, fault)
 
     async def _new_record(self, request: pb.SaveScheduleRequest, call: Call) -> ScheduleRecord:
         # A retry that comes after a single run then names the same task.
@@ -196,9 +261,26 @@ class ScheduleService:
             call.identity.task.taint()
         shown = pb.Schedule()
         shown.CopyFrom(row.record.schedule)
-        if row.due_micros is not None:
-            times = times_after(shown.definition, row.space_zone, row.due_micros / 1e6 - 1)
-            shown.next_times.extend(
-                each.isoformat() for each in itertools.islice(times, SHOWN_TIMES)
-            )
+        if row.due_micros is not None and not shown.is_paused:
+            try:
+                after = row.due_micros / 1e6 - 1
+                times = next_times(shown.definition, row.space_zone, after, SHOWN_TIMES)
+                shown.next_times.extend(each.isoformat() for each in times)
+            except FailedPrecondition as fault:
+                shown.fault = str(fault)
         return shown
+
+
+def _runs_once(row: Row) -> bool:
+    plan = row.record.schedule.definition
+    return plan.run_once or bool(plan.local_time)
+
+
+def _pause(row: Row, fault: Exception) -> None:
+    log.warning("the schedule %r of the space %r pauses: %s", row.name, row.space, fault)
+    row.record.schedule.is_paused, row.record.schedule.fault = True, str(fault)
+
+
+def _require_whole(row: Row) -> None:
+    if row.is_damaged:
+        raise DataLoss(f"the schedule {row.name!r} cannot run: {row.record.schedule.fault}")

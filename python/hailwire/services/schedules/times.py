@@ -3,13 +3,12 @@
 import datetime
 import itertools
 import time
-import zoneinfo
 from collections.abc import Iterator
 
-import tzlocal
 from cronsim import CronSim, CronSimError
 
-from hailwire.rpc.errors import InvalidArgument
+from hailwire.rpc.errors import FailedPrecondition, InvalidArgument
+from hailwire.services.spaces.clock import zone_named
 from hailwire.v1.schedule_pb2 import SaveScheduleRequest
 
 # A model that means "now" is a moment late by the time that it has said so.
@@ -28,8 +27,7 @@ def times_after(
     plan: SaveScheduleRequest, space_zone: str, now: float
 ) -> Iterator[datetime.datetime]:
     """Each is strictly later than the last. A single time is given even if it has passed."""
-    name = plan.timezone_id or space_zone
-    zone = zoneinfo.ZoneInfo(name) if name else tzlocal.get_localzone()
+    zone = zone_named(plan.timezone_id or space_zone)
     if plan.local_time:
         moment = datetime.datetime.fromisoformat(plan.local_time.strip())
         yield datetime.datetime.fromtimestamp(
@@ -45,6 +43,16 @@ def times_after(
             yield datetime.datetime.fromtimestamp(now := due, zone)
             if plan.run_once:
                 return
+
+
+def next_times(
+    plan: SaveScheduleRequest, space_zone: str, now: float, count: int
+) -> list[datetime.datetime]:
+    """Of a schedule that was good when it was saved. Raises FailedPrecondition if it is no more."""
+    try:
+        return [*itertools.islice(times_after(plan, space_zone, now), count)]
+    except (CronSimError, ValueError, OverflowError, OSError) as error:
+        raise FailedPrecondition(f"its next time cannot be worked out: {error}") from None
 
 
 def is_frequent(cron: str) -> bool:

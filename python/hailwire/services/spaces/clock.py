@@ -2,11 +2,16 @@
 
 import datetime
 import functools
+import io
+import os
+import struct
 import zoneinfo
+from contextlib import suppress
 
+import tzlocal
 from sqlalchemy import Column, Connection, Table, Text, bindparam, select
 
-from hailwire.rpc.errors import InvalidArgument, suggest
+from hailwire.rpc.errors import FailedPrecondition, InvalidArgument, suggest
 from hailwire.store.schema import metadata
 from hailwire.store.sql import upsert
 from hailwire.store.statements import Statement
@@ -31,9 +36,18 @@ def set_zone(connection: Connection, space: str, name: str) -> None:
     connection.execute(row.on_conflict_do_update(index_elements=["space"], set_={"name": name}))
 
 
+def zone_named(name: str) -> datetime.tzinfo:
+    """An empty name means the server's own zone."""
+    if not name:
+        return _own_zone(os.environ.get("TZ", ""))
+    try:
+        return zoneinfo.ZoneInfo(name)
+    except (LookupError, ValueError, OSError):
+        raise FailedPrecondition(f"this server does not know the time zone {name!r}") from None
+
+
 def now_in(name: str) -> str:
-    now = datetime.datetime.now(datetime.UTC).astimezone(zoneinfo.ZoneInfo(name) if name else None)
-    return now.isoformat(timespec="seconds")
+    return datetime.datetime.now(zone_named(name)).isoformat(timespec="seconds")
 
 
 def proper_name(typed: str) -> str:
@@ -41,6 +55,23 @@ def proper_name(typed: str) -> str:
         return name
     fault = f"is not an IANA name such as Europe/Oslo{suggest(typed, _names().values())}"
     raise InvalidArgument.for_fields("bad time zone", [("timezone_id", fault)])
+
+
+@functools.cache
+def _own_zone(setting: str) -> datetime.tzinfo:
+    with suppress(LookupError, ValueError, OSError):
+        return tzlocal.reload_localzone()
+    if setting:
+        with suppress(ValueError):
+            return _posix_zone(setting)
+    return datetime.datetime.now().astimezone().tzinfo or datetime.UTC
+
+
+def _posix_zone(rule: str) -> datetime.tzinfo:
+    """zoneinfo reads a rule such as JST-9 only as the footer of a TZif file (RFC 8536)."""
+    one_type_and_no_transitions = struct.pack(">5s15x6l7x", b"TZif2", 0, 0, 0, 0, 1, 1)
+    tzif = one_type_and_no_transitions * 2 + f"\n{rule}\n".encode()
+    return zoneinfo.ZoneInfo.from_file(io.BytesIO(tzif))
 
 
 @functools.cache

@@ -10,6 +10,7 @@ from hailwire.v1.journal_pb2 import Allowance
 
 DEFAULT_DEPTH = 8
 DEFAULT_CHILDREN = 1000
+MAX_WAIT_MS = 1000 * 3600 * 24 * 365 * 100
 # What a task keeps however few its tools. Its children are bound like itself.
 ALWAYS_GRANTED = (
     "task:*",
@@ -21,6 +22,8 @@ ALWAYS_GRANTED = (
 
 def narrow(asked: Allowance, parent: LiveTask | None) -> Allowance:
     """Raises ResourceExhausted if the parent may have no more children."""
+    if asked.HasField("timeout_ms"):
+        asked = _with_deadline(asked)
     caps = Allowance(depth=DEFAULT_DEPTH, children=DEFAULT_CHILDREN)
     if parent is None:
         caps.MergeFrom(asked)
@@ -51,6 +54,19 @@ def narrow(asked: Allowance, parent: LiveTask | None) -> Allowance:
         ]
         caps.tools.SetInParent()
         caps.tools.patterns[:] = dict.fromkeys(shared)
+    return caps
+
+
+def micros_after(wait_ms: int) -> int:
+    return time.time_ns() // 1000 + min(wait_ms, MAX_WAIT_MS) * 1000
+
+
+def _with_deadline(asked: Allowance) -> Allowance:
+    caps, due_micros = Allowance(), micros_after(asked.timeout_ms)
+    caps.CopyFrom(asked)
+    caps.ClearField("timeout_ms")
+    if not caps.HasField("deadline_time") or due_micros < caps.deadline_time.ToMicroseconds():
+        caps.deadline_time.FromMicroseconds(due_micros)
     return caps
 
 

@@ -2,16 +2,15 @@
 
 import json
 import re
-import time
 
 from hailwire.rpc.content import QUESTIONS
 from hailwire.rpc.errors import Cancelled, Error, InvalidArgument, ResourceExhausted
 from hailwire.rpc.ids import new_id
 from hailwire.rpc.json_text import check_object
 from hailwire.rpc.limits import MAX_CONTENT_BYTES, check_content_size
-from hailwire.services.tasks.allowances import overdue
+from hailwire.services.tasks.allowances import micros_after, overdue
 from hailwire.services.tasks.calls import Calls
-from hailwire.services.tasks.checks import check_start
+from hailwire.services.tasks.checks import check_entry, check_start
 from hailwire.services.tasks.claims import Claims
 from hailwire.services.tasks.ledger import Ledger
 from hailwire.services.tasks.lifecycle import Lifecycle
@@ -24,11 +23,12 @@ from hailwire.v1.task_pb2 import StartTaskRequest
 from hailwire.v1.worker_pb2 import AppendJournalRequest
 
 MAX_OPEN_WAITS = 1000
-MAX_WAIT_MS = 1000 * 3600 * 24 * 365 * 100
 
 _CHILDREN = (kinds.ENTRY_KIND_DELEGATE, kinds.ENTRY_KIND_SPAWN)
 _FOR_PEOPLE = (kinds.ENTRY_KIND_ASK, kinds.ENTRY_KIND_APPROVAL)
 _WAITS = (kinds.ENTRY_KIND_CALL, kinds.ENTRY_KIND_SLEEP, *_FOR_PEOPLE, *_CHILDREN)
+# Bad JSON in one of these fails only that wait, with an error that the handler can catch.
+_CHECKED_LATER = (kinds.ENTRY_KIND_CALL, kinds.ENTRY_KIND_APPROVAL, *_CHILDREN)
 _CLAIM_ENDS = (
     *(kinds.ENTRY_KIND_PARKED, kinds.ENTRY_KIND_YIELDED),
     *(kinds.ENTRY_KIND_STALLED, kinds.ENTRY_KIND_FINISHED),
@@ -93,7 +93,7 @@ class Appending:
             elif kind in _CHILDREN:
                 self._start_child(claim, entry)
             elif kind == kinds.ENTRY_KIND_SLEEP or entry.wait_ms:
-                wait.due_micros = _due_micros(entry)
+                wait.due_micros = micros_after(entry.wait_ms)
             if kind == kinds.ENTRY_KIND_ASK:
                 prompt_kind = entry.prompt.kind or kinds.PROMPT_KIND_QUESTION
                 question = Payload(message=asked.message)
@@ -184,7 +184,7 @@ class Appending:
         self._ledger.append(task, entry)
         if is_parking and record.waits and not has_news:
             self._park(task)
-            record.wake_micros = _due_micros(entry) if entry.wait_ms else 0
+            record.wake_micros = micros_after(entry.wait_ms) if entry.wait_ms else 0
         else:
             self._claims.put_back(task, costs_try=is_parking and not has_news)
 
@@ -207,10 +207,6 @@ class Appending:
     def _park(self, task: LiveTask) -> None:
         self._claims.dequeue(task)
         task.task.is_parked = True
-
-
-def _due_micros(entry: JournalEntry) -> int:
-    return time.time_ns() // 1000 + min(entry.wait_ms, MAX_WAIT_MS) * 1000
 
 
 def _check(task: LiveTask, request: AppendJournalRequest) -> None:
@@ -236,3 +232,5 @@ def _check(task: LiveTask, request: AppendJournalRequest) -> None:
             new_waits.add(entry.step)
         if fault:
             raise InvalidArgument.for_fields(f"task {task.id}", [(f"entries[{position}]", fault)])
+        if kind not in _CHECKED_LATER:
+            check_entry(entry)

@@ -3,6 +3,8 @@
 import asyncio
 import time
 
+from pydantic_core import from_json
+
 from hailwire.rpc.authority import Patterns
 from hailwire.rpc.call import Call
 from hailwire.rpc.chores import Chores
@@ -11,6 +13,7 @@ from hailwire.rpc.errors import (
     DataLoss,
     DeadlineExceeded,
     Error,
+    Internal,
     NotDelivered,
     OutcomeInDoubt,
     PermissionDenied,
@@ -140,6 +143,10 @@ class Calls:
         call.deadline = time.monotonic() + (entry.wait_ms or DEFAULT_TIMEOUT_MS) / 1000
         result = (await self._router.dispatch(request, call)).result_json
         check_content_size(len(result.encode()), f"{tool.name} ran, but its result")
+        try:
+            from_json(result or "null")
+        except ValueError as error:
+            raise Internal(f"{tool.name} ran, but its result cannot be read: {error}") from None
         self._lifecycle.settle(task, step, Payload(json=result))
 
     def _failed(self, task: LiveTask, step: str, entry: JournalEntry, error: Error) -> None:

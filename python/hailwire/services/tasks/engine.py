@@ -21,8 +21,8 @@ from hailwire.services.tasks.lifecycle import Lifecycle
 from hailwire.services.tasks.live import LiveTask
 from hailwire.services.tasks.timers import Timers
 from hailwire.services.tools.service import ToolService
+from hailwire.store.bad_rows import setting_aside
 from hailwire.store.store import Store
-from hailwire.v1.task_record_pb2 import TaskRecord
 
 
 class Engine:
@@ -46,23 +46,23 @@ class Engine:
         ledger.on_charge = self.appending.charge_for_model
 
     async def recover(self) -> None:
-        ready = map(
-            TaskRecord.FromString, await self.ledger.store.read(records.with_duty, records.RUN)
-        )
+        ready = await self.ledger.store.read(records.with_duty, records.RUN)
         for record in sorted(ready, key=lambda each: each.ready_micros):
             self.claims.queue.add(record)
         self._directory.watchers.add(self.claims.dispatch)
 
     async def run(self, on_working: Callable[[], None]) -> None:
         """Does what no request prompts. After a failure it only needs starting again."""
-        for body in await self.ledger.store.read(records.with_duty, records.RESUME):
-            await self.ledger.load(TaskRecord.FromString(body).task.id)
+        for record in await self.ledger.store.read(records.with_duty, records.RESUME):
+            with setting_aside(f"task {record.task.id}"):
+                await self.ledger.load(record.task.id)
         await self._timers.alarm.run(on_working)
 
     async def try_new_code(self, agent: str) -> None:
-        for body in await self.ledger.store.read(records.with_duty, records.AWAIT_CODE, agent):
-            if task := await self.ledger.load(TaskRecord.FromString(body).task.id):
-                self.lifecycle.try_code_again(task)
+        for record in await self.ledger.store.read(records.with_duty, records.AWAIT_CODE, agent):
+            with setting_aside(f"task {record.task.id}"):
+                if task := await self.ledger.load(record.task.id):
+                    self.lifecycle.try_code_again(task)
 
     def note_erasure(self, task_ids: Iterable[str]) -> None:
         """Drops what the server and waiting handlers hold in memory of these tasks' content."""

@@ -19,11 +19,12 @@ from sqlalchemy import (
 )
 
 from hailwire.rpc.authority import Identity
+from hailwire.rpc.errors import DataLoss
+from hailwire.services.tasks.records import readable
 from hailwire.services.tasks.tables import tasks
 from hailwire.store.statements import Among, Statement
 from hailwire.v1.journal_pb2 import TaskState
 from hailwire.v1.task_pb2 import ListTasksRequest, Task
-from hailwire.v1.task_record_pb2 import TaskRecord
 
 MAX_COUNT = 10_000
 
@@ -81,7 +82,18 @@ def page(
         found += _newest_of(*each.matching).rows(connection, **each.values(before, size))
     ids = [task_id for _, task_id in sorted(found, reverse=True)[:size]]
     bodies = dict(_BODIES.rows(connection, among=ids))
-    return [TaskRecord.FromString(bodies[each]).task for each in ids if each in bodies]
+    by_id = {record.task.id: record.task for record in readable(bodies.items())}
+    return [by_id.get(each) or _damaged(connection, each) for each in ids if each in bodies]
+
+
+def _damaged(connection: Connection, task_id: str) -> Task:
+    """What the other columns say of a task whose record cannot be read."""
+    columns = tasks.c.space, tasks.c.agent, tasks.c.state, tasks.c.update_micros
+    task = Task(id=task_id, error=DataLoss(f"the record of task {task_id} is damaged").status)
+    for row in connection.execute(select(*columns).filter_by(id=task_id)):
+        task.space, task.agent, task.state = row.space, row.agent, row.state
+        task.update_time.FromMicroseconds(row.update_micros)
+    return task
 
 
 def count(connection: Connection, ranges: list[Range]) -> int:

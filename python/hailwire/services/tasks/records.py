@@ -1,6 +1,6 @@
 """Tasks and journals in SQL."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 from sqlalchemy import Connection, bindparam, delete, false, func, select
@@ -15,6 +15,7 @@ from hailwire.services.tasks.tables import (
     tasks,
     webhooks,
 )
+from hailwire.store.bad_rows import ROW_FAULTS, report
 from hailwire.store.sql import insert_into_both, insert_rows
 from hailwire.store.statements import Among, Statement
 from hailwire.v1 import journal_pb2 as kinds
@@ -107,9 +108,19 @@ def load(connection: Connection, task_id: str) -> bytes | None:
     return next(iter(_BY_ID.column(connection, id=task_id)), None)
 
 
-def with_duty(connection: Connection, duty: str, agent: str = "") -> list[bytes]:
-    query = select(tasks.c.body).filter_by(duty=duty)
-    return list(connection.scalars(query.filter_by(agent=agent) if agent else query))
+def with_duty(connection: Connection, duty: str, agent: str = "") -> list[TaskRecord]:
+    query = select(tasks.c.id, tasks.c.body).filter_by(duty=duty)
+    return readable(connection.execute(query.filter_by(agent=agent) if agent else query))
+
+
+def readable(ids_and_bodies: Iterable[Any]) -> list[TaskRecord]:
+    found = []
+    for task_id, body in ids_and_bodies:
+        try:
+            found.append(TaskRecord.FromString(body))
+        except ROW_FAULTS as fault:
+            report(f"task {task_id}", fault)
+    return found
 
 
 def soonest(connection: Connection, count: int) -> list[Any]:
@@ -118,8 +129,8 @@ def soonest(connection: Connection, count: int) -> list[Any]:
 
 
 def children(connection: Connection, task_id: str) -> list[TaskRecord]:
-    bodies = connection.scalars(select(tasks.c.body).filter_by(parent_id=task_id))
-    return [*map(TaskRecord.FromString, bodies)]
+    query = select(tasks.c.id, tasks.c.body).filter_by(parent_id=task_id)
+    return readable(connection.execute(query))
 
 
 def entries(

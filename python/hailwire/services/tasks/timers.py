@@ -10,6 +10,7 @@ from hailwire.services.tasks.calls import Calls
 from hailwire.services.tasks.ledger import Ledger
 from hailwire.services.tasks.lifecycle import Lifecycle
 from hailwire.services.tasks.live import LiveTask
+from hailwire.store.bad_rows import ROW_FAULTS, report
 from hailwire.v1 import journal_pb2 as kinds
 from hailwire.v1.journal_pb2 import Payload
 
@@ -21,14 +22,24 @@ class Timers:
         self._ledger = ledger
         self._lifecycle = lifecycle
         self._calls = calls
+        self._set_aside: set[str] = set()
+        """Tasks whose rows cannot be used. They are tried again at the next start."""
         self.alarm = Alarm(self._fire_due)
 
     async def _fire_due(self, now: int) -> int | None:
-        rows = await self._ledger.store.read(records.soonest, BATCH)
+        rows = await self._ledger.store.read(records.soonest, BATCH + len(self._set_aside))
+        rows = [row for row in rows if row.id not in self._set_aside]
         due = [task_id for task_id, due_micros in rows if due_micros <= now]
-        for task in await asyncio.gather(*map(self._ledger.load, due)):
-            if task and not task.is_finished:
-                self._fire(task, now)
+        loaded = await asyncio.gather(*map(self._ledger.load, due), return_exceptions=True)
+        for task_id, task in zip(due, loaded, strict=True):
+            try:
+                if isinstance(task, BaseException):
+                    raise task
+                if task and not task.is_finished:
+                    self._fire(task, now)
+            except ROW_FAULTS as fault:
+                report(f"task {task_id}", fault)
+                self._set_aside.add(task_id)
         await self._ledger.committed()
         return rows[min(len(due), len(rows) - 1)].due_micros if rows else None
 

@@ -1,5 +1,6 @@
 """Messages and artifacts, to and from A2A's."""
 
+import math
 from typing import Any
 
 from a2a.types import a2a_pb2 as a2a
@@ -112,4 +113,5 @@ def _whole(number: float) -> float:
 
 
 def _exact(number: float) -> float | str:
-    return str(number) if isinstance(number, int) and abs(number) > LARGEST_EXACT_DOUBLE else number
+    fits = abs(number) <= LARGEST_EXACT_DOUBLE if isinstance(number, int) else math.isfinite(number)
+    return number if fits else str(number)
