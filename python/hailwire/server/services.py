@@ -10,6 +10,7 @@ from hailwire.rpc.middleware import OpenCalls, check_messages, hide_faults
 from hailwire.rpc.router import Router
 from hailwire.search.embedders import Embedder
 from hailwire.server.audit import Audit
+from hailwire.server.full_disk import DiskLimit
 from hailwire.server.overload import Overload
 from hailwire.services.approvals.service import ApprovalService
 from hailwire.services.bus.pushing import Pusher
@@ -91,6 +92,7 @@ async def build_services(
         open_calls.track,
         TimeLimits().enforce,
         Overload(settings).admit,
+        DiskLimit(store.disk, stores_events=not settings.broker).admit,
         check_messages,
     ]
     audit, meter = Audit(), CallMeter()

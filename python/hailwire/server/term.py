@@ -166,6 +166,8 @@ class Term(AsyncExitStack):
         for each in (services.tasks.supervisor, services.tasks.timers_supervisor, schedules):
             self.readiness.add_loop(each)
         self.readiness.add("database", self._database_problem)
+        self._chores.start(Supervisor("disk", "the disk is not watched").run(self.store.watch_disk))
+        self.readiness.add("disk", lambda: self.store.disk.problem)
         self.readiness.add("broker", self._broker_problem)
 
     def _database_problem(self) -> str:

@@ -67,6 +67,9 @@ def _parse(database: str) -> URL:
 
 def _configure_sqlite(connection: sqlite3.Connection, _: object) -> None:
     connection.isolation_level = None
+    # So that the file can shrink. Only a new file can take this, and on another it would write.
+    if connection.execute("PRAGMA page_count").fetchall() == [(0,)]:
+        connection.execute("PRAGMA auto_vacuum=INCREMENTAL")
     # On macOS only fullfsync reaches the disk.
     for pragma in ("journal_mode=WAL", "synchronous=FULL", "fullfsync=ON", "secure_delete=ON"):
         connection.execute(f"PRAGMA {pragma}")

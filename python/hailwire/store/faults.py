@@ -19,7 +19,7 @@ SQLITE_OUTAGES = (
 POSTGRES_OUTAGES = ("08", "40", "53", "57", "58")
 # These leave the transaction whole: a lock timeout, a read-only database, a missing privilege.
 POSTGRES_REFUSALS = ("55P03", "25006", "42501")
-DISK_FULL = ("SQLITE_FULL", "53100")
+DISK_FULL = ("SQLITE_FULL", "SQLITE_IOERR_SHMSIZE", "53100")
 
 
 def is_outage(error: Exception) -> bool:
@@ -30,13 +30,17 @@ def is_outage(error: Exception) -> bool:
     return not _code(error) or _code(error).startswith(SQLITE_OUTAGES + POSTGRES_OUTAGES)
 
 
+def is_disk_full(error: Exception | None) -> bool:
+    return isinstance(error, DBAPIError) and _code(error) in DISK_FULL
+
+
 def translate(error: Exception) -> Exception:
     if not isinstance(error, DBAPIError):
         return error
     if not (is_outage(error) or _code(error) in POSTGRES_REFUSALS):
         return error
     log.error("the database failed: %s", error.orig)
-    if _code(error) in DISK_FULL:
+    if is_disk_full(error):
         return ResourceExhausted("the database's disk is full; nothing was written")
     return Unavailable("the database is not available; the server's log has the cause")
 

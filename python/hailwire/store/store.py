@@ -3,20 +3,22 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import Any, TypeVar, TypeVarTuple
 
 from sqlalchemy import Connection, Engine
 from sqlalchemy.exc import DBAPIError
 
-from hailwire.rpc.errors import Unavailable
-from hailwire.store.engine import READER_COUNT
+from hailwire.rpc.errors import Error, Unavailable
+from hailwire.store.disk import Disk
+from hailwire.store.engine import READER_COUNT, sqlite_file
 from hailwire.store.faults import translate
 from hailwire.store.migrate import migrate
 from hailwire.store.scrubber import Scrubber
 from hailwire.store.writer import Writer
 
 MAX_RECALLED = 1000
+DISK_CHECK_SECONDS = 0.5
 
 Arguments = TypeVarTuple("Arguments")
 Result = TypeVar("Result")
@@ -24,7 +26,8 @@ Result = TypeVar("Result")
 
 class Store:
     def __init__(self, engine: Engine, lead: Connection | None) -> None:
-        self._writer = Writer(engine, lead)
+        self.disk = Disk(sqlite_file(engine))
+        self._writer = Writer(engine, lead, self.disk)
         self.lost = self._writer.lost
         self._readers = ThreadPoolExecutor(READER_COUNT, "hailwire-reader")
         sqlite = engine.dialect.name == "sqlite"
@@ -41,7 +44,7 @@ class Store:
     ) -> asyncio.Future[Result]:
         """Runs `function` atomically, in the order submitted; done once it is on disk.
 
-        It may run twice, so it must touch nothing but the database. Cancelling the future does
+        It may run again, so it must touch nothing but the database. Cancelling the future does
         not take the write back.
         """
         return self._writer.submit(function, arguments)
@@ -103,6 +106,16 @@ class Store:
     async def migrate(self) -> None:
         await self._writer.submit(migrate, (), is_transaction=False)
 
+    async def check_disk(self) -> None:
+        if self._is_local and self.disk.measure():
+            with suppress(Error):  # It has been logged, and the next check tries again.
+                await self._writer.submit(self.disk.maintain, (), is_transaction=False)
+
+    async def watch_disk(self) -> None:
+        while True:
+            await asyncio.sleep(DISK_CHECK_SECONDS)
+            await self.check_disk()
+
     async def close(self) -> None:
         await self._writer.close()
         self._is_closed = True
@@ -117,6 +130,7 @@ async def open_store(engine: Engine, lead: Connection | None = None) -> AsyncIte
     store = Store(engine, lead)
     try:
         await store.migrate()
+        await store.check_disk()
         yield store
     finally:
         await store.close()

@@ -12,8 +12,10 @@ from sqlalchemy import Connection, Engine
 from sqlalchemy.exc import DBAPIError
 
 from hailwire.rpc.errors import Unavailable
+from hailwire.settings import SetupError
+from hailwire.store.disk import SLACK_BYTES, Disk, empty_wal
 from hailwire.store.engine import begin_writing
-from hailwire.store.faults import is_outage, translate
+from hailwire.store.faults import is_disk_full, is_outage, translate
 from hailwire.store.migrate import explained
 
 MAX_BATCH = 1000
@@ -30,10 +32,11 @@ class Write:
 
 
 class Writer:
-    def __init__(self, engine: Engine, lead: Connection | None) -> None:
+    def __init__(self, engine: Engine, lead: Connection | None, disk: Disk) -> None:
         """It writes only through a `lead`, if it has one, and so only while that holds its lock."""
         self._engine = engine
         self._lead = lead
+        self._disk = disk
         self._loop = asyncio.get_running_loop()
         self.lost: asyncio.Future[None] = self._loop.create_future()
         """Done once it can write no more."""
@@ -94,6 +97,9 @@ class Writer:
         while batch := self._batches.get():
             if together := [write for write in batch if write.is_transaction]:
                 self._commit(together)
+                if is_disk_full(together[0].error):
+                    for write in together:
+                        self._commit_on_full_disk(write)
             for write in batch:
                 if not write.is_transaction:
                     self._run_alone(write)
@@ -117,6 +123,19 @@ class Writer:
             write.result = write.function(self._connect(), *write.arguments)
         except Exception as error:
             write.error = error
+
+    def _commit_on_full_disk(self, write: Write) -> None:
+        """Alone, so that a write that cannot fit fails no other, and with more of the reserve."""
+        piece_bytes = SLACK_BYTES
+        while True:
+            if self._engine.dialect.name == "sqlite":
+                with suppress(DBAPIError, SetupError):  # A failed write leaves the WAL long.
+                    empty_wal(self._connect())
+            write.error = None
+            self._commit([write])
+            if not (is_disk_full(write.error) and self._disk.release(piece_bytes)):
+                return
+            piece_bytes *= 2
 
     def _commit(self, batch: list[Write]) -> None:
         try:

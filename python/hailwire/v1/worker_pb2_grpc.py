@@ -80,7 +80,9 @@ class WorkerServiceServicer:
 
     def AppendJournal(self, request, context):
         """Adds entries, and returns once they are on disk. Keep one call in flight for each claim. Fails
-        with ABORTED if the claim has ended, and then adds nothing: stop the handler.
+        with ABORTED if the claim has ended, and then adds nothing: stop the handler. Fails with
+        RESOURCE_EXHAUSTED and a RetryInfo while the server's disk is too full. The claim still holds
+        and nothing was added: send the same entries again after the delay.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

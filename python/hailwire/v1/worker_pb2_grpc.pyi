@@ -43,7 +43,9 @@ class WorkerServiceStub:
     """Reads a claimed task's journal. Fails like AppendJournal."""
     AppendJournal: _grpc.UnaryUnaryMultiCallable[_worker_pb2.AppendJournalRequest, _worker_pb2.AppendJournalResponse]
     """Adds entries, and returns once they are on disk. Keep one call in flight for each claim. Fails
-    with ABORTED if the claim has ended, and then adds nothing: stop the handler.
+    with ABORTED if the claim has ended, and then adds nothing: stop the handler. Fails with
+    RESOURCE_EXHAUSTED and a RetryInfo while the server's disk is too full. The claim still holds
+    and nothing was added: send the same entries again after the delay.
     """
     ResumeClaim: _grpc.UnaryUnaryMultiCallable[_worker_pb2.ResumeClaimRequest, _worker_pb2.ResumeClaimResponse]
     """Asks for a kept claim back (see ClaimTasksRequest.kept_claim_count), because the handler has
@@ -66,7 +68,9 @@ class WorkerServiceAsyncStub(WorkerServiceStub):
     """Reads a claimed task's journal. Fails like AppendJournal."""
     AppendJournal: _aio.UnaryUnaryMultiCallable[_worker_pb2.AppendJournalRequest, _worker_pb2.AppendJournalResponse]  # type: ignore[assignment]
     """Adds entries, and returns once they are on disk. Keep one call in flight for each claim. Fails
-    with ABORTED if the claim has ended, and then adds nothing: stop the handler.
+    with ABORTED if the claim has ended, and then adds nothing: stop the handler. Fails with
+    RESOURCE_EXHAUSTED and a RetryInfo while the server's disk is too full. The claim still holds
+    and nothing was added: send the same entries again after the delay.
     """
     ResumeClaim: _aio.UnaryUnaryMultiCallable[_worker_pb2.ResumeClaimRequest, _worker_pb2.ResumeClaimResponse]  # type: ignore[assignment]
     """Asks for a kept claim back (see ClaimTasksRequest.kept_claim_count), because the handler has
@@ -104,7 +108,9 @@ class WorkerServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_worker_pb2.AppendJournalResponse, _abc.Awaitable[_worker_pb2.AppendJournalResponse]]:
         """Adds entries, and returns once they are on disk. Keep one call in flight for each claim. Fails
-        with ABORTED if the claim has ended, and then adds nothing: stop the handler.
+        with ABORTED if the claim has ended, and then adds nothing: stop the handler. Fails with
+        RESOURCE_EXHAUSTED and a RetryInfo while the server's disk is too full. The claim still holds
+        and nothing was added: send the same entries again after the delay.
         """
 
     @_abc_1.abstractmethod

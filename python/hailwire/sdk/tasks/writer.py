@@ -1,12 +1,13 @@
 """Writes one claim's entries in order, while the handler runs on."""
 
 import asyncio
+import logging
 from collections import deque
 from collections.abc import Callable
 from contextvars import copy_context
 
 from hailwire.rpc.call import Call, Peer
-from hailwire.rpc.errors import Error
+from hailwire.rpc.errors import Error, retry_seconds_of
 from hailwire.rpc.limits import check_content_size
 from hailwire.rpc.method import method_at
 from hailwire.rpc.rules import check_rules
@@ -21,6 +22,8 @@ BATCH_ENTRIES = 1000
 # loop one turn takes longer than that, so it also gets enough turns for a quick step to end.
 LINGER_SECONDS = 0.002
 LINGER_TURNS = 8
+
+log = logging.getLogger(__name__)
 
 
 class JournalWriter:
@@ -132,7 +135,10 @@ class JournalWriter:
             try:
                 if count:
                     request = self._next_request(count)
-                    await self._peer.dispatch(request, Call(APPEND_JOURNAL))
+                    try:
+                        await self._peer.dispatch(request, Call(APPEND_JOURNAL))
+                    except Error as refusal:
+                        await self._send_later(request, refusal)
                     self._committed_count += len(request.entries)
                 else:
                     self._wants_to_resume = False
@@ -144,6 +150,19 @@ class JournalWriter:
         if self._waiters:
             self._tell_waiters()
         self._sending = None
+
+    async def _send_later(self, request: AppendJournalRequest, refusal: Error) -> None:
+        """A refusal that names a delay, as on a full disk, wrote nothing and left the claim."""
+        if retry_seconds_of(refusal) is not None:
+            log.warning("task %s is waiting to be journaled: %s", self._task_id, refusal)
+        while (seconds := retry_seconds_of(refusal)) is not None:
+            await asyncio.sleep(seconds)
+            try:
+                await self._peer.dispatch(request, Call(APPEND_JOURNAL))
+                return
+            except Error as error:
+                refusal = error
+        raise refusal
 
     def _next_request(self, count: int) -> AppendJournalRequest:
         entries: list[JournalEntry] = []

@@ -15,6 +15,7 @@ from hailwire.services.items.items import Items, show, whole_kind
 from hailwire.services.items.kinds import KINDS, WORKING_ENTRY
 from hailwire.services.spaces import clock, exporting
 from hailwire.services.spaces.importing import Import
+from hailwire.store.disk import NEW_WORK_MARGIN
 from hailwire.v1 import space_pb2 as pb
 
 MAX_IMPORT_BYTES = 256 * 2**20
@@ -70,9 +71,10 @@ class SpaceService:
             offset += len(data)
             await asyncio.to_thread(importing.feed, data, offset == file.size_bytes)
             yield pb.ImportItemsResponse(checked_bytes=offset)
-        applying = self._store.write(importing.apply, call.space)
-        applying.add_done_callback(lambda _: self._items.lacks_vectors.set())
-        added, skipped = await asyncio.shield(applying)
+        with self._store.disk.admit(file.size_bytes, NEW_WORK_MARGIN):
+            applying = self._store.write(importing.apply, call.space)
+            applying.add_done_callback(lambda _: self._items.lacks_vectors.set())
+            added, skipped = await asyncio.shield(applying)
         yield pb.ImportItemsResponse(
             checked_bytes=offset, is_applied=True, added_count=added, skipped_count=skipped
         )

@@ -26,7 +26,7 @@ from hailwire.rpc.method import method_at
 from hailwire.rpc.router import Router
 from hailwire.services.tasks.caution import Verdict, judge
 from hailwire.services.tasks.inside import Inside
-from hailwire.services.tasks.ledger import Ledger
+from hailwire.services.tasks.ledger import FULL_DISK_PAUSE_SECONDS, Ledger
 from hailwire.services.tasks.lifecycle import Lifecycle
 from hailwire.services.tasks.live import LiveTask
 from hailwire.services.tasks.prompts import ask_approval
@@ -142,11 +142,15 @@ class Calls:
             await self._ledger.committed()
         call.deadline = time.monotonic() + (entry.wait_ms or DEFAULT_TIMEOUT_MS) / 1000
         result = (await self._router.dispatch(request, call)).result_json
-        check_content_size(len(result.encode()), f"{tool.name} ran, but its result")
+        check_content_size(size_bytes := len(result.encode()), f"{tool.name} ran, but its result")
         try:
             from_json(result or "null")
         except ValueError as error:
             raise Internal(f"{tool.name} ran, but its result cannot be read: {error}") from None
+        disk = self._ledger.store.disk
+        # A result that does not fit waits here, since its commit would hold up all tasks.
+        while not (disk.has_room(size_bytes) or task.is_stopping):  # noqa: ASYNC110
+            await asyncio.sleep(FULL_DISK_PAUSE_SECONDS)
         self._lifecycle.settle(task, step, Payload(json=result))
 
     def _failed(self, task: LiveTask, step: str, entry: JournalEntry, error: Error) -> None:

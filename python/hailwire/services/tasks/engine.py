@@ -5,6 +5,7 @@ import functools
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager, suppress
 
+from hailwire.rpc.content import FINAL_STATES
 from hailwire.rpc.errors import Error, Unavailable
 from hailwire.rpc.router import Router
 from hailwire.rpc.supervisor import Supervisor
@@ -74,7 +75,9 @@ class Engine:
     async def remove(self, task: LiveTask) -> None:
         if closing := self.lifecycle.close(task):
             await closing
-        await self.ledger.committed()
+        # Not otherwise, since other tasks' changes may be waiting for the space that this frees.
+        if task.saved_task().state not in FINAL_STATES:
+            await self.ledger.committed()
         task_ids = await self.ledger.store.read(records.tree, task.id)
         for task_id in task_ids:  # First, or a spawned child's next change could save them again.
             self.ledger.forget(task_id)
@@ -88,9 +91,11 @@ class Engine:
         await asyncio.gather(
             self.claims.drain(grace_seconds), self.calls.running.wait(grace_seconds)
         )
+        self.ledger.waits_for_space = False
 
     async def close(self) -> None:
         self._directory.watchers.discard(self.claims.dispatch)
+        self.ledger.waits_for_space = False
         with suppress(Error):
             await self.ledger.committed()
         self.ledger.abandon(Unavailable("the server is shutting down"))

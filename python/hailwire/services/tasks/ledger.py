@@ -1,8 +1,9 @@
 """Loads tasks and commits their changes.
 
 Changes are made in memory with no await between them, and all that are waiting share one
-transaction, so a change to several tasks is atomic. If a commit fails, memory is ahead of the disk
-for good: the ledger breaks, and its owner starts again from the disk as after a crash.
+transaction, so a change to several tasks is atomic. A commit that finds the disk full has written
+nothing, so its changes wait for space. If one fails otherwise, memory may be ahead of the disk for
+good: the ledger breaks, and its owner starts again from the disk as after a crash.
 """
 
 import asyncio
@@ -18,7 +19,7 @@ from typing import Any
 from hailwire.rpc.authority import Identity, Patterns
 from hailwire.rpc.chores import Chores
 from hailwire.rpc.content import FINAL_STATES
-from hailwire.rpc.errors import Error, Unauthenticated, Unavailable
+from hailwire.rpc.errors import Error, ResourceExhausted, Unauthenticated, Unavailable
 from hailwire.services.keys.keyring import Keyring
 from hailwire.services.tasks import records
 from hailwire.services.tasks.live import LiveTask
@@ -28,6 +29,7 @@ from hailwire.v1.journal_pb2 import JournalEntry
 from hailwire.v1.task_record_pb2 import TaskRecord
 
 KEPT_IN_MEMORY = 512
+FULL_DISK_PAUSE_SECONDS = 0.5
 
 log = logging.getLogger(__name__)
 
@@ -52,6 +54,8 @@ class Ledger:
         self._actions: list[Callable[[], object]] = []
         self._last_changes: list[Callable[[], None]] = []
         self._is_flushing = False
+        self.waits_for_space = True
+        """False once the server is stopping, which a full disk must not hold up."""
 
     async def load(self, task_id: str) -> LiveTask | None:
         if not (task := self.in_memory.get(task_id)):
@@ -149,6 +153,7 @@ class Ledger:
     def abandon(self, reason: Error) -> None:
         if not self.broken.done():
             self.broken.set_result(reason)
+            self.store.disk.note_stall(False)
             for task in list(self.in_memory.values()):
                 task.wake_watchers()
 
@@ -180,7 +185,10 @@ class Ledger:
             self._changed, self._waiters, self._actions = {}, [], []
             if changed and not self.broken.done():
                 with self._abandoning_on_fault():
-                    await self._commit(changed)
+                    if not await self._commit(changed):
+                        self._put_back(changed, waiters, actions)
+                        await asyncio.sleep(FULL_DISK_PAUSE_SECONDS)
+                        continue
             for waiter in waiters:
                 if waiter.cancelled():
                     continue
@@ -202,7 +210,21 @@ class Ledger:
             log.exception("tasks could not be saved")
             self.abandon(Unavailable("tasks could not be saved; the server's log has the cause"))
 
-    async def _commit(self, changed: dict[LiveTask, list[JournalEntry]]) -> None:
+    def _put_back(
+        self,
+        changed: dict[LiveTask, list[JournalEntry]],
+        waiters: list[asyncio.Future[None]],
+        actions: list[Callable[[], object]],
+    ) -> None:
+        """They go before the changes made since, and share their commit."""
+        for task, entries in self._changed.items():
+            changed.setdefault(task, []).extend(entries)
+        self._changed = changed
+        self._waiters[:0] = (each for each in waiters if not each.cancelled())
+        self._actions[:0] = actions
+
+    async def _commit(self, changed: dict[LiveTask, list[JournalEntry]]) -> bool:
+        """False if the changes must wait for space on the disk."""
         rows, entry_rows, saved, cited, told = [], [], [], [], []
         for task, entries in changed.items():
             if not task.is_deleted:
@@ -220,14 +242,21 @@ class Ledger:
         try:
             await self.store.write(records.save, rows, entry_rows, cited, told)
         except Error as error:
+            if isinstance(error, ResourceExhausted) and self.waits_for_space:
+                for task, *_ in saved:
+                    task.unsaved_citations.update(each for by, each in cited if by == task.id)
+                self.store.disk.note_stall(True)
+                return False
             self.abandon(error)
         else:
+            self.store.disk.note_stall(False)
             if told:
                 self.on_inbox(told)
             for task, (*_, due_micros, body), sized in saved:
                 task.note_saved(body, sized)
                 if due_micros is not None:
                     self.on_due(due_micros)
+        return True
 
 
 def _state_of(live: LiveTask) -> kinds.TaskState.ValueType:

@@ -1,3 +1,5 @@
+from contextlib import nullcontext
+
 from hailwire.rpc.call import Call
 from hailwire.rpc.errors import Unavailable
 from hailwire.services.registry.service import RegistryService
@@ -55,8 +57,12 @@ class WorkerService:
     ) -> pb.AppendJournalResponse:
         engine = self._holder.engine
         claim = engine.claims.held(request.claim_id, call)
-        is_whole = engine.appending.append(claim, request)
-        await engine.ledger.committed()
+        disk = engine.ledger.store.disk
+        # A task that is being stopped may use the reserve, or a full disk would hold up a cancel.
+        needs_room = disk.is_watched and not claim.task.is_stopping
+        with disk.admit(request.ByteSize()) if needs_room else nullcontext():
+            is_whole = engine.appending.append(claim, request)
+            await engine.ledger.committed()
         if not is_whole:
             engine.claims.held(request.claim_id, call)
         return pb.AppendJournalResponse()
