@@ -1,3 +1,4 @@
+import signal
 from pathlib import Path
 from typing import Annotated
 
@@ -15,6 +16,7 @@ def backup(
     """Copy the database and the keys. The server may be running."""
     from hailwire.server.backups import back_up
 
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # Both remove the partial copy.
     back_up(load_settings(data=data, database=database), folder)
     print(f"Backed up to {folder}. It holds the keys, so keep it private.")
 

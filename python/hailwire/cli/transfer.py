@@ -15,6 +15,7 @@ import typer
 from hailwire import Mesh, NotFound
 from hailwire.cli.connection import connected
 from hailwire.cli.output import AsJson, print_json
+from hailwire.sdk.files import upload as upload_file
 from hailwire.settings import SetupError
 from hailwire.v1 import space_pb2 as pb
 from hailwire.v1.file_pb2 import DeleteFileRequest
@@ -70,7 +71,9 @@ def _read(file: str) -> bytes:
 @asynccontextmanager
 async def _uploaded(mesh: Mesh, data: bytes) -> AsyncIterator[str]:
     """A copy left behind would outlive the forgetting of what it holds."""
-    upload = asyncio.create_task(mesh.upload(data, name="import.jsonl"))
+    upload = asyncio.create_task(
+        upload_file(mesh.channel, data, "import.jsonl", "", is_temporary=True)
+    )
     try:
         yield (await asyncio.shield(upload)).id  # Only a finished upload tells its id.
     finally:
@@ -89,8 +92,10 @@ def _destination(file: str) -> Iterator[IO[bytes]]:
         with path.open("wb") as stream:
             yield stream
     else:
+        from hailwire.drafts import draft_folder
+
         path = path.resolve()
-        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".export-") as folder:
+        with draft_folder(path.parent) as folder:
             with tempfile.NamedTemporaryFile(dir=folder, delete=False) as draft:
                 yield draft
                 draft.flush()

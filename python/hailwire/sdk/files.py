@@ -15,11 +15,17 @@ PART_BYTES = 2**20
 
 
 async def upload(
-    channel: grpc.aio.Channel, source: bytes | Path, name: str, media_type: str
+    channel: grpc.aio.Channel,
+    source: bytes | Path,
+    name: str,
+    media_type: str,
+    is_temporary: bool = False,
 ) -> File:
     name = name or (source.name if isinstance(source, Path) else "")
     part = UploadFileRequest(
-        name=name, media_type=media_type or mimetypes.guess_type(name)[0] or ""
+        name=name,
+        media_type=media_type or mimetypes.guess_type(name)[0] or "",
+        is_temporary=is_temporary,
     )
     with source.open("rb") if isinstance(source, Path) else io.BytesIO(source) as reader:
         while True:

@@ -1,13 +1,13 @@
 """A backup is a data folder: the keys, and an SQLite copy of the database of whichever kind."""
 
 import shutil
-import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from sqlalchemy import Connection, Engine, exists, select, update
 
+from hailwire.drafts import draft_folder
 from hailwire.rpc.content import FINAL_STATES
 from hailwire.server.installation import SERVER_KEY_FILE, hold_files, load_server_keys
 from hailwire.services.keys import server_keys
@@ -25,8 +25,7 @@ def back_up(settings: Settings, folder: Path) -> None:
     if folder.exists():
         raise SetupError(f"{folder} is there already; name a new folder")
     _require_key(settings, settings.data)
-    with _explained(), tempfile.TemporaryDirectory(dir=folder.absolute().parent) as scratch:
-        (draft := Path(scratch) / "backup").mkdir(mode=0o700)
+    with _explained(), draft_folder(folder.absolute().parent, settings.data) as draft:
         _copy((settings.database, settings.data), (None, draft))
         _copy_secrets(settings.data, draft)
         draft.rename(folder)

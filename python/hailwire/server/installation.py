@@ -6,6 +6,7 @@ from pathlib import Path
 
 from nacl.signing import SigningKey
 
+from hailwire.drafts import remove_abandoned_drafts
 from hailwire.process import lock_file, lock_folder, write_private
 from hailwire.settings import OWNER_KEY_FILE, Settings, SetupError, read_text
 from hailwire.store.engine import open_engine, sqlite_file
@@ -22,6 +23,7 @@ def hold_files(settings: Settings) -> Iterator[None]:
         ):
             advice = "several need PostgreSQL and a broker"
             stack.enter_context(lock_file(Path(f"{file}.lock"), f"the database {file}", advice))
+        remove_abandoned_drafts(settings.data)
         yield
 
 

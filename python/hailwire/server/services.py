@@ -69,6 +69,7 @@ class Services:
     schedules: ScheduleService
     inbox: InboxService
     registry: RegistryService
+    files: FileService
 
 
 async def build_services(
@@ -122,6 +123,7 @@ async def build_services(
 
     schedules = ScheduleService(store, tasks, tools, clock)
     inbox = InboxService(store, tasks, bus)
+    files = FileService(store)
     models = ModelService(settings, store, providers)
 
     def method_grants() -> list[str]:
@@ -146,7 +148,7 @@ async def build_services(
         models,
         accounts,
         MetricsService(meter, tasks, models.token_counts, models.costs),
-        FileService(store),
+        files,
         registry,
         tools,
         task_service,
@@ -168,4 +170,5 @@ async def build_services(
         schedules,
         inbox,
         registry,
+        files,
     )

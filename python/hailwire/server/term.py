@@ -163,6 +163,8 @@ class Term(AsyncExitStack):
         # No part of readiness, since one subscriber's full queue can hold it up.
         inbox = Supervisor("inbox", "inbox announcements are held up")
         self._chores.start(inbox.run(services.inbox.announce))
+        files = Supervisor("files", "temporary files are not being removed")
+        self._chores.start(files.run(services.files.remove_temporary))
         for each in (services.tasks.supervisor, services.tasks.timers_supervisor, schedules):
             self.readiness.add_loop(each)
         self.readiness.add("database", self._database_problem)

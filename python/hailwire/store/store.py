@@ -32,7 +32,7 @@ class Store:
         self._readers = ThreadPoolExecutor(READER_COUNT, "hailwire-reader")
         sqlite = engine.dialect.name == "sqlite"
         self._reading = engine if sqlite else engine.execution_options(isolation_level="AUTOCOMMIT")
-        self._scrubber = Scrubber(self._writer) if sqlite else None
+        self._scrubber = Scrubber(engine, self._writer) if sqlite else None
         self._is_local = sqlite
         self._is_closed = False
         self._recalled: dict[object, Any] = {}
@@ -95,7 +95,7 @@ class Store:
         return result
 
     async def scrub(self) -> None:
-        """Returns once nothing erased so far is left in an SQLite database's files."""
+        """Follows a write that called `require_scrub`. It waits a few seconds at most."""
         if self._scrubber:
             await self._scrubber.scrub()
 
@@ -105,6 +105,8 @@ class Store:
 
     async def migrate(self) -> None:
         await self._writer.submit(migrate, (), is_transaction=False)
+        if self._scrubber:
+            await self._scrubber.resume()
 
     async def check_disk(self) -> None:
         if self._is_local and self.disk.measure():
@@ -117,6 +119,8 @@ class Store:
             await self.check_disk()
 
     async def close(self) -> None:
+        if self._scrubber:
+            await self._scrubber.close()
         await self._writer.close()
         self._is_closed = True
         if self._peeking:

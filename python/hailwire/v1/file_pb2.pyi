@@ -32,6 +32,7 @@ class File(_message.Message):
     IS_COMPLETE_FIELD_NUMBER: _builtins.int
     CREATE_TIME_FIELD_NUMBER: _builtins.int
     IS_UNTRUSTED_FIELD_NUMBER: _builtins.int
+    IS_TEMPORARY_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Opaque."""
     name: _builtins.str
@@ -44,6 +45,8 @@ class File(_message.Message):
     """Its last part has come."""
     is_untrusted: _builtins.bool
     """An untrusted task wrote it, which marks any task that reads it."""
+    is_temporary: _builtins.bool
+    """As it was given."""
     @_builtins.property
     def create_time(self) -> _timestamp_pb2.Timestamp:
         """When its first part came."""
@@ -58,10 +61,11 @@ class File(_message.Message):
         is_complete: _builtins.bool = ...,
         create_time: _timestamp_pb2.Timestamp | None = ...,
         is_untrusted: _builtins.bool = ...,
+        is_temporary: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "id", b"id", "is_complete", b"is_complete", "is_untrusted", b"is_untrusted", "media_type", b"media_type", "name", b"name", "size_bytes", b"size_bytes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "id", b"id", "is_complete", b"is_complete", "is_temporary", b"is_temporary", "is_untrusted", b"is_untrusted", "media_type", b"media_type", "name", b"name", "size_bytes", b"size_bytes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -79,6 +83,7 @@ class UploadFileRequest(_message.Message):
     OFFSET_BYTES_FIELD_NUMBER: _builtins.int
     DATA_FIELD_NUMBER: _builtins.int
     HAS_MORE_FIELD_NUMBER: _builtins.int
+    IS_TEMPORARY_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Empty for the first part."""
     name: _builtins.str
@@ -91,6 +96,10 @@ class UploadFileRequest(_message.Message):
     """At most 2 MiB."""
     has_more: _builtins.bool
     """Another part will follow."""
+    is_temporary: _builtins.bool
+    """With the first part. The server removes the file when an import of it ends in any way, when
+    the server starts, or about an hour after its latest part, whichever comes first.
+    """
     def __init__(
         self,
         *,
@@ -100,10 +109,11 @@ class UploadFileRequest(_message.Message):
         offset_bytes: _builtins.int = ...,
         data: _builtins.bytes = ...,
         has_more: _builtins.bool = ...,
+        is_temporary: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "has_more", b"has_more", "id", b"id", "media_type", b"media_type", "name", b"name", "offset_bytes", b"offset_bytes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "has_more", b"has_more", "id", b"id", "is_temporary", b"is_temporary", "media_type", b"media_type", "name", b"name", "offset_bytes", b"offset_bytes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

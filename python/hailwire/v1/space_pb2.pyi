@@ -250,7 +250,7 @@ class ImportItemsRequest(_message.Message):
 
     FILE_ID_FIELD_NUMBER: _builtins.int
     file_id: _builtins.str
-    """From FileService: UTF-8 of up to 256 MiB. It is left where it is."""
+    """From FileService: UTF-8 of up to 256 MiB. It is left where it is, unless it is temporary."""
     def __init__(
         self,
         *,

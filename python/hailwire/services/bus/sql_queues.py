@@ -15,6 +15,7 @@ from hailwire.bus.queues import Deliver, Delivery, Feed, QueueFull
 from hailwire.rpc.errors import Error
 from hailwire.rpc.ids import new_id
 from hailwire.services.bus.tables import events
+from hailwire.store.scrubber import require_scrub
 from hailwire.store.store import Store
 from hailwire.v1.event_pb2 import Event, EventBatch
 
@@ -193,6 +194,7 @@ def _delete(connection: Connection, event_id: str) -> int:
 
 
 def _erase_space(connection: Connection, space: str) -> list[tuple[str, str]]:
+    require_scrub(connection)
     stored = connection.execute(select(events.c.id, events.c.queue, events.c.holder, events.c.body))
     own = [row[:3] for row in stored if EventBatch.FromString(row.body).events[0].space == space]
     return [(queue, holder) for event_id, queue, holder in own if _delete(connection, event_id)]

@@ -12,13 +12,14 @@ from hailwire.v1.file_pb2 import File, UploadFileRequest
 
 MAX_FILE_BYTES = 2**30
 UPLOAD_SECONDS = 24 * 3600
+TEMPORARY_SECONDS = 3600
 
 files = sa.Table(
     "files",
     metadata,
     sa.Column("space", sa.Text, primary_key=True),
     sa.Column("id", sa.Text, primary_key=True),
-    sa.Column("expire_seconds", sa.BigInteger, index=True),  # Null once it is complete.
+    sa.Column("expire_seconds", sa.BigInteger, index=True),  # Null for a file that stays.
     sa.Column("body", sa.LargeBinary, nullable=False),
 )
 parts = sa.Table(
@@ -67,6 +68,8 @@ def write(
     file.size_bytes, file.is_complete = end, not part.has_more
     file.is_untrusted |= is_untrusted
     expiry = None if file.is_complete else file.create_time.seconds + UPLOAD_SECONDS
+    if file.is_temporary:
+        expiry = int(time.time()) + TEMPORARY_SECONDS
     changes = {"body": file.SerializeToString(), "expire_seconds": expiry}
     connection.execute(sa.update(files).filter_by(space=space, id=file_id).values(changes))
     return file
@@ -90,6 +93,12 @@ def read(connection: Connection, file_id: str, offset: int) -> bytes:
 def page(connection: Connection, space: str, after: str, size: int) -> list[File]:
     query = sa.select(files.c.body).filter_by(space=space).where(files.c.id > after)
     return [*map(File.FromString, connection.scalars(query.order_by(files.c.id).limit(size)))]
+
+
+def temporary(connection: Connection, expired_by: float) -> list[tuple[str, str]]:
+    """Their spaces and ids."""
+    rows = connection.execute(sa.select(files).where(files.c.expire_seconds < expired_by))
+    return [(row.space, row.id) for row in rows if File.FromString(row.body).is_temporary]
 
 
 def remove(connection: Connection, space: str, file_id: str) -> None:

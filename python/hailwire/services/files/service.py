@@ -1,17 +1,34 @@
+import asyncio
+import time
 from collections.abc import AsyncIterator
+from contextlib import suppress
 
 from hailwire.rpc.call import Call
-from hailwire.rpc.errors import FailedPrecondition, OutOfRange
+from hailwire.rpc.errors import FailedPrecondition, NotFound, OutOfRange
 from hailwire.rpc.ids import new_id
 from hailwire.rpc.paging import DEFAULT_PAGE_SIZE, page_of, page_position
 from hailwire.services.files import records
 from hailwire.store.store import Store
 from hailwire.v1 import file_pb2 as pb
 
+EXPIRY_CHECK_SECONDS = 60
+
 
 class FileService:
     def __init__(self, store: Store) -> None:
         self._store = store
+        # Every temporary file from before this start expires by then.
+        self._least_expiry = time.time() + records.TEMPORARY_SECONDS
+
+    async def remove_temporary(self) -> None:
+        """Runs for ever, for the files of clients that died before they could delete them."""
+        while True:
+            expired_by = max(time.time(), self._least_expiry)
+            for space, file_id in await self._store.read(records.temporary, expired_by):
+                with suppress(NotFound):
+                    await self._store.write(records.remove, space, file_id)
+            self._least_expiry = 0
+            await asyncio.sleep(EXPIRY_CHECK_SECONDS)
 
     async def upload_file(self, request: pb.UploadFileRequest, call: Call) -> pb.UploadFileResponse:
         is_untrusted = bool(call.identity.task and call.identity.task.is_untrusted)
@@ -21,7 +38,7 @@ class FileService:
             )
         else:
             file = pb.File(id=new_id(), name=request.name, media_type=request.media_type)
-            file.is_untrusted = is_untrusted
+            file.is_untrusted, file.is_temporary = is_untrusted, request.is_temporary
             file.create_time.GetCurrentTime()
             written = self._store.write(records.create, call.space, file, request)
         return pb.UploadFileResponse(file=await written)

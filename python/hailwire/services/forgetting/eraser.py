@@ -9,7 +9,7 @@ from sqlalchemy import Connection, delete, func, select
 from hailwire.rpc.call import Call
 from hailwire.rpc.chores import Chores
 from hailwire.rpc.content import FINAL_STATES
-from hailwire.rpc.errors import Cancelled
+from hailwire.rpc.errors import Cancelled, Error, Unavailable
 from hailwire.services.approvals.records import approvals
 from hailwire.services.bus.sql_queues import SqlQueues
 from hailwire.services.bus.tables import dead_letters
@@ -29,6 +29,7 @@ from hailwire.services.tasks import records
 from hailwire.services.tasks.engine import EngineHolder
 from hailwire.services.tasks.live import LiveTask
 from hailwire.services.tasks.tables import citations, inbox, journal, tasks, webhooks
+from hailwire.store.scrubber import require_scrub
 from hailwire.v1.journal_pb2 import TASK_STATE_CANCELED
 from hailwire.v1.provenance_pb2 import Forgotten
 from hailwire.v1.space_pb2 import EraseSpaceResponse
@@ -118,9 +119,15 @@ class Eraser:
         ledger.forget_space(call.space)  # First, or a change could save one of them again.
         erased = await self._store.write(_erase_space, call.space)
         ledger.forget_space(call.space)
-        await self._queues.erase_space(call.space)
         self._items.indexes.drop(call.space)
-        await self._store.scrub()
+        try:
+            await self._queues.erase_space(call.space)
+        except Error as error:
+            raise Unavailable(
+                "the space is erased, except for its waiting events; call again to erase those"
+            ) from error
+        finally:
+            await self._store.scrub()
         return erased
 
     async def _cancel(self, call: Call, conversation_id: str, reason: str) -> None:
@@ -154,11 +161,14 @@ def _erase(connection: Connection, target: Target, readers: Readers | None) -> R
     changes = Changes(connection, target.space)  # Its lock keeps anything new from being derived.
     reach = Reach(connection, target, readers)
     reach.erase(changes)
+    if readers is None or reach.items or reach.task_ids:
+        require_scrub(connection)
     return reach
 
 
 def _erase_space(connection: Connection, space: str) -> EraseSpaceResponse:
     Changes(connection, space)
+    require_scrub(connection)
     live = select(func.count()).select_from(items).filter_by(space=space)
     erased = EraseSpaceResponse(
         item_count=connection.scalar(live.where(items.c.body.is_not(None))) or 0

@@ -17,6 +17,7 @@ from hailwire.services.spaces import clock, exporting
 from hailwire.services.spaces.importing import Import
 from hailwire.store.disk import NEW_WORK_MARGIN
 from hailwire.v1 import space_pb2 as pb
+from hailwire.v1.file_pb2 import File
 
 MAX_IMPORT_BYTES = 256 * 2**20
 PART_BYTES = 2**20
@@ -60,6 +61,15 @@ class SpaceService:
         file = await self._store.read(files.get, call.space, request.file_id)
         if not file.is_complete:
             raise FailedPrecondition(f"file {file.id} is still being uploaded")
+        try:
+            async for step in self._import(file, call):
+                yield step
+        finally:
+            if file.is_temporary:  # The caller may have been killed.
+                with suppress(NotFound):
+                    await asyncio.shield(self._store.write(files.remove, call.space, file.id))
+
+    async def _import(self, file: File, call: Call) -> AsyncIterator[pb.ImportItemsResponse]:
         if file.size_bytes > MAX_IMPORT_BYTES:
             raise ResourceExhausted("an import is at most 256 MiB; split the file between lines")
         is_untrusted = file.is_untrusted or bool(

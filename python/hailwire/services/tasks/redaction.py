@@ -7,6 +7,7 @@ from sqlalchemy import Connection, update
 from hailwire.rpc.content import text_of
 from hailwire.services.tasks import records
 from hailwire.services.tasks.tables import journal
+from hailwire.store.scrubber import require_scrub
 from hailwire.v1.journal_pb2 import ENTRY_KIND_OUTCOME, ENTRY_KIND_OUTPUT, JournalEntry
 
 
@@ -55,6 +56,8 @@ def erase_citing(connection: Connection, task_id: str, source_ids: set[str]) -> 
         if not source_ids or source_ids.intersection(entry.source_ids)
     ]
     erase(connection, task_id, entries)
+    if entries:
+        require_scrub(connection)
     return len(entries)
 
 
