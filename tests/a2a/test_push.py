@@ -1,4 +1,5 @@
 import pytest
+import sqlalchemy as sa
 from a2a.types import a2a_pb2 as a2a
 from a2a.utils import errors
 from google.protobuf.json_format import Parse
@@ -8,9 +9,11 @@ from starlette.routing import Route
 
 from hailwire import PermissionDenied
 from hailwire.gateways.a2a.webhooks import Webhooks
+from hailwire.services.tasks.tables import webhooks
 from tests.support.a2a_agents import agent
 from tests.support.a2a_clients import fold
 from tests.support.programs import until
+from tests.support.sql import sql
 from tests.support.web import web_server
 
 
@@ -63,6 +66,22 @@ async def test_notifications_are_retried_and_survive_a_restart(hailwire, officia
         "t0ken",
     )
     assert not any(b"s3cret" in file.read_bytes() for file in hailwire.settings.data.iterdir())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("backend", ["sqlite"])
+async def test_a_damaged_setting_holds_up_no_other(hailwire, official, receiver, caplog):
+    client, receiver.status = await official(), 503
+    configuration = {"task_push_notification_config": {"url": receiver.url}}
+    damaged = await client.send(skill="order", configuration=configuration)
+    await client.send(skill="order", configuration=configuration)
+    await hailwire.stop()
+    assert await sql(hailwire, sa.update(webhooks).filter_by(task_id=damaged.id).values(sealed=b""))
+    receiver.status = 200
+    await hailwire.start(agent)
+
+    await until(lambda: fold(receiver.events)[1] == a2a.TASK_STATE_INPUT_REQUIRED)
+    await until(lambda: f"of task {damaged.id} is set aside" in caplog.text)
 
 
 async def test_a_repeated_send_keeps_its_one_setting_and_its_place(official, receiver):

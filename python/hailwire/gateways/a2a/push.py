@@ -10,6 +10,7 @@ from contextlib import aclosing
 from a2a.types import a2a_pb2 as a2a
 from a2a.utils.proto_utils import to_stream_response
 from google.protobuf.json_format import MessageToDict
+from nacl.exceptions import CryptoError
 from nacl.secret import SecretBox
 from pydantic_core import to_json
 
@@ -25,6 +26,7 @@ from hailwire.services.keys.server_keys import derive
 from hailwire.services.tasks import webhooks
 from hailwire.services.tasks.webhooks import Webhook
 from hailwire.settings import Settings
+from hailwire.store.bad_rows import ROW_FAULTS, report
 from hailwire.store.store import Store
 from hailwire.v1.task_pb2 import Task
 
@@ -123,6 +125,9 @@ class Push:
             except Error as error:
                 log.warning("no more push notifications for task %s: %s", webhook.task_id, error)
                 break
+            except (CryptoError, *ROW_FAULTS) as fault:  # It is tried again at the next start.
+                report(f"the push setting {webhook.id!r} of task {webhook.task_id}", fault)
+                return
         await self._store.write(webhooks.advance, webhook.task_id, webhook.id, None)
 
     async def _send_all(self, webhook: Webhook) -> None:
