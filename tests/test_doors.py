@@ -166,6 +166,7 @@ async def test_a_client_that_leaves_in_mid_request_is_no_fault(hailwire, caplog,
     reader, writer = await asyncio.open_connection(*hailwire.settings.http.split(":"))
     writer.write(
         f"POST {path} HTTP/1.1\r\nhost: localhost\r\nexpect: 100-continue\r\ncontent-length: 9\r\n"
+        f"x-api-key: {hailwire.key}\r\n"
         "content-type: application/x-www-form-urlencoded\r\n\r\n".encode()
     )
     assert b"100 Continue" in await reader.readline()

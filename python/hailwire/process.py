@@ -125,6 +125,15 @@ def lock_file(path: Path, guarded: str, advice: str) -> Iterator[None]:
         lock.release()
 
 
+def open_file_limit() -> int:
+    if sys.platform != "win32":
+        import resource
+
+        if (limit := resource.getrlimit(resource.RLIMIT_NOFILE)[0]) != resource.RLIM_INFINITY:
+            return limit
+    return sys.maxsize
+
+
 def others_variables() -> dict[str, str]:
     """The environment for another maker's program, which has no need of our secrets."""
     return {

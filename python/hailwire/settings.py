@@ -131,6 +131,7 @@ class Settings(BaseModel):
     max_queued_events: Annotated[int, Field(gt=0)] = 1_000_000
     max_queued_tasks: Annotated[int, Field(gt=0)] = 1_000_000
     max_open_calls: Annotated[int, Field(gt=0)] = 100_000
+    max_http_connections: Annotated[int, Field(gt=0)] = 10_000
     overload_seconds: Annotated[float, Field(gt=0, le=86_400)] = 30
     public_url: Endpoint = ""
     public_grpc: str = ""

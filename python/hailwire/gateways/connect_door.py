@@ -4,52 +4,83 @@ import functools
 import time
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import aclosing
+from contextvars import ContextVar
 from typing import Any
 
 from connectrpc.code import Code
-from connectrpc.compat import google_protobuf_binary_codec
 from connectrpc.errors import ConnectError
 from connectrpc.method import IdempotencyLevel, MethodInfo, StreamType
 from connectrpc.request import RequestContext
 from connectrpc.server import ConnectASGIApplication, Endpoint
-from google.protobuf import json_format
-from google.protobuf.message import Message
 from protobuf.wkt import Any as PackedDetail
-from pydantic_core import to_json
 
+from hailwire.gateways.bodies import check_body_size
+from hailwire.gateways.connect_bodies import MAX_BODY_BYTES, BinaryCodec, Gzip, JsonCodec, Unparsed
+from hailwire.gateways.public_url import UNBUFFERED
 from hailwire.gateways.refusals import connect_code, refusal_headers
-from hailwire.rpc.call import Call, Handler, pull
-from hailwire.rpc.errors import Error
-from hailwire.rpc.limits import MAX_MESSAGE_BYTES
+from hailwire.rpc.call import Call, Handler, pull, secret_in
+from hailwire.rpc.errors import Error, Unauthenticated
 from hailwire.rpc.method import Method
 from hailwire.rpc.router import Router
+from hailwire.services.keys.keyring import Keyring
 
-# JSON can spend six bytes on a character; the router then applies the real limit.
-MAX_BODY_BYTES = 6 * MAX_MESSAGE_BYTES
+_is_parsed: ContextVar[bool] = ContextVar("is_parsed")
 
 
-class JsonCodec:
-    """Unlike the library's, it refuses a mistyped field and writes compact UTF-8."""
+class _KeyCheck:
+    """The library runs this before it reads the body."""
 
-    def name(self) -> str:
-        return "json"
+    def __init__(self, router: Router, keyring: Keyring) -> None:
+        self._router = router
+        self._keyring = keyring
 
-    def encode(self, message: Message) -> bytes:
-        return to_json(json_format.MessageToDict(message))
+    async def on_start(self, context: RequestContext[Any, Any]) -> None:
+        headers = context.request_headers
+        try:
+            if (secret := secret_in(headers)) not in self._keyring.known:
+                await self._identify(secret, context)
+            check_body_size(int(headers.get("content-length", 0)), MAX_BODY_BYTES)
+        except Error as error:
+            context.response_headers.update(refusal_headers(error))
+            raise connect_error(error) from None
 
-    def decode(self, data: bytes | bytearray, message_class: type[Message]) -> Message:
-        return json_format.Parse(bytes(data) or b"{}", message_class())
+    async def on_end(self, *_: object) -> None:
+        pass
+
+    async def _identify(self, secret: str, context: RequestContext[Any, Any]) -> None:
+        try:
+            await self._keyring.identify(secret)
+        except Unauthenticated:
+            # The router refuses the key too, and so the call is counted and audited.
+            method = self._router.find(f"/{context.method.service_name}/{context.method.name}")
+            await self._router.dispatch(method.request_type(), Call(method, secret=secret))
+            raise
 
 
 class ConnectDoor(ConnectASGIApplication[Router]):
-    def __init__(self, router: Router) -> None:
-        codecs: list[Any] = [google_protobuf_binary_codec(), JsonCodec()]
+    def __init__(self, router: Router, keyring: Keyring) -> None:
+        codecs: list[Any] = [BinaryCodec(), JsonCodec()]
+        interceptors: list[Any] = [_KeyCheck(router, keyring)]
         super().__init__(
             service=router,
             endpoints=_Endpoints,
+            interceptors=interceptors,
             read_max_bytes=MAX_BODY_BYTES,
+            compressions=[Gzip()],
             codecs=codecs,
         )
+
+    async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
+        async def amend(message: Any) -> None:
+            if message["type"] == "http.response.start":
+                # The library's 429 would tell the client to send the same body again.
+                if message["status"] == 429 and not _is_parsed.get():
+                    message["status"] = 413
+                message["headers"] = [*message["headers"], UNBUFFERED]
+            await send(message)
+
+        _is_parsed.set(False)
+        await super().__call__(scope, receive, amend)
 
     @property
     def path(self) -> str:
@@ -80,15 +111,18 @@ def _endpoint(method: Method, handler: Handler) -> Endpoint[Any, Any]:
             call.deadline = time.monotonic() + timeout_ms / 1000
         return call
 
-    async def unary(request: Any, context: RequestContext[Any, Any]) -> Any:
+    async def unary(body: Unparsed, context: RequestContext[Any, Any]) -> Any:
         try:
+            request = await body.parse()
+            _is_parsed.set(True)
             return await handler(request, call_from(context))
         except Error as error:
             context.response_headers.update(refusal_headers(error))
             raise connect_error(error) from None
 
-    async def stream(request: Any, context: RequestContext[Any, Any]) -> AsyncIterator[Any]:
+    async def stream(body: Unparsed, context: RequestContext[Any, Any]) -> AsyncIterator[Any]:
         try:
+            request = await body.parse()
             async with aclosing(pull(handler, request, call_from(context))) as items:
                 async for item in items:
                     yield item

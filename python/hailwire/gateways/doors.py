@@ -29,7 +29,7 @@ class Doors(grpc.GenericRpcHandler):
         self._a2a = a2a
         self._console = console
         self._grpc = [GrpcDoor(router), a2a, *reflection_doors(router, a2a)]
-        self._connect = cast(ASGIApp, ConnectDoor(router))
+        self._connect = cast(ASGIApp, ConnectDoor(router, a2a.keyring))
         mcp = McpDoor(router)
         routes = [
             Route("/mcp", mcp),

@@ -17,6 +17,7 @@ from hailwire.rpc.router import Router
 SERVER_OPTIONS = (
     ("grpc.so_reuseport", 0),  # Otherwise a second server would silently share the port.
     ("grpc.max_receive_message_length", MAX_FRAME_BYTES),
+    ("grpc.server_handshake_timeout_ms", 20_000),  # A silent connection would get two minutes.
     ("grpc.keepalive_time_ms", 60_000),
     ("grpc.http2.min_ping_interval_without_data_ms", 5_000),
     # A burst waits its turn; the default starts to cancel calls at 1,000.

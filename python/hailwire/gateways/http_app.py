@@ -9,6 +9,7 @@ from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from hailwire.gateways.origins import OriginCheck
+from hailwire.gateways.public_url import origin_of, without_prefix
 from hailwire.settings import Settings, split_address
 
 # A browser hides all but a few headers from a page of another origin.
@@ -32,4 +33,6 @@ def http_app(doors: ASGIApp, settings: Settings, problems: Callable[[str], list[
             app, origins, ["GET", "POST", "DELETE"], ["*"], expose_headers=EXPOSED_HEADERS
         )
     hosts = [split_address(settings.http)[0], urlsplit(settings.public_url).hostname or "localhost"]
+    if url := settings.public_url:
+        app, origins = without_prefix(app, url), [*origins, origin_of(url)]
     return OriginCheck(app, [*hosts, *settings.allowed_hosts], origins)

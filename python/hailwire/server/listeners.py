@@ -4,6 +4,8 @@ import socket
 import ssl
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from functools import partial
+from typing import Any
 
 import grpc
 import uvicorn
@@ -14,6 +16,8 @@ from hailwire.gateways.addresses import Addresses
 from hailwire.gateways.grpc_door import SERVER_OPTIONS
 from hailwire.gateways.health import Health
 from hailwire.gateways.http_app import http_app
+from hailwire.process import open_file_limit
+from hailwire.server.http_connections import BoundedConnection, Connections
 from hailwire.settings import Settings, SetupError, is_loopback, split_address
 
 LAST_REPLY_SECONDS = 1
@@ -74,8 +78,12 @@ async def listen_grpc(
 async def listen_http(
     settings: Settings, doors: ASGIApp, addresses: Addresses, problems: Callable[[str], list[str]]
 ) -> AsyncIterator[str]:
+    # The rest of the descriptors are for the database, the broker and the gRPC port.
+    limit = min(settings.max_http_connections, open_file_limit() * 3 // 4)
+    protocol: Any = partial(BoundedConnection, Connections(limit))
     config = uvicorn.Config(
         http_app(doors, settings, problems),
+        http=protocol,
         lifespan="off",
         ws="none",
         interface="asgi3",

@@ -29,6 +29,9 @@ from hailwire.services.models.providers import Provider, Providers
 from hailwire.services.tasks.alarm import Clock
 from hailwire.settings import HTTP_URL_FILE, URL_FILE, Settings
 from hailwire.store.engine import open_engine
+from hailwire.store.lead import STARTING_SECONDS
+from hailwire.store.pooling import check_whole_sessions
+from hailwire.store.stalls import ask_within
 
 REJOIN_SECONDS = 2
 
@@ -130,6 +133,8 @@ class Server:
         stack.enter_context(hold_files(settings))
         engine, keys = open_engine(settings.database, settings.data), load_server_keys(settings)
         stack.callback(engine.dispose)
+        if engine.dialect.name == "postgresql":
+            await ask_within(STARTING_SECONDS, check_whole_sessions, engine)
         site = None
         if settings.broker:
             authorities = settings.trusted_certificates()

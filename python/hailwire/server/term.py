@@ -129,7 +129,7 @@ class Term(AsyncExitStack):
         await self.enter_async_context(a2a.running())
         self.push_async_callback(self._chores.cancel)
         self._start_loops()
-        console = ConsoleDoor(local_dial(router.dispatch), lasting.sessions)
+        console = ConsoleDoor(local_dial(router.dispatch), lasting.sessions, lasting.addresses)
         self._doors.set_result(Doors(router, a2a, console))
         if self._lead:
             await self.store.write(set_label, replace(self._label, is_serving=True))

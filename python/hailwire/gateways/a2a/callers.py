@@ -118,6 +118,13 @@ class Callers:
             raise NotFound(f"there is no agent {name[:64]!r} that does tasks")
         return entries[name].card
 
+    async def check_key(self, headers: Mapping[str, Any]) -> None:
+        """Refuses a caller whom no agent would admit, before it is known which one is meant."""
+        secret, entries = secret_in(headers), self._directory.entries.values()
+        is_welcome = not secret and any(entry.card.is_public for entry in entries)
+        if not (is_welcome or secret in self._keyring.known):
+            await self._keyring.identify(secret)
+
     async def admit(self, agent: str, headers: Mapping[str, Any], address: str) -> Caller:
         card, secret = self.card_of(agent), secret_in(headers)
         if card.is_public and not secret:

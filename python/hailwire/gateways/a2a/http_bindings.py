@@ -24,9 +24,9 @@ from hailwire.gateways.a2a.errors import check_version
 from hailwire.gateways.a2a.files import download
 from hailwire.gateways.a2a.hang_ups import until_hang_up
 from hailwire.gateways.a2a.http_bodies import (
-    MAX_BODY_BYTES,
+    BodyTooLarge,
     json_object,
-    read_body,
+    read_json,
     tenant_in,
     tidied,
 )
@@ -75,6 +75,8 @@ class HttpBindings:
             app = await self._app_for(found[1] or "", request)
         except Error as error:
             app = refusal(error)
+        except BodyTooLarge as error:
+            app = refusal(ResourceExhausted(str(error)), 413)
         await app(request.scope, receive, send)
 
     async def _app_for(self, agent: str, request: Request) -> ASGIApp:
@@ -84,17 +86,16 @@ class HttpBindings:
             return self._cards.respond(
                 agent, request, is_old=self._serves_old and not version.startswith("1")
             )
-        body = bytearray()
+        body = None
         if not agent and path == "/":  # It may name its agent as the tenant, so read it first.
-            agent = tenant_in(body := await read_body(request))
+            await self._callers.check_key(headers)
+            agent = tenant_in(body := await read_json(request))
         caller = await self._callers.admit(
             agent, headers, request.client.host if request.client else ""
         )
         if request.method == "GET" and (link := FILE_PATH.fullmatch(path)):
             return await download(caller, link[1], link[2])
-        body = body or await read_body(request)
-        if len(body) > MAX_BODY_BYTES:
-            return refusal(ResourceExhausted("the request is over 8 MiB"), 413)
+        body = await read_json(request) if body is None else body
         call = json_object(body) if path == "/" else {}
         # A 1.0 method or path with no version can only mean 1.0.
         is_new = (
@@ -126,7 +127,7 @@ class HttpBindings:
             "headers": {"a2a-version": version},
         }
         wants_a2a_type = JSON_TYPES[1] in (media_type, headers.get("accept"))
-        return until_hang_up(replaying(refusing(self._routes, caller), bytes(body), wants_a2a_type))
+        return until_hang_up(replaying(refusing(self._routes, caller), body, wants_a2a_type))
 
 
 def _check_status(params: Any) -> None:

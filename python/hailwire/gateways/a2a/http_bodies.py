@@ -7,32 +7,40 @@ from typing import Any
 
 from starlette.requests import Request
 
+from hailwire.gateways.bodies import check_json_cost, read_body
+from hailwire.rpc.errors import ResourceExhausted
+
 MAX_BODY_BYTES = 8 * 2**20
+# Fewer than elsewhere, because the library converts a request several times, on the loop.
+MAX_JSON_VALUES = 10_000
 
 
-async def read_body(request: Request) -> bytearray:
-    body = bytearray()
-    with suppress(RuntimeError):  # It has been read, and was empty.
-        async for chunk in request.stream():
-            body += chunk
-            if len(body) > MAX_BODY_BYTES:
-                break
+class BodyTooLarge(Exception):
+    pass
+
+
+async def read_json(request: Request) -> bytes:
+    try:
+        body = await read_body(request, MAX_BODY_BYTES)
+        await check_json_cost(body, MAX_JSON_VALUES)
+    except ResourceExhausted as error:
+        raise BodyTooLarge(str(error)) from None
     return body
 
 
-def json_object(body: bytes | bytearray) -> dict[str, Any]:
+def json_object(body: bytes) -> dict[str, Any]:
     with suppress(ValueError, RecursionError):
         if isinstance(call := json.loads(body), dict):
             return call
     return {}
 
 
-def tenant_in(body: bytearray) -> str:
+def tenant_in(body: bytes) -> str:
     params = json_object(body).get("params") if b'"tenant"' in body else None
     return str(params.get("tenant") or "") if isinstance(params, dict) else ""
 
 
-def tidied(call: dict[str, Any]) -> bytearray:
+def tidied(call: dict[str, Any]) -> bytes:
     """A request typed by hand has no version, and may lack what no person would think of."""
     params = call.get("params")
     if isinstance(params, dict) and isinstance(message := params.get("message"), dict):
@@ -40,4 +48,4 @@ def tidied(call: dict[str, Any]) -> bytearray:
         message.pop("message_id", None)
         if message.get("role", "user") == "user":
             message["role"] = "ROLE_USER"
-    return bytearray(json.dumps(call).encode())
+    return json.dumps(call).encode()

@@ -10,6 +10,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from hailwire.gateways.a2a.callers import Caller
 from hailwire.gateways.a2a.http_bodies import json_object
+from hailwire.gateways.bodies import replayed
 from hailwire.gateways.refusals import refusal_headers
 from hailwire.gateways.statuses import http_status
 from hailwire.rpc.errors import Error
@@ -17,11 +18,7 @@ from hailwire.rpc.errors import Error
 
 def replaying(app: ASGIApp, body: bytes, wants_a2a_type: bool) -> ASGIApp:
     async def run(scope: Scope, receive: Receive, send: Send) -> None:
-        unread: list[Message] = [{"type": "http.request", "body": body}]
         status = 0
-
-        async def replay() -> Message:
-            return unread.pop() if unread else await receive()
 
         async def amend(message: Message) -> None:
             nonlocal status
@@ -39,7 +36,7 @@ def replaying(app: ASGIApp, body: bytes, wants_a2a_type: bool) -> ASGIApp:
                 )
             await send(message)
 
-        await app(scope, replay, amend)
+        await app(scope, replayed(body, receive), amend)
 
     return run
 

@@ -12,12 +12,14 @@ from starlette.routing import BaseRoute, Mount, Route
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from hailwire.gateways.console.door import ROOT
+from hailwire.gateways.bodies import in_slices
+from hailwire.gateways.console.door import ROOT, public_root
 from hailwire.gateways.console.rendering import render
 from hailwire.gateways.console.sessions import Sessions
 from hailwire.gateways.console.signing_in import SigningIn
 from hailwire.gateways.console.visit import Page, Visit, routes
 from hailwire.gateways.identity import signed_identity
+from hailwire.gateways.public_url import UNBUFFERED
 from hailwire.gateways.statuses import http_status
 from hailwire.rpc.connection import Connection, Dial
 from hailwire.rpc.errors import (
@@ -31,6 +33,8 @@ from hailwire.sdk.mesh import Mesh
 
 PAGES = ("chat", "inbox", "tasks", "agents", "memory", "knowledge", "schedules", "usage")
 MAX_FORM_BYTES = 100 * 2**20
+# Its escapes are undone in one go, on the loop.
+MAX_URLENCODED_BYTES = 2**20
 MAX_FIELD_BYTES = 12 * 2**20
 HEADERS = {
     "content-security-policy": (
@@ -48,12 +52,13 @@ def console_app(dial: Dial, sessions: Sessions) -> ASGIApp:
     def endpoint(page: Page) -> Callable[[Request], Awaitable[Response]]:
         async def answer(request: Request) -> Response:
             if not (session := sessions.session_in(request.cookies.get(sessions.cookie_name, ""))):
-                return RedirectResponse(f"{ROOT}/sign-in", 303)
+                return RedirectResponse(f"{public_root.get()}/sign-in", 303)
             mesh = Mesh(Connection(dial, session.secret), request.query_params.get("space", ""))
             visit = None
             try:
                 identity = await signed_identity(mesh)
-                _check_size(request)
+                if fault := _size_fault(request):
+                    return _failure(ResourceExhausted(fault), None, 413)
                 async with request.form(max_part_size=MAX_FIELD_BYTES) as form:
                     visit = Visit(request, mesh, identity, session.csrf, form)
                     if request.method == "POST":
@@ -62,7 +67,7 @@ def console_app(dial: Dial, sessions: Sessions) -> ASGIApp:
                         _check_space(visit)
                     return await page(visit)
             except Unauthenticated:
-                return RedirectResponse(f"{ROOT}/sign-in", 303)
+                return RedirectResponse(f"{public_root.get()}/sign-in", 303)
             except Error as error:
                 return _failure(error, visit)
 
@@ -76,7 +81,7 @@ def console_app(dial: Dial, sessions: Sessions) -> ASGIApp:
     signing = SigningIn(dial, sessions)
     table: list[BaseRoute] = [
         *(
-            Route(p, lambda _: RedirectResponse(f"{ROOT}/chat", 303))
+            Route(p, lambda _: RedirectResponse(f"{public_root.get()}/chat", 303))
             for p in ("/", ROOT, f"{ROOT}/")
         ),
         Route(f"{ROOT}/sign-in", signing.sign_in, methods=["GET", "POST"]),
@@ -93,17 +98,21 @@ def console_app(dial: Dial, sessions: Sessions) -> ASGIApp:
                 headers = MutableHeaders(scope=message)
                 headers.update(HEADERS)
                 headers["cache-control"] = "no-cache" if "etag" in headers else "no-store"
+                headers.raw.append(UNBUFFERED)
             await send(message)
 
-        await app(scope, receive, with_headers)
+        await app(scope, in_slices(receive), with_headers)
 
     return guarded
 
 
-def _check_size(request: Request) -> None:
+def _size_fault(request: Request) -> str:
     headers = request.headers
-    if "transfer-encoding" in headers or int(headers.get("content-length", 0)) > MAX_FORM_BYTES:
-        raise ResourceExhausted("a message and its attachments can have 100 MiB together")
+    size_bytes = int(headers.get("content-length", 0))
+    if "transfer-encoding" in headers or size_bytes > MAX_FORM_BYTES:
+        return "a message and its attachments can have 100 MiB together"
+    is_multipart = headers.get("content-type", "").startswith("multipart/")
+    return "" if is_multipart or size_bytes <= MAX_URLENCODED_BYTES else "this form can have 1 MiB"
 
 
 def _check_space(visit: Visit) -> None:
@@ -122,5 +131,6 @@ def _check_csrf(visit: Visit) -> None:
         raise PermissionDenied("that form is from an earlier sign-in; reload its page")
 
 
-def _failure(error: Error, visit: Visit | None) -> Response:
-    return HTMLResponse(render("error", visit=visit, note="", error=error), http_status(error))
+def _failure(error: Error, visit: Visit | None, status: int | None = None) -> Response:
+    page = render("error", visit=visit, note="", error=error)
+    return HTMLResponse(page, status or http_status(error))

@@ -2,18 +2,25 @@
 
 import asyncio
 import importlib
+from contextvars import ContextVar
 from typing import Any
 
 from starlette.types import Receive, Scope, Send
 
+from hailwire.gateways.addresses import Addresses
 from hailwire.gateways.console.sessions import Sessions
+from hailwire.gateways.public_url import prefix_of
 from hailwire.rpc.connection import Dial
 
 ROOT = "/console"
 
+public_root: ContextVar[str] = ContextVar("public_root", default=ROOT)
+"""Where the browser finds the console, which behind a proxy may be under a further path."""
+
 
 class ConsoleDoor:
-    def __init__(self, dial: Dial, sessions: Sessions) -> None:
+    def __init__(self, dial: Dial, sessions: Sessions, addresses: Addresses) -> None:
+        self._addresses = addresses
         self._sessions = sessions
         self._dial = dial
         self._app: Any = None
@@ -26,6 +33,7 @@ class ConsoleDoor:
         if not self._app:
             module = await asyncio.to_thread(importlib.import_module, f"{__package__}.app")
             self._app = module.console_app(self._dial, self._sessions)
+        public_root.set(prefix_of(self._addresses.for_this_call().http_url) + ROOT)
         await self._app(scope, receive, send)
 
 

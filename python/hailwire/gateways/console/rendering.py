@@ -10,7 +10,7 @@ from markdown_it import MarkdownIt
 from markdown_it.common.utils import escapeHtml
 from markupsafe import Markup
 
-from hailwire.gateways.console.door import ROOT
+from hailwire.gateways.console.door import public_root
 from hailwire.rpc.content import FINAL_STATES, state_name
 from hailwire.rpc.ids import new_id
 from hailwire.views import items, journal, prompts
@@ -72,8 +72,8 @@ _templates.filters |= {
     "visible": journal.visible,
 }
 _templates.tests["finished"] = lambda task: task.state in FINAL_STATES
-_templates.globals |= {"ROOT": ROOT, "new_id": new_id, "RETRY_RISK": prompts.RETRY_RISK}
+_templates.globals |= {"new_id": new_id, "RETRY_RISK": prompts.RETRY_RISK}
 
 
 def render(template: str, **values: Any) -> str:
-    return _templates.get_template(f"{template}.html").render(values)
+    return _templates.get_template(f"{template}.html").render(values, ROOT=public_root.get())

@@ -1,7 +1,8 @@
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, PlainTextResponse, RedirectResponse, Response
 
-from hailwire.gateways.console.door import ROOT
+from hailwire.gateways.bodies import read_body, replayed
+from hailwire.gateways.console.door import public_root
 from hailwire.gateways.console.rendering import render
 from hailwire.gateways.console.sessions import SESSION_SECONDS, Sessions
 from hailwire.gateways.console.visit import Visit
@@ -10,9 +11,10 @@ from hailwire.gateways.statuses import http_status
 from hailwire.rpc.authority import Identity
 from hailwire.rpc.call import secret_in
 from hailwire.rpc.connection import Connection, Dial
-from hailwire.rpc.errors import Error, Unauthenticated
+from hailwire.rpc.errors import Error, ResourceExhausted, Unauthenticated
 from hailwire.sdk.mesh import Mesh
 
+MAX_SIGN_IN_BYTES = 16 * 1024
 SPENT = "That link has been used, or is over ten minutes old. `hailwire console` prints a new one."
 
 
@@ -24,7 +26,11 @@ class SigningIn:
     async def sign_in(self, request: Request) -> Response:
         if request.method != "POST":
             return _form("")
-        form = await request.form(max_files=0, max_fields=4, max_part_size=4096)
+        try:
+            body = await read_body(request, MAX_SIGN_IN_BYTES)
+        except ResourceExhausted as error:
+            return _form(str(error), 413)
+        form = await Request(request.scope, replayed(body, request.receive)).form(max_files=0)
         ticket = str(form.get("ticket", ""))
         secret = self._sessions.redeem(ticket) if ticket else str(form.get("key", "")).strip()
         try:
@@ -33,12 +39,12 @@ class SigningIn:
             await self._identify(secret)
         except Error as error:
             return _form(str(error), http_status(error))
-        response = RedirectResponse(f"{ROOT}/chat", 303)
+        response = RedirectResponse(f"{public_root.get()}/chat", 303)
         response.set_cookie(
             self._sessions.cookie_name,
             self._sessions.new_cookie(secret),
             SESSION_SECONDS,
-            path=ROOT,
+            path=public_root.get(),
             # Behind a proxy that ends TLS, only the browser knows.
             secure=request.headers.get("origin", request.url.scheme).startswith("https"),
             httponly=True,
@@ -47,8 +53,8 @@ class SigningIn:
         return response
 
     async def sign_out(self, visit: Visit) -> Response:
-        response = visit.go(f"{ROOT}/sign-in")
-        response.delete_cookie(self._sessions.cookie_name, ROOT)
+        response = visit.go(f"{public_root.get()}/sign-in")
+        response.delete_cookie(self._sessions.cookie_name, public_root.get())
         return response
 
     async def new_ticket(self, request: Request) -> Response:

@@ -9,7 +9,7 @@ from starlette.datastructures import FormData
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
-from hailwire.gateways.console.door import ROOT
+from hailwire.gateways.console.door import ROOT, public_root
 from hailwire.gateways.console.rendering import render
 from hailwire.rpc.authority import Identity
 from hailwire.rpc.errors import InvalidArgument, PermissionDenied
@@ -77,7 +77,7 @@ class Visit:
         """The space is in each address, so that two tabs never act in one another's."""
         given = {name: value for name, value in query.items() if value}
         given |= {"space": self.mesh.space_name} if self.mesh.space_name else {}
-        return f"{ROOT}{quote(path)}{'?' * bool(given)}{urlencode(given)}"
+        return f"{public_root.get()}{quote(path)}{'?' * bool(given)}{urlencode(given)}"
 
     def same_page(self, **changes: Any) -> str:
         path = self.request.url.path.removeprefix(ROOT)
@@ -87,16 +87,18 @@ class Visit:
         note = unquote(self.request.cookies.get(NOTE_COOKIE, ""))
         response = HTMLResponse(render(template, visit=self, note=note, **values))
         if note:
-            response.delete_cookie(NOTE_COOKIE, ROOT)
+            response.delete_cookie(NOTE_COOKIE, public_root.get())
         return response
 
     def go(self, url: str, note: str = "") -> Response:
         response = RedirectResponse(url, 303)
         if note:
-            response.set_cookie(NOTE_COOKIE, quote(note[:300]), 60, path=ROOT, httponly=True)
+            response.set_cookie(
+                NOTE_COOKIE, quote(note[:300]), 60, path=public_root.get(), httponly=True
+            )
         return response
 
     def back(self, note: str = "") -> Response:
         """To the page that the form was on."""
-        before = self.request.headers.get("referer", "").partition(f"{ROOT}/")[2]
-        return self.go(f"{ROOT}/{before}" if before else self.url("/inbox"), note)
+        before = self.request.headers.get("referer", "").partition(f"{public_root.get()}/")[2]
+        return self.go(f"{public_root.get()}/{before}" if before else self.url("/inbox"), note)

@@ -19,7 +19,7 @@ class LiveTask:
     __slots__ = (
         *("__weakref__", "_recent_bytes", "_root", "calls", "claim", "id", "identity"),
         *("is_deleted", "parent", "recent", "record", "saved", "saved_sequence", "task"),
-        *("steps_with_effects", "unsaved_citations", "watchers"),
+        *("steps_with_effects", "unsaved_citations", "watchers", "erasure_count"),
     )
 
     def __init__(
@@ -42,6 +42,7 @@ class LiveTask:
         self.saved_sequence = 0
         self.recent: deque[tuple[JournalEntry, int]] = deque()
         self._recent_bytes = 0
+        self.erasure_count = 0
         self.watchers: list[asyncio.Future[None]] = []
 
     @property
@@ -84,6 +85,7 @@ class LiveTask:
         self.wake_watchers()
 
     def forget_recent(self) -> None:
+        self.erasure_count += 1
         self.recent.clear()
         self._recent_bytes = 0
 

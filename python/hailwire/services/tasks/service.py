@@ -20,6 +20,7 @@ from hailwire.services.tasks.checks import check_start
 from hailwire.services.tasks.engine import Engine, EngineHolder
 from hailwire.services.tasks.live import LiveTask
 from hailwire.services.tasks.views import with_content
+from hailwire.services.tasks.watching import JournalReader
 from hailwire.store.store import Store
 from hailwire.v1 import task_pb2 as pb
 from hailwire.v1.journal_pb2 import ENTRY_KIND_OUTCOME, ENTRY_KIND_RESULT, TASK_STATE_CANCELED
@@ -79,10 +80,11 @@ class TaskService:
         (engine, task), after = await self._find(request.id, call), request.after_sequence
         if after > task.saved_sequence:
             raise OutOfRange(f"task {task.id} has only {task.saved_sequence} entries")
+        reader = JournalReader(engine.ledger, task)
         while True:
             saved = task.saved_task()
             if after < saved.last_sequence:
-                entries = await engine.ledger.entries(task, after, saved.last_sequence)
+                entries = await reader.read(after, saved.last_sequence)
                 if not entries:
                     raise NotFound(f"task {task.id} has been deleted")
                 _pass_on_mark(task, call)

@@ -1,0 +1,140 @@
+"""Behind a real nginx, and in front of a real PgBouncer."""
+
+import os
+import re
+import socket
+import subprocess
+import tempfile
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import httpx
+import psycopg
+import pytest
+
+from hailwire import Agent
+from hailwire.settings import SetupError
+from tests.support.installation import Installation
+from tests.support.programs import free_port, program, until
+
+pytestmark = pytest.mark.slow
+
+NGINX = """
+daemon off; master_process off; pid nginx.pid; error_log stderr;
+events {}
+http {
+  access_log off;
+  client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .; uwsgi_temp_path .;
+  scgi_temp_path .;
+  server { listen 127.0.0.1:%d; location /hw/ { proxy_pass %s; } }
+}
+"""
+PGBOUNCER = """
+[databases]
+* = host=127.0.0.1 port=%d user=test
+[pgbouncer]
+listen_addr = 127.0.0.1
+listen_port = %d
+unix_socket_dir =
+auth_type = any
+pool_mode = %s
+server_round_robin = %d
+"""
+
+
+@pytest.fixture
+def start():
+    async def start(name, options, config, port):
+        def is_listening():
+            assert process.poll() is None
+            with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
+                return True
+
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        (folder / "config").write_text(config)
+        folder.chmod(0o777)
+        (folder / "config").chmod(0o644)
+        user = "nobody" if os.geteuid() == 0 else None  # PgBouncer refuses to run as root.
+        command = [program(name), *options, "config"]
+        process = stack.enter_context(subprocess.Popen(command, cwd=folder, user=user))
+        stack.callback(process.kill)
+        await until(is_listening)
+
+    with ExitStack() as stack:
+        yield start
+
+
+@pytest.fixture
+def agent():
+    agent = Agent("desk")
+
+    @agent.task
+    async def echo(task):
+        return task.text
+
+    return agent
+
+
+@pytest.mark.parametrize("ending", ["/", ""], ids=["path removed", "path kept"])
+async def test_behind_nginx_under_a_path(tmp_path, start, agent, ending):
+    port = free_port()
+    origin = f"http://127.0.0.1:{port}"
+    options = {"headers": {"origin": origin}, "follow_redirects": True, "trust_env": False}
+    async with (
+        Installation(tmp_path, public_url=f"{origin}/hw") as site,
+        httpx.AsyncClient(base_url=origin, timeout=30, **options) as http,
+    ):
+        await site.start(agent)
+        config = NGINX % (port, site.http_url + ending)
+        await start("nginx", ["-e", "stderr", "-p", ".", "-c"], config, port)
+        link, _, ticket = site.server.console_link().partition("#")
+
+        assert str((await http.get("/hw/")).url) == link == f"{origin}/hw/console/sign-in"
+        page = await http.post(link, data={"ticket": ticket})
+        assert (page.status_code, page.url.path) == (200, "/hw/console/chat")
+        for path in set(re.findall(r'(?:href|src)="(/[^"]*)"', page.text)):
+            reply = await http.get(path)
+            assert (reply.status_code, reply.url.path) == (200, path)
+        foreign = await http.post(link, data={"key": site.key}, headers={"origin": "http://a.test"})
+        assert foreign.status_code == 403
+
+        headers = {"x-api-key": site.key, "content-type": "application/connect+json"}
+        watch = "/hw/hailwire.v1.RegistryService/WatchAgents"
+        async with http.stream("POST", watch, content=b"\0\0\0\0\2{}", headers=headers) as stream:
+            assert b"{" in await anext(stream.aiter_bytes())
+        card = (await http.get("/hw/.well-known/agent-card.json")).json()
+        assert card["supportedInterfaces"][0]["url"] == f"{origin}/hw/agents/desk"
+
+        csrf = re.search(r'name="csrf" value="(.*?)"', page.text)[1]
+        await http.post("/hw/console/sign-out", data={"csrf": csrf})
+        assert str((await http.get("/hw/console/tasks")).url) == link
+
+
+@pytest.fixture
+def pooled(start, postgres):
+    async def pooled(mode, rotates=False):
+        port = free_port()
+        await start("pgbouncer", ["-q"], PGBOUNCER % (postgres.port, port, mode, rotates), port)
+        return postgres.new_database().replace(f":{postgres.port}/", f":{port}/")
+
+    return pooled
+
+
+@pytest.mark.parametrize("rotates", [False, True])
+async def test_transaction_pooling_is_refused_at_start(tmp_path, pooled, rotates):
+    database = await pooled("transaction", rotates)
+    with psycopg.connect(database) as first, psycopg.connect(database) as second:
+        for each in (first, second):  # So that the pool has sessions to choose from.
+            each.execute("SELECT 1")
+
+    async with Installation(tmp_path, database=database) as site:
+        with pytest.raises(SetupError, match="set pool_mode = session"):
+            await site.start()
+
+
+async def test_session_pooling_works(tmp_path, pooled, agent):
+    async with Installation(tmp_path, database=await pooled("session")) as site:
+        await site.start(agent)
+        run = await site.server.mesh.start("desk", "hello")
+
+        assert (await run.result()).text == "hello"
