@@ -9,9 +9,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hailwire import Agent, ResourceExhausted
+from hailwire import Agent, InvalidArgument, ResourceExhausted
 from hailwire.gateways.bodies import SLICE_BYTES, check_json_cost
 from hailwire.server import http_connections
+from tests.support.calls import ask
 
 pytestmark = pytest.mark.slow
 
@@ -110,6 +111,11 @@ async def test_large_requests_within_the_limits_work(http):
 
     assert await count(arguments={"items": [1] * 40_000, "note": '\\",[é' * 99_999}) == "539995"
     assert await count(argumentsJson=json.dumps({"items": [1] * 500_000})) == "500000"
+
+
+async def test_a_struct_of_too_many_values_is_refused(mesh):
+    with pytest.raises(InvalidArgument, match="use arguments_json"):
+        await ask(mesh, "ToolService/CallTool", tool="desk.count", arguments={"items": [1] * 60_000})
 
 
 @settings(deadline=None)

@@ -6,8 +6,8 @@ from starlette.requests import Request
 from starlette.types import Message, Receive
 
 from hailwire.rpc.errors import ResourceExhausted
+from hailwire.rpc.limits import MAX_JSON_VALUES
 
-MAX_JSON_VALUES = 50_000
 SLICE_BYTES = 32 * 1024
 
 

@@ -1,5 +1,6 @@
 """Free-form data as JSON text, which keeps integers exact where a protobuf Struct cannot."""
 
+import itertools
 import re
 from collections.abc import Iterable
 from contextlib import suppress
@@ -11,6 +12,7 @@ from google.protobuf.struct_pb2 import Struct, Value
 from pydantic_core import from_json, to_json
 
 from hailwire.rpc.errors import DataLoss, InvalidArgument
+from hailwire.rpc.limits import MAX_JSON_VALUES
 
 LARGEST_EXACT_DOUBLE = 2**53 - 1
 
@@ -66,8 +68,12 @@ def field_path(steps: Iterable[str | int]) -> str:
 def struct_to_json(struct: Struct) -> bytes:
     """Gives whole numbers back their type, and refuses those that may have been rounded."""
     inexact: list[tuple[str, str]] = []
+    counter = itertools.count()
 
     def convert(value: Value, path: str) -> Any:
+        if next(counter) > MAX_JSON_VALUES:
+            fault = f"has over {MAX_JSON_VALUES:,} values; use arguments_json"
+            raise InvalidArgument.for_fields("bad arguments", [("arguments", fault)])
         match kind := value.WhichOneof("kind"):
             case "struct_value":
                 fields = value.struct_value.fields

@@ -5,6 +5,8 @@ from hailwire.rpc.errors import ResourceExhausted
 MAX_MESSAGE_BYTES = 4 * 1024 * 1024
 MAX_FRAME_BYTES = MAX_MESSAGE_BYTES + 64 * 1024
 MAX_CONTENT_BYTES = MAX_MESSAGE_BYTES - 8 * 1024
+# Values are converted one by one, in Python, while other callers wait.
+MAX_JSON_VALUES = 50_000
 
 
 def check_size(size_bytes: int, what: str) -> None:

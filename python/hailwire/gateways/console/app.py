@@ -34,7 +34,7 @@ from hailwire.sdk.mesh import Mesh
 PAGES = ("chat", "inbox", "tasks", "agents", "memory", "knowledge", "schedules", "usage")
 MAX_FORM_BYTES = 100 * 2**20
 # Its escapes are undone in one go, on the loop.
-MAX_URLENCODED_BYTES = 2**20
+MAX_URLENCODED_BYTES = 512 * 1024
 MAX_FIELD_BYTES = 12 * 2**20
 HEADERS = {
     "content-security-policy": (
@@ -112,7 +112,8 @@ def _size_fault(request: Request) -> str:
     if "transfer-encoding" in headers or size_bytes > MAX_FORM_BYTES:
         return "a message and its attachments can have 100 MiB together"
     is_multipart = headers.get("content-type", "").startswith("multipart/")
-    return "" if is_multipart or size_bytes <= MAX_URLENCODED_BYTES else "this form can have 1 MiB"
+    fits = is_multipart or size_bytes <= MAX_URLENCODED_BYTES
+    return "" if fits else "this form can have 512 KiB"
 
 
 def _check_space(visit: Visit) -> None:
