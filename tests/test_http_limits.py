@@ -115,7 +115,9 @@ async def test_large_requests_within_the_limits_work(http):
 
 async def test_a_struct_of_too_many_values_is_refused(mesh):
     with pytest.raises(InvalidArgument, match="use arguments_json"):
-        await ask(mesh, "ToolService/CallTool", tool="desk.count", arguments={"items": [1] * 60_000})
+        await ask(
+            mesh, "ToolService/CallTool", tool="desk.count", arguments={"items": [1] * 60_000}
+        )
 
 
 @settings(deadline=None)
