@@ -131,8 +131,8 @@ def test_values_are_counted_wherever_a_slice_ends(strings, shift):
 
 
 async def test_silent_and_half_sent_connections_are_closed(hailwire, monkeypatch):
-    monkeypatch.setattr(http_connections, "HEAD_SECONDS", 1)
-    monkeypatch.setattr(http_connections, "BODY_SECONDS", 1)
+    monkeypatch.setattr(http_connections, "HEAD_SECONDS", 3)
+    monkeypatch.setattr(http_connections, "BODY_SECONDS", 3)
     silent, _ = await sent(hailwire, "")
     half_head, _ = await sent(hailwire, HEALTH)
     half_body, _ = await sent(hailwire, head(CALL_TOOL, hailwire.key) + "{")
