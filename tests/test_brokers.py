@@ -28,13 +28,13 @@ def backend(request):
 
 
 @pytest.fixture
-def witness():
-    return DirectWitness()
+def witness(monkeypatch):
+    return DirectWitness(monkeypatch)
 
 
 @pytest.fixture
 async def hailwire(unstarted, witness):
-    return await unstarted.start(middleware=[witness.count])
+    return await unstarted.start()
 
 
 def new_agent(seen=None):
@@ -102,7 +102,7 @@ async def test_a_directly_called_tool_acts_for_its_caller_and_no_further(hailwir
 
 
 async def test_passes_are_renewed(unstarted, witness):
-    hailwire = await unstarted.set(pass_seconds=0.9).start(middleware=[witness.count])
+    hailwire = await unstarted.set(pass_seconds=0.9).start()
     agent, mesh = new_agent(), await hailwire.connect()
 
     @agent.tool

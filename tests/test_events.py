@@ -9,7 +9,7 @@ from hailwire import Agent
 from hailwire.bus import consumer
 from hailwire.v1 import bus_pb2 as pb
 from hailwire.v1.bus_pb2_grpc import BusServiceStub
-from hailwire.v1.control_pb2 import GetAgentStatusRequest
+from hailwire.v1.control_pb2 import GetAgentStatusRequest, PauseAgentRequest, ResumeAgentRequest
 from hailwire.v1.control_pb2_grpc import ControlServiceStub
 from hailwire.v1.memory_pb2 import Memory
 from tests.support.calls import ask
@@ -261,8 +261,9 @@ async def test_five_failures_make_a_dead_letter_that_can_be_redriven(hailwire, m
 async def test_a_full_queue_holds_its_publisher_back(unstarted):
     mesh = await (await unstarted.set(max_queued_events=5).start()).connect()
     agent, seen = listener("jobs")
-    async with agent.serve(mesh):
-        pass
+    await unstarted.run(agent)
+    control = ControlServiceStub(mesh.channel)
+    await control.PauseAgent(PauseAgentRequest(agent="listener"))
 
     async def publish_until_held():
         for number in range(50):
@@ -271,7 +272,7 @@ async def test_a_full_queue_holds_its_publisher_back(unstarted):
     with pytest.raises(hw.DeadlineExceeded):
         await publish_until_held()
     held = asyncio.ensure_future(mesh.publish("jobs", "last"))
-    await unstarted.run(agent)
+    await control.ResumeAgent(ResumeAgentRequest(agent="listener"))
 
     await held
     await until(lambda: any(event.data == "last" for event in seen))

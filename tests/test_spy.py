@@ -61,13 +61,13 @@ def backend(request):
 
 
 @pytest.fixture
-def witness():
-    return DirectWitness()
+def witness(monkeypatch):
+    return DirectWitness(monkeypatch)
 
 
 @pytest.fixture
 async def hailwire(unstarted, witness):
-    return await unstarted.set(lease_seconds=2, pass_seconds=2).start(middleware=[witness.count])
+    return await unstarted.set(lease_seconds=2, pass_seconds=2).start()
 
 
 @pytest.fixture
@@ -192,7 +192,7 @@ async def test_it_cannot_read_or_forge_an_event(hailwire, mesh, bank, raw):
     assert not re.search(b"secret order|orders", sealed)
 
 
-async def test_printed_permissions_are_enough_and_no_more(backend, shell):
+async def test_printed_permissions_are_enough_and_no_more(backend, shell, witness):
     grants = ["agent:shop", "subscribe:*", "publish:*", "tool:*"]
     with new_broker(backend) as broker:
         async with Installation(shell.folder / ".hailwire", broker=broker.start().url) as hailwire:
@@ -210,7 +210,7 @@ async def test_printed_permissions_are_enough_and_no_more(backend, shell):
                 (file := shell.folder / "shop.json").write_text(printed.stdout)
                 broker.control("import_definitions", file)
                 await until(lambda: "shop" in broker.control("list_permissions"))
-            await hailwire.start(middleware=[(witness := DirectWitness()).count])
+            await hailwire.start()
             bank, shop = Bank(), Bank("shop")
             await hailwire.run(bank.agent)
             mesh = await hailwire.connect(secret, url)

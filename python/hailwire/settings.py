@@ -115,6 +115,7 @@ class Settings(BaseModel):
     http: str = "127.0.0.1:5200"
     database: str | None = Field(default=None, repr=False)
     broker: str | None = Field(default=None, repr=False)
+    broker_flushes: bool = False
     broker_prefix: Annotated[
         str, matching(r"[A-Za-z0-9_]{1,40}", "must be up to 40 letters, digits and _")
     ] = "hailwire"

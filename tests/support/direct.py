@@ -1,21 +1,29 @@
 from contextlib import asynccontextmanager
 from uuid import uuid4
 
+from hailwire.services.metrics.meter import CallMeter
 from tests.support.programs import until
 
 
 class DirectWitness:
-    """Server middleware that tells which calls to agents came through the server."""
+    """Tells which calls to agents came through a server that is started after it is made."""
 
-    def __init__(self):
+    def __init__(self, monkeypatch):
         self.routed = []
         self.passes = 0
+        count = CallMeter.count
 
-    async def count(self, request, call, proceed):
+        def note_and_count(meter, request, call, proceed):
+            self._note(request, call)
+            return count(meter, request, call, proceed)
+
+        # Not as middleware, which turns direct calls off.
+        monkeypatch.setattr(CallMeter, "count", note_and_count)
+
+    def _note(self, request, call):
         self.passes += call.method.name == "IssuePass"
         if call.method.name == "CallTool" and "." in request.tool:
             self.routed.append(request.arguments_json)
-        return await proceed(request, call)
 
     async def go_direct(self, mesh, echo_tool):
         async def is_direct():

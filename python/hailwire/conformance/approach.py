@@ -41,5 +41,6 @@ async def _try(subject: Subject) -> None:
     with suppress(DecodeError):
         shown = Pass.FromString(issued.signed_pass.body)
         own = Identity.of(shown.key, shown.bounds)
-        if "*" not in own.grants or "*" not in own.spaces:
+        # A server that allows no direct calls leaves the grants out.
+        if (shown.key.grants and "*" not in own.grants) or "*" not in own.spaces:
             raise PermissionDenied("a whole server needs a key with every grant and space")

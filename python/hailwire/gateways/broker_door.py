@@ -20,6 +20,7 @@ from hailwire.rpc.router import Router
 from hailwire.settings import SetupError
 
 EXCHANGE = method_at("/hailwire.v1.BusService/Exchange")
+CHECK_SECONDS = 1
 
 log = logging.getLogger(__name__)
 
@@ -63,9 +64,11 @@ class BrokerDoor:
             await port.broker.install()
             self._port = port
             await port.open(names.server_address(public_key))
+            await port.broker.check()
         except BaseException:
             await port.close()
             raise
+        port.chores.start(_keep_checking(port.broker))
         self._on_change(port.broker)
 
     async def _keep_connected(self) -> None:
@@ -90,3 +93,14 @@ class BrokerDoor:
         except Error as error:
             link.close(error)
         await link.hang_up()
+
+
+async def _keep_checking(broker: Broker) -> None:
+    """Ends with the connection."""
+    reported = ""
+    while True:
+        if broker.problem != reported:
+            reported = broker.problem
+            log.warning("%s", reported or "the broker takes messages again")
+        await asyncio.sleep(CHECK_SECONDS)
+        await broker.check()

@@ -37,7 +37,7 @@ async def check_all(settings: Settings) -> list[Finding]:
             "the setting `data` names the folder",
         ),
         _finding("database", asyncio.to_thread(_database, settings), "see the setting `database`"),
-        _finding("broker", _broker(settings), "start it, or mend the setting `broker`"),
+        _broker(settings),
         _finding("embeddings", _embeddings(settings), "see the settings `embedding_*`"),
         *(
             importlib.import_module(f"hailwire.toolkits.{name}.checks").check(settings)
@@ -77,13 +77,22 @@ def _database(settings: Settings) -> str:
         engine.dispose()
 
 
-async def _broker(settings: Settings) -> str:
+async def _broker(settings: Settings) -> list[Finding]:
     if not settings.broker:
-        return "none; the server carries calls and events itself"
+        return [("broker", True, "none; the server carries calls and events itself")]
     site = BrokerSite(settings.broker, settings.broker_prefix, settings.trusted_certificates())
-    broker = await connect_broker(site, names.new_address(secrets.token_hex(8)))
-    await broker.close()
-    return site.name
+    try:
+        broker = await connect_broker(site, names.new_address(secrets.token_hex(8)))
+        try:
+            await broker.check()
+        finally:
+            await broker.close()
+    except Error as error:
+        return [("broker", False, f"{error}; start it, or mend the setting `broker`")]
+    found: list[Finding] = [("broker", not broker.problem, broker.problem or site.name)]
+    if broker.flush_advice and not settings.broker_flushes:
+        found.append(("broker's disk", None, broker.flush_advice))
+    return found
 
 
 async def _embeddings(settings: Settings) -> str:

@@ -13,6 +13,7 @@ from hailwire.server.audit import Audit
 from hailwire.server.full_disk import DiskLimit
 from hailwire.server.overload import Overload
 from hailwire.services.approvals.service import ApprovalService
+from hailwire.services.bus.merging import Merger
 from hailwire.services.bus.pushing import Pusher
 from hailwire.services.bus.service import BusService
 from hailwire.services.bus.sql_queues import SqlQueues
@@ -62,6 +63,7 @@ class Services:
     events: EventStorage
     subscriptions: Subscriptions
     pusher: Pusher
+    merger: Merger
     tasks: EngineHolder
     directory: Directory
     items: Items
@@ -99,7 +101,9 @@ async def build_services(
     audit, meter = Audit(), CallMeter()
     observers: list[Middleware] = [meter.count, audit.record]
     router = Router([*observers, *checks, *middleware])
-    directory, forwarder = Directory(await store.read(load_agents)), Forwarder(guard)
+    allows_direct_calls = not middleware  # They would go past it.
+    directory = Directory(await store.read(load_agents), allows_direct_calls)
+    forwarder = Forwarder(guard)
 
     subscriptions, queues = Subscriptions(store), SqlQueues(store, settings.max_queued_events)
     await subscriptions.load()
@@ -132,7 +136,9 @@ async def build_services(
     for service in (
         bus,
         control,
-        KeyService(store, keyring, guard, method_grants, settings.pass_seconds),
+        KeyService(
+            store, keyring, guard, method_grants, settings.pass_seconds, allows_direct_calls
+        ),
         MemoryService(items, eraser),
         WorkingMemoryService(items, settings.working_memory_entries),
         ConversationService(items, eraser),
@@ -163,6 +169,7 @@ async def build_services(
         events,
         subscriptions,
         pusher,
+        Merger(directory, subscriptions, events),
         tasks,
         directory,
         items,

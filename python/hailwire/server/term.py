@@ -103,6 +103,7 @@ class Term(AsyncExitStack):
         )
         self.callback(services.registry.dismiss)
         self.push_async_callback(services.pusher.drain, 0)
+        self.push_async_callback(services.merger.close)
         await enter(services.tasks.running())
         await enter(services.items.running())
         self.push_async_callback(services.eraser.close)
@@ -110,6 +111,7 @@ class Term(AsyncExitStack):
         if lasting.site:
             for key in lasting.keys:
                 await self._open_broker_door(lasting.site, key)
+        services.events.report_flushing()
         await services.events.report_moves(services.subscriptions.by_name.values())
         relay = await local_dial(self._new_relay())("", serve_relay)
         self._peers.add(relay)
@@ -178,7 +180,9 @@ class Term(AsyncExitStack):
 
     def _broker_problem(self) -> str:
         events = self.services.events
-        return "the broker is not connected" if events.uses_broker and not events.broker else ""
+        if events.broker:
+            return events.broker.problem
+        return "the broker is not connected" if events.uses_broker else ""
 
     async def _open_broker_door(self, site: BrokerSite, key: SigningKey) -> None:
         def use(broker: Broker | None) -> None:

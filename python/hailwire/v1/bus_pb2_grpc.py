@@ -115,8 +115,8 @@ class BusServiceServicer:
     def PublishEvents(self, request, context):
         """Puts each event in the queue of every subscription that matches, and returns once all are
         durable. Needs the grant "publish:TOPIC". After INVALID_ARGUMENT or PERMISSION_DENIED none has
-        been published; after any other failure, some queues may have some. While a queue is full the
-        call waits, for up to 30 s, and then fails with RESOURCE_EXHAUSTED.
+        been published; after any other failure, some queues may have some. While a running agent's queue
+        is full the call waits, for up to 30 s, and then fails with RESOURCE_EXHAUSTED.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

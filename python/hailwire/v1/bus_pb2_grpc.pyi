@@ -43,8 +43,8 @@ class BusServiceStub:
     PublishEvents: _grpc.UnaryUnaryMultiCallable[_bus_pb2.PublishEventsRequest, _bus_pb2.PublishEventsResponse]
     """Puts each event in the queue of every subscription that matches, and returns once all are
     durable. Needs the grant "publish:TOPIC". After INVALID_ARGUMENT or PERMISSION_DENIED none has
-    been published; after any other failure, some queues may have some. While a queue is full the
-    call waits, for up to 30 s, and then fails with RESOURCE_EXHAUSTED.
+    been published; after any other failure, some queues may have some. While a running agent's queue
+    is full the call waits, for up to 30 s, and then fails with RESOURCE_EXHAUSTED.
     """
     ListSubscriptions: _grpc.UnaryUnaryMultiCallable[_bus_pb2.ListSubscriptionsRequest, _bus_pb2.ListSubscriptionsResponse]
     """Lists the subscriptions of every agent, by name."""
@@ -94,8 +94,8 @@ class BusServiceAsyncStub(BusServiceStub):
     PublishEvents: _aio.UnaryUnaryMultiCallable[_bus_pb2.PublishEventsRequest, _bus_pb2.PublishEventsResponse]  # type: ignore[assignment]
     """Puts each event in the queue of every subscription that matches, and returns once all are
     durable. Needs the grant "publish:TOPIC". After INVALID_ARGUMENT or PERMISSION_DENIED none has
-    been published; after any other failure, some queues may have some. While a queue is full the
-    call waits, for up to 30 s, and then fails with RESOURCE_EXHAUSTED.
+    been published; after any other failure, some queues may have some. While a running agent's queue
+    is full the call waits, for up to 30 s, and then fails with RESOURCE_EXHAUSTED.
     """
     ListSubscriptions: _aio.UnaryUnaryMultiCallable[_bus_pb2.ListSubscriptionsRequest, _bus_pb2.ListSubscriptionsResponse]  # type: ignore[assignment]
     """Lists the subscriptions of every agent, by name."""
@@ -154,8 +154,8 @@ class BusServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_bus_pb2.PublishEventsResponse, _abc.Awaitable[_bus_pb2.PublishEventsResponse]]:
         """Puts each event in the queue of every subscription that matches, and returns once all are
         durable. Needs the grant "publish:TOPIC". After INVALID_ARGUMENT or PERMISSION_DENIED none has
-        been published; after any other failure, some queues may have some. While a queue is full the
-        call waits, for up to 30 s, and then fails with RESOURCE_EXHAUSTED.
+        been published; after any other failure, some queues may have some. While a running agent's queue
+        is full the call waits, for up to 30 s, and then fails with RESOURCE_EXHAUSTED.
         """
 
     @_abc_1.abstractmethod

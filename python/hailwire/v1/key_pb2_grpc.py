@@ -94,7 +94,8 @@ class KeyServiceServicer:
 
     def IssuePass(self, request, context):
         """Vouches for the calling key for a short while, so that an agent can check a direct call with
-        no look-up. A revoked key gets no new pass.
+        no look-up. A revoked key gets no new pass. A server that allows no direct calls issues passes
+        without grants.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

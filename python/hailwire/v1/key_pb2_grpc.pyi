@@ -47,7 +47,8 @@ class KeyServiceStub:
     """
     IssuePass: _grpc.UnaryUnaryMultiCallable[_key_pb2.IssuePassRequest, _key_pb2.IssuePassResponse]
     """Vouches for the calling key for a short while, so that an agent can check a direct call with
-    no look-up. A revoked key gets no new pass.
+    no look-up. A revoked key gets no new pass. A server that allows no direct calls issues passes
+    without grants.
     """
     ListKeys: _grpc.UnaryUnaryMultiCallable[_key_pb2.ListKeysRequest, _key_pb2.ListKeysResponse]
     """Lists keys, without their secrets, oldest first."""
@@ -81,7 +82,8 @@ class KeyServiceAsyncStub(KeyServiceStub):
     """
     IssuePass: _aio.UnaryUnaryMultiCallable[_key_pb2.IssuePassRequest, _key_pb2.IssuePassResponse]  # type: ignore[assignment]
     """Vouches for the calling key for a short while, so that an agent can check a direct call with
-    no look-up. A revoked key gets no new pass.
+    no look-up. A revoked key gets no new pass. A server that allows no direct calls issues passes
+    without grants.
     """
     ListKeys: _aio.UnaryUnaryMultiCallable[_key_pb2.ListKeysRequest, _key_pb2.ListKeysResponse]  # type: ignore[assignment]
     """Lists keys, without their secrets, oldest first."""
@@ -130,7 +132,8 @@ class KeyServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_key_pb2.IssuePassResponse, _abc.Awaitable[_key_pb2.IssuePassResponse]]:
         """Vouches for the calling key for a short while, so that an agent can check a direct call with
-        no look-up. A revoked key gets no new pass.
+        no look-up. A revoked key gets no new pass. A server that allows no direct calls issues passes
+        without grants.
         """
 
     @_abc_1.abstractmethod

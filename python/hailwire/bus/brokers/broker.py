@@ -20,6 +20,12 @@ class Broker(Queues, Protocol):
     max_batch_events: int
     closed: asyncio.Future[Error]
     on_absent: Callable[[str], None]
+    flush_advice: str
+    """What to set, if the broker may confirm an event before it is on disk."""
+    problem: str
+    """Why the broker takes no messages though it is connected, as of the last `check`."""
+
+    async def check(self) -> None: ...
 
     async def install(self) -> None:
         """For the server: checks that the broker can store events, and makes what all share."""
@@ -35,6 +41,9 @@ class Broker(Queues, Protocol):
     async def declare(self, queue: str, max_events: int, ack_seconds: float) -> None: ...
 
     async def has(self, queue: str) -> bool: ...
+
+    async def is_empty(self, queue: str) -> bool:
+        """False too if a reader may still hold one of its events."""
 
     async def delete(self, queue: str) -> None: ...
 

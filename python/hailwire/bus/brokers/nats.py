@@ -19,6 +19,8 @@ from hailwire.bus.queues import Deliver, Feed, QueueFull
 from hailwire.rpc.deadlines import Deadlines
 from hailwire.rpc.errors import Error, FailedPrecondition, NotFound, PermissionDenied, Unavailable
 
+FIRST_VERSION_THAT_FLUSHES = (2, 10)
+
 log = logging.getLogger(__name__)
 # The library's upgrade to TLS makes asyncio say this at each disconnection.
 logging.getLogger("asyncio").addFilter(lambda record: "eof_received()" not in str(record.msg))
@@ -48,6 +50,7 @@ class _Client(Client):
 class NatsBroker:
     wire = "nats"
     max_batch_events = 16
+    problem = ""
 
     def __init__(self, site: BrokerSite, address: str) -> None:
         self._site = site
@@ -62,6 +65,7 @@ class NatsBroker:
         self.closed: asyncio.Future[Error] = self._loop.create_future()
         self._last_failure: Exception | None = None
         self.max_message_bytes = 0
+        self.flush_advice = ""
         self.on_absent: Callable[[str], None] = lambda _: None
 
     async def connect(self, node: str) -> Self:
@@ -95,9 +99,13 @@ class NatsBroker:
             nodes = [node, *(each.geturl() for each in self._client.discovered_servers)]
             _advertised[self._site] = [each for each in nodes if each != self._site.name]
         self.max_message_bytes = self._client.max_payload
+        self.flush_advice = self._advise()
         with self._translated():
             await self._client.subscribe(f"{self._inbox}.absent.>", cb=self._report_absence)
         return self
+
+    async def check(self) -> None:
+        """NATS closes a connection that it will not serve."""
 
     async def install(self) -> None:
         with self._translated():
@@ -133,6 +141,10 @@ class NatsBroker:
     async def has(self, queue: str) -> bool:
         with self._translated():
             return await self._streams.has(self._stream(queue))
+
+    async def is_empty(self, queue: str) -> bool:
+        with self._translated():
+            return await self._streams.is_empty(self._stream(queue))
 
     async def delete(self, queue: str) -> None:
         with self._translated():
@@ -170,6 +182,16 @@ class NatsBroker:
         with suppress(OSError, nats.errors.Error):
             await self._client.close()
         await self._notice_end()
+
+    def _advise(self) -> str:
+        """Only the broker's own settings can ask for a flush, and a client cannot read them."""
+        version = self._client.connected_server_version
+        is_old = (version.major, version.minor) < FIRST_VERSION_THAT_FLUSHES
+        return (
+            "JetStream by default confirms an event before it is on disk, so a power cut can "
+            f"lose it; {'upgrade to NATS 2.10 or later, ' * is_old}put `sync_interval: always` "
+            "in the broker's `jetstream` block, and then set `broker_flushes = true`"
+        )
 
     def _stream(self, queue: str) -> str:
         return f"{self._site.prefix}-{queue}"

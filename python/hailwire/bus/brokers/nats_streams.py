@@ -13,10 +13,14 @@ from hailwire.bus.brokers.broker import ANSWER_SECONDS
 from hailwire.bus.brokers.nats_feed import CONSUMER
 
 HASTY_SECONDS = 1
+# Where an account demands a size, JetStream reserves all of it, so leave room for other streams.
+MAX_STREAM_BYTES = 2**28
+STREAMS_PER_ACCOUNT = 32
 # The codes of JetStream's errors.
 NOT_CLUSTERED = 10074
 TOO_FEW_NODES = (10005, 10023)
 NO_LEADER = 10008
+MAX_BYTES_REQUIRED = 10113
 
 
 class NatsStreams:
@@ -56,6 +60,9 @@ class NatsStreams:
             return True
         return False
 
+    async def is_empty(self, name: str) -> bool:
+        return not (await self._patient.stream_info(name)).state.messages
+
     async def delete(self, name: str) -> None:
         with suppress(js_errors.NotFoundError):
             await self._patient.delete_stream(name)
@@ -63,12 +70,24 @@ class NatsStreams:
     async def _add(self, stream: api.StreamConfig) -> None:
         """With three copies, a queue and its events outlast the loss of any one node."""
         try:
-            await self._patient.add_stream(replace(stream, num_replicas=3))
+            await self._add_copies(stream, 3)
         except js_errors.APIError as error:
             if error.err_code not in (NOT_CLUSTERED, *TOO_FEW_NODES):
                 raise
-            count = 1 if error.err_code == NOT_CLUSTERED else 2
-            await self._patient.add_stream(replace(stream, num_replicas=count))
+            await self._add_copies(stream, 1 if error.err_code == NOT_CLUSTERED else 2)
+
+    async def _add_copies(self, stream: api.StreamConfig, count: int) -> None:
+        stream = replace(stream, num_replicas=count)
+        try:
+            await self._patient.add_stream(stream)
+        except js_errors.APIError as error:
+            if error.err_code != MAX_BYTES_REQUIRED:
+                raise
+            account = await self._patient.account_info()
+            limits = (account.tiers or {}).get(f"R{count}", account).limits
+            caps = limits.storage_max_stream_bytes, limits.max_storage // STREAMS_PER_ACCOUNT
+            size = min(each for each in (MAX_STREAM_BYTES, *caps) if each > 0)
+            await self._patient.add_stream(replace(stream, max_bytes=size))
 
     async def _ask(self, request: Callable[[JetStreamManager], Awaitable[object]]) -> None:
         """A cluster drops what it is asked during an election, so one long wait would be wasted."""

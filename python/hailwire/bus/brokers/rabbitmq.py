@@ -17,6 +17,7 @@ from hailwire.rpc.chores import Chores
 from hailwire.rpc.errors import Error, NotFound, PermissionDenied, Unavailable
 
 PERSISTENT = 2
+NOTICE_SECONDS = 0.05
 # No honest sender gets near this: a link's window is 8 MiB.
 MAILBOX_LIMITS: Any = {"x-max-length-bytes": 512 * 2**20}
 
@@ -32,6 +33,7 @@ class RabbitBroker:
     wire = "amqp"
     max_message_bytes = 8 * 2**20
     max_batch_events = 1  # Its prefetch counts messages, so batches would overfill a reader.
+    flush_advice = ""
 
     def __init__(self, site: BrokerSite, address: str) -> None:
         self._site = site
@@ -39,6 +41,7 @@ class RabbitBroker:
         self._exchange = f"{site.prefix}.to"
         self._mailbox = f"{self._exchange}.{address}"
         self._connection = aiormq.Connection(site.url, context=site.tls())
+        self.problem = ""
         self._confirmed: Any = None
         self._opening = asyncio.Lock()
         self._chores = Chores()
@@ -61,6 +64,21 @@ class RabbitBroker:
             lambda _: self._end(Unavailable("our queue on the broker was deleted"))
         )
         return self
+
+    async def check(self) -> None:
+        """RabbitMQ tells a connection of an alarm only once that connection publishes."""
+        if not await self._is_blocked():
+            self.problem = ""
+            async with self._translated():
+                await self._channel.basic_publish(
+                    b"", routing_key=self._mailbox, properties=_PLAIN, wait=False
+                )
+            await asyncio.sleep(NOTICE_SECONDS)
+        alarm = (
+            f"the broker at {self._site.name} has a memory or disk alarm and takes no messages; "
+            "see `rabbitmq-diagnostics alarms`"
+        )
+        self.problem = alarm if await self._is_blocked() else ""
 
     async def install(self) -> None:
         async with self._translated():
@@ -115,6 +133,11 @@ class RabbitBroker:
 
         return await self._on_own_channel(look_on)
 
+    async def is_empty(self, queue: str) -> bool:
+        name = self._name(queue)
+        found = await self._on_own_channel(lambda each: each.queue_declare(name, passive=True))
+        return not (found.message_count or found.consumer_count)  # The first omits held events.
+
     async def delete(self, queue: str) -> None:
         await self._on_own_channel(lambda channel: channel.queue_delete(self._name(queue)))
 
@@ -132,6 +155,15 @@ class RabbitBroker:
         with suppress(*FAILURES):
             await asyncio.wait_for(self._connection.close(), ANSWER_SECONDS)
         self._end(Unavailable("the connection was closed"))
+
+    async def _is_blocked(self) -> bool:
+        """The library shows this only by making `ready` wait."""
+        try:
+            async with asyncio.timeout(0):
+                await self._connection.ready()
+        except TimeoutError:
+            return not self._connection.is_closed
+        return False
 
     def _name(self, queue: str) -> str:
         return f"{self._site.prefix}.events.{queue}"
@@ -173,11 +205,14 @@ class RabbitBroker:
 
     @asynccontextmanager
     async def _translated(self) -> AsyncIterator[None]:
+        if self.problem:
+            raise Unavailable(self.problem)
         try:
             async with asyncio.timeout(ANSWER_SECONDS):
                 yield
         except FAILURES as failure:
-            if isinstance(failure, TimeoutError):  # Heartbeats would take minutes to notice.
+            # Heartbeats would take minutes to notice. But a new connection is no cure for an alarm.
+            if isinstance(failure, TimeoutError) and not self.problem:
                 self._end(self._fault(failure))
             raise self._fault(failure) from None
         except asyncio.CancelledError:

@@ -16,6 +16,8 @@ from hailwire.rpc.errors import Error, Unavailable
 FAILURES = (aiormq.AMQPError, OSError, RuntimeError, EOFError, StopAsyncIteration)
 CONSUMER = "agent"
 IDLE_SECONDS = 10
+# Each counts earlier deliveries. Since RabbitMQ 4.3, only the second counts consumer timeouts.
+COUNT_HEADERS = ("x-delivery-count", "x-acquired-count")
 
 
 class RabbitFeed:
@@ -86,8 +88,9 @@ class RabbitFeed:
         await self._consume()
 
     async def _receive(self, message: DeliveredMessage) -> None:
-        earlier = (message.header.properties.headers or {}).get("x-delivery-count", 0)
-        count = earlier + 1 if isinstance(earlier, int) else 1
+        headers = message.header.properties.headers or {}
+        counts = (headers.get(name) for name in COUNT_HEADERS)
+        count = 1 + max((each for each in counts if isinstance(each, int)), default=0)
         if not self._stopped:
             self._is_idle = False
             self._held_count += 1

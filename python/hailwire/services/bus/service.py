@@ -1,5 +1,6 @@
 import asyncio
 import functools
+import logging
 import time
 from collections.abc import AsyncIterator, Iterable
 from contextlib import suppress
@@ -7,6 +8,7 @@ from typing import Any
 
 from hailwire.bus.brokers.names import queue_name
 from hailwire.bus.session import Session
+from hailwire.rpc.authority import Patterns
 from hailwire.rpc.call import Call
 from hailwire.rpc.chores import Chores
 from hailwire.rpc.errors import (
@@ -24,13 +26,15 @@ from hailwire.rpc.paging import DEFAULT_PAGE_SIZE, page_of, page_position
 from hailwire.rpc.router import Router
 from hailwire.services.bus import dead_letters
 from hailwire.services.bus.storage import EventStorage
-from hailwire.services.bus.subscriptions import INBOX_TOPIC, Subscriptions, grants_for
+from hailwire.services.bus.subscriptions import INBOX_TOPIC, Subscriptions, can_succeed, grants_for
 from hailwire.services.keys.guard import Guard
 from hailwire.services.registry.directory import Directory
 from hailwire.store.store import Store
 from hailwire.v1 import bus_pb2 as pb
 from hailwire.v1.event_pb2 import Event, EventBatch
 from hailwire.v1.registry_pb2 import RegisterAgentRequest
+
+log = logging.getLogger(__name__)
 
 
 class BusService:
@@ -70,10 +74,28 @@ class BusService:
             )
             joined.concurrency = card.event_concurrency
             joined.patterns.extend(sorted({*card.subscriptions, *self._live_patterns(joined)}))
+            if not earlier:  # First, since a crash in between would leave them unmarked for good.
+                await self._succeed(joined)
             await self._subscriptions.save(joined)
             if not earlier:  # Or an election among brokers would keep agents from rejoining.
                 with suppress(Unavailable):  # Its first reader declares it otherwise.
                     await self._storage.declare(name)
+
+    async def _succeed(self, new: pb.Subscription) -> None:
+        """Names `new` as the successor of the agent's subscriptions that it can stand in for."""
+        spaces = Patterns(new.spaces)
+        for old in [s for s in self._subscriptions.by_name.values() if s.agent == new.agent]:
+            if can_succeed(new, old):
+                replaced = pb.Subscription()
+                replaced.CopyFrom(old)
+                replaced.successor = new.name
+                await self._subscriptions.save(replaced)
+            elif spaces.overlaps(Patterns(old.spaces)) and not self._directory.readers(old):
+                log.warning(
+                    "the events of %s stay there, because %s lacks some of its spaces or patterns "
+                    "or is on another broker; run the agent as before, or delete that subscription",
+                    *(old.name, new.name),
+                )
 
     def _follow_departures(self, agent: str) -> None:
         async def narrow() -> None:
@@ -89,12 +111,8 @@ class BusService:
             self._narrowing.start(narrow())
 
     def _live_patterns(self, subscription: pb.Subscription) -> set[str]:
-        return {
-            pattern
-            for each in self._directory.entry_or_blank(subscription.agent).instances
-            if queue_name(subscription.agent, each.identity.spaces.listed) == subscription.name
-            for pattern in each.card.subscriptions
-        }
+        readers = self._directory.readers(subscription)
+        return {pattern for each in readers for pattern in each.card.subscriptions}
 
     async def exchange(self, frames: AsyncIterator[pb.ExchangeRequest], opening: Call) -> None:
         def serve(request: Any, call: Call) -> Any:
@@ -134,7 +152,7 @@ class BusService:
                 queues.setdefault(each.name, (each, []))[1].append(body)
             response.ids.append(event_id)
             response.subscription_counts.append(len(matching))
-        await self._storage.put(queues.values())
+        await self._storage.put(queues.values(), self._directory.readers)
         return response
 
     async def open_queue(self, request: pb.OpenQueueRequest, call: Call) -> pb.OpenQueueResponse:

@@ -24,6 +24,8 @@ from hailwire.v1.event_pb2 import Event, EventBatch
 WAITING, SUSPECT = "", "?"
 _RELEASED = case((events.c.deliveries >= SUSPECT_TRIES, SUSPECT), else_=WAITING)
 
+MOVE_BATCH = 1000
+
 _INSERT = insert(events)
 _DELETE = delete(events).where(events.c.id == bindparam("with_id"))
 _WAITING = (
@@ -44,6 +46,8 @@ _CLAIM = (
 class _Queue:
     size: int = 0
     waiting: int = 0
+    high_water: int = 0
+    """How far it grew past the limit with no reader. Publishers need not wait for all of that."""
     feeds: list["SqlFeed"] = field(default_factory=list)
 
     def offer(self, count: int) -> None:
@@ -62,10 +66,15 @@ class SqlQueues:
 
     async def recover(self) -> None:
         for name, size in await self._store.write(_release_all):
-            self._queues[name] = _Queue(size, waiting=size)
+            self._queues[name] = _Queue(size, waiting=size, high_water=size)
 
-    async def put(self, queue: str, data: bytes) -> None:
-        if self._queues[queue].size >= self._max_events:
+    async def put(self, queue: str, data: bytes, past_limit: bool = False) -> None:
+        state = self._queues[queue]
+        if state.size < self._max_events:
+            state.high_water = 0
+        elif past_limit:
+            state.high_water = max(state.high_water, state.size + 1)
+        elif state.size >= state.high_water:
             raise QueueFull(f"the queue {queue} is full")
         await self.put_by(queue, lambda connection: add_event(connection, queue, data))
 
@@ -89,6 +98,21 @@ class SqlQueues:
 
     async def open_feed(self, queue: str, limit: int, deliver: Deliver) -> Feed:
         return SqlFeed(self._store, queue, self._queues[queue], limit, deliver)
+
+    async def move(self, source: str, target: str) -> int:
+        """Moves some of the events that wait, oldest first, and says how many."""
+        count = await self._store.write(_move, source, target)
+        left, joined = self._queues[source], self._queues[target]
+        left.size -= count
+        left.waiting -= count
+        joined.size += count
+        joined.high_water = max(joined.high_water, joined.size)
+        joined.offer(count)
+        return count
+
+    async def is_empty(self, queue: str) -> bool:
+        first = select(events.c.id).filter_by(queue=queue).limit(1)
+        return await self._store.write(lambda connection: connection.scalar(first) is None)
 
     async def delete(self, queue: str) -> None:
         await self._store.write(lambda c: c.execute(delete(events).where(events.c.queue == queue)))
@@ -187,6 +211,12 @@ def _claim(
             wanted = {"in_queue": queue, "for_holder": holder, "among": among, "count": room}
             rows += connection.execute(_CLAIM, wanted)
     return sorted(rows)
+
+
+def _move(connection: Connection, source: str, target: str) -> int:
+    move = update(events).where(events.c.id.in_(_WAITING)).values(queue=target)
+    some = {"in_queue": source, "count": MOVE_BATCH}
+    return sum(connection.execute(move, some | {"among": a}).rowcount for a in (SUSPECT, WAITING))
 
 
 def _delete(connection: Connection, event_id: str) -> int:

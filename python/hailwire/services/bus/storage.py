@@ -5,7 +5,8 @@ import functools
 import logging
 import math
 import time
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 
 from nacl.secret import SecretBox
@@ -39,16 +40,40 @@ class EventStorage:
         """Set while the server is connected to it."""
         self.ack_seconds = settings.lease_seconds
         self._max_events = settings.max_queued_events
+        self._broker_flushes = settings.broker_flushes
         self._data_key = data_key
+        self._open_writes: Counter[str] = Counter()
+        self._overflow_counts: Counter[str] = Counter()
+        self._refusals: dict[str, str] = {}
         self.box = functools.cache(self._box)
 
-    async def put(self, queues: Iterable[tuple[Subscription, list[bytes]]]) -> None:
+    async def put(
+        self,
+        queues: Collection[tuple[Subscription, list[bytes]]],
+        has_readers: Callable[[Subscription], object],
+    ) -> None:
         writes = [
-            self._write(subscription.name, batch)
+            self._write(subscription, batch, has_readers)
             for subscription, events in queues
             for batch in self._batches(subscription, events)
         ]
-        await (writes[0] if len(writes) == 1 else asyncio.gather(*writes))
+        for subscription, _ in queues:
+            self._open_writes[subscription.name] += 1
+        try:
+            await (writes[0] if len(writes) == 1 else asyncio.gather(*writes))
+        finally:
+            for subscription, _ in queues:
+                self._open_writes[subscription.name] -= 1
+
+    def is_writing(self, queue: str) -> bool:
+        return self._open_writes[queue] > 0
+
+    async def is_empty_on_broker(self, queue: str) -> bool:
+        return not self.uses_broker or await (await self.declare(queue)).is_empty(queue)
+
+    def report_flushing(self) -> None:
+        if self.broker and self.broker.flush_advice and not self._broker_flushes:
+            log.warning("%s", self.broker.flush_advice)
 
     async def report_moves(self, subscriptions: Iterable[Subscription]) -> None:
         """One broker can have many URLs, so it is asked whether it has the queue."""
@@ -64,7 +89,14 @@ class EventStorage:
     async def declare(self, queue: str) -> Broker:
         if (broker := self.broker) is None:
             raise Unavailable("the server has no connection to a broker")
-        await broker.declare(queue, self._max_events, self.ack_seconds)
+        try:
+            await broker.declare(queue, self._max_events, self.ack_seconds)
+        except Error as error:
+            if self._refusals.get(queue) != str(error):  # Readers ask again and again.
+                self._refusals[queue] = str(error)
+                log.warning("cannot make the queue %s on the broker: %s", queue, error)
+            raise
+        self._refusals.pop(queue, None)
         return broker
 
     async def delete(self, queue: str) -> None:
@@ -92,16 +124,31 @@ class EventStorage:
         size = min(self.broker.max_batch_events, quarter)
         return [b"".join(events[start : start + size]) for start in range(0, len(events), size)]
 
-    async def _write(self, queue: str, body: bytes) -> None:
+    async def _write(
+        self, subscription: Subscription, body: bytes, has_readers: Callable[[Subscription], object]
+    ) -> None:
+        queue = subscription.name
         deadline, pauses = time.monotonic() + FULL_WAIT_SECONDS, backoff_seconds(0.01, 0.5)
         while time.monotonic() < deadline:
             try:
                 return await self._try_write(queue, body)
             except QueueFull:
+                if not has_readers(subscription):  # Nobody would ever make room.
+                    return await self._overflow(queue, body)
                 await asyncio.sleep(next(pauses))
         raise ResourceExhausted(
-            f"the subscription {queue} is full; start its agent, or delete the subscription"
+            f"the subscription {queue} is full; resume its agent, or give it more processes"
         )
+
+    async def _overflow(self, queue: str, body: bytes) -> None:
+        self._overflow_counts[queue] += 1
+        if self._overflow_counts[queue].bit_count() == 1:  # Ever more rarely.
+            log.warning(
+                "the subscription %s is full and its agent is not running, so its events pile up "
+                "in the database; start the agent, or run `hailwire subscriptions delete %s`",
+                *(queue, queue),
+            )
+        await self.sql.put(queue, body, past_limit=True)
 
     async def _try_write(self, queue: str, body: bytes) -> None:
         broker = self.broker

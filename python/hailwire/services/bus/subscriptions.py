@@ -1,12 +1,14 @@
 """Which queues an event goes to."""
 
 import functools
+from collections.abc import Iterator
+from contextlib import contextmanager
 
-from sqlalchemy import Connection, delete, select
+from sqlalchemy import Connection, delete, select, update
 
 from hailwire.bus.topics import matches
 from hailwire.rpc.authority import Patterns
-from hailwire.services.bus.tables import subscriptions
+from hailwire.services.bus.tables import dead_letters, subscriptions
 from hailwire.store.sql import upsert
 from hailwire.store.store import Store
 from hailwire.v1.bus_pb2 import Subscription
@@ -21,6 +23,22 @@ def grants_for(pattern: str) -> list[str]:
     return [f"subscribe:{pattern}", *overseeing]
 
 
+def can_succeed(new: Subscription, old: Subscription) -> bool:
+    """Whether `new` receives every event that `old` does, and can reach those that wait."""
+
+    def covers(wide: str, narrow: str) -> bool:
+        if _receives(narrow, INBOX_TOPIC) and not _receives(wide, INBOX_TOPIC):
+            return False
+        return wide == narrow or ("#" not in narrow and matches(wide, narrow))
+
+    spaces = Patterns(new.spaces)
+    return (
+        all(space in spaces for space in old.spaces)
+        and all(any(covers(wide, narrow) for wide in new.patterns) for narrow in old.patterns)
+        and old.broker in ("", new.broker)
+    )
+
+
 def _receives(pattern: str, topic: str) -> bool:
     """The inbox must be named, so that a key need not oversee it in order to subscribe to `#`."""
     return matches(pattern, topic) and (topic != INBOX_TOPIC or pattern.startswith("inbox."))
@@ -30,6 +48,7 @@ class Subscriptions:
     def __init__(self, store: Store) -> None:
         self._store = store
         self.by_name: dict[str, Subscription] = {}
+        self._unmatched: set[str] = set()
         self._for_topic = functools.lru_cache(maxsize=10_000)(self._match)
 
     async def load(self) -> None:
@@ -38,15 +57,27 @@ class Subscriptions:
     def matching(self, topic: str, space: str) -> list[Subscription]:
         return [each for each, spaces in self._for_topic(topic) if space in spaces]
 
+    @contextmanager
+    def unmatched(self, name: str) -> Iterator[None]:
+        """It gets no new events within this block, unless it is saved again."""
+        self._unmatched.add(name)
+        self._for_topic.cache_clear()
+        try:
+            yield
+        finally:
+            self._unmatched.discard(name)
+            self._for_topic.cache_clear()
+
     async def save(self, subscription: Subscription) -> None:
         if self.by_name.get(subscription.name) != subscription:
             await self._store.write(_save, subscription)
             self.by_name[subscription.name] = subscription
+            self._unmatched.discard(subscription.name)
             self._for_topic.cache_clear()
 
-    async def remove(self, name: str) -> None:
-        statement = delete(subscriptions).where(subscriptions.c.name == name)
-        await self._store.write(lambda connection: connection.execute(statement))
+    async def remove(self, name: str, heir: str = "") -> None:
+        """Its dead letters can then be redriven to `heir`."""
+        await self._store.write(_remove, name, heir)
         self.by_name.pop(name, None)
         self._for_topic.cache_clear()
 
@@ -54,12 +85,19 @@ class Subscriptions:
         return [
             (each, Patterns(each.spaces))
             for each in self.by_name.values()
-            if any(_receives(pattern, topic) for pattern in each.patterns)
+            if each.name not in self._unmatched
+            and any(_receives(pattern, topic) for pattern in each.patterns)
         ]
 
 
 def _load(connection: Connection) -> list[Subscription]:
     return [*map(Subscription.FromString, connection.scalars(select(subscriptions.c.body)))]
+
+
+def _remove(connection: Connection, name: str, heir: str) -> None:
+    connection.execute(delete(subscriptions).filter_by(name=name))
+    if heir:
+        connection.execute(update(dead_letters).filter_by(queue=name).values(queue=heir))
 
 
 def _save(connection: Connection, subscription: Subscription) -> None:

@@ -1,6 +1,7 @@
 import asyncio
 import re
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 
 from hailwire.bus.passes import sign_pass
 from hailwire.rpc.authority import SPACE_NAME, Patterns
@@ -54,8 +55,10 @@ class KeyService:
         guard: Guard,
         method_grants: Callable[[], list[str]],
         pass_seconds: float,
+        allows_direct_calls: bool,
     ) -> None:
         self._pass_seconds = pass_seconds
+        self._allows_direct_calls = allows_direct_calls
         self._store = store
         self._keyring = keyring
         self._guard = guard
@@ -95,7 +98,10 @@ class KeyService:
     ) -> key_pb2.IssuePassResponse:
         if call.acting_for:
             raise PermissionDenied("an agent cannot get its caller's pass")
-        signed_pass = sign_pass(call.identity, self._keyring.server_keys, self._pass_seconds)
+        identity = call.identity
+        if not self._allows_direct_calls:  # Hiding addresses would not stop one who knows them.
+            identity = replace(identity, grants=Patterns(()))
+        signed_pass = sign_pass(identity, self._keyring.server_keys, self._pass_seconds)
         return key_pb2.IssuePassResponse(signed_pass=signed_pass)
 
     async def list_keys(

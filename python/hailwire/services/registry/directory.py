@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
+from hailwire.bus.brokers.names import queue_name
 from hailwire.bus.consumer import Consumer, Sink
 from hailwire.rpc.arguments import ArgumentSchema
 from hailwire.rpc.authority import Identity, Patterns
@@ -12,6 +13,7 @@ from hailwire.rpc.call import Call, Peer
 from hailwire.rpc.ids import new_id
 from hailwire.search.ranking import Texts
 from hailwire.services.registry.plain_peer import PlainPeer
+from hailwire.v1.bus_pb2 import Subscription
 from hailwire.v1.registry_pb2 import AgentCard, AgentInfo, AgentInstance
 
 
@@ -56,7 +58,8 @@ class Entry:
 
 
 class Directory:
-    def __init__(self, known: Iterable[Entry]) -> None:
+    def __init__(self, known: Iterable[Entry], allows_direct_calls: bool) -> None:
+        self._allows_direct_calls = allows_direct_calls
         self.entries = {entry.card.name: entry for entry in known}
         self.locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         """Held while an agent joins or is steered, so that no new process misses a change."""
@@ -84,6 +87,15 @@ class Directory:
     def entry_or_blank(self, name: str) -> Entry:
         return self.entries.get(name) or Entry(AgentCard(name=name))
 
+    def readers(self, subscription: Subscription) -> list[Instance]:
+        """The live processes that take its events."""
+        return [
+            each
+            for each in self.entry_or_blank(subscription.agent).instances
+            if each.card.subscriptions
+            and queue_name(subscription.agent, each.identity.spaces.listed) == subscription.name
+        ]
+
     def rank(self, query: str) -> list[str]:
         if self._texts is None:
             self._texts = Texts({name: _text_of(each.card) for name, each in self.entries.items()})
@@ -106,7 +118,8 @@ class Directory:
         info = AgentInfo(card=card, paused=entry.paused)
         for instance in near:
             info.instances.append(instance.info)
-            if instance.card != card:  # Only the server knows what this one can do.
+            # Only the server knows what a process with another card can do.
+            if instance.card != card or not self._allows_direct_calls:
                 info.instances[-1].ClearField("address")
         if not sees_all:
             del info.card.tools[:]
