@@ -13,6 +13,7 @@ from hailwire.rpc.method import method_at
 from hailwire.server.full_disk import GROWING_PATHS, PUBLISH_EVENTS
 from hailwire.v1.file_pb2 import UploadFileRequest
 from hailwire.v1.journal_pb2 import TASK_STATE_CANCELED
+from hailwire.v1.memory_pb2 import ForgetMemoryRequest, SaveMemoryRequest
 from tests.support.commands import HAILWIRE
 from tests.support.journals import prompt_of
 from tests.support.programs import until
@@ -109,8 +110,12 @@ async def test_a_result_that_does_not_fit_waits_and_harms_no_other_task(shell, d
 
 
 async def test_the_owner_restarts_on_a_full_disk_and_prunes_their_way_out(shell, disk):
+    def has_secret():
+        return any(b"Zugzwang" in each.read_bytes() for each in (disk / "data").iterdir())
+
     async with serving(shell, disk) as (server, mesh):
         waiting, kept = await mesh.start("shop.ask"), []
+        saved = await mesh.send("MemoryService/SaveMemory", SaveMemoryRequest(content="Zugzwang"))
 
         async def start_until_refused():
             while True:
@@ -132,6 +137,9 @@ async def test_the_owner_restarts_on_a_full_disk_and_prunes_their_way_out(shell,
             await mesh.send("FileService/UploadFile", UploadFileRequest(name="a", data=b"a"))
         assert await result_of(mesh.task(kept[0].id)) == MIB
         await mesh.task(waiting.id).cancel()
+        assert has_secret()
+        await mesh.send("MemoryService/ForgetMemory", ForgetMemoryRequest(id=saved.memory.id))
+        await until(lambda: not has_secret())
         pruned = await shell.hailwire("tasks", "prune", "--older-than", "0s")
 
         assert pruned == f"Deleted {len(kept) + 1} task(s).\n"
