@@ -9,7 +9,7 @@ from tests.support.commands import Shell
 from tests.support.installation import Installation
 from tests.support.programs import new_broker, new_postgres
 
-QUICK_SAMPLE = ("tests/test_cli.py", "README.md")
+QUICK_SAMPLE = ("test_a_failure_is_one_line", "README.md")
 
 
 @pytest.hookimpl(wrapper=True)

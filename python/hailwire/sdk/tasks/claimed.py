@@ -178,7 +178,7 @@ class Claimed:
             if is_erased:
                 raise DataLoss(f"the message of task {task.id} has been erased")
             with tracing.task_span(self._claim.traceparent, self._claim.task.agent, task.id):
-                self._end_span = tracing.tracer and tracing.tracer.ender()
+                self._end_span = tracing.tracer.ender() if tracing.tracer else None
                 running_code.set(scope := Scope(handler(task)))
                 execution.timers = scope.timers
                 last = self._completed(await scope.coroutine)
