@@ -175,3 +175,15 @@ async def test_another_program_cannot_take_the_wal_away_after_a_scrub(engine, tm
         await asyncio.to_thread(subprocess.check_call, command)
 
         assert (tmp_path / "hailwire.db-wal").exists()
+
+
+@pytest.mark.parametrize("engine", ["INCREMENTAL"], indirect=True)
+async def test_a_pointer_map_is_not_taken_for_a_page_of_rows(engine):
+    """Rows in order give the second map a first entry that reads as a b-tree page's header."""
+    async with open_store(engine) as store:
+        await store.write(save, rows := [(number, b"x" * 3000) for number in range(1300)])
+        await store.write(erase)
+        await store.scrub()
+        await scrubbed(store)
+
+        await assert_holds(store, dict(rows))
