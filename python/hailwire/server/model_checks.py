@@ -9,11 +9,11 @@ from hailwire.assistant.catalogue import Catalogues
 from hailwire.assistant.profile import Profile
 from hailwire.rpc import model_errors
 from hailwire.rpc.errors import DeadlineExceeded, Error, Unavailable
+from hailwire.server.temporary import local_server
 from hailwire.services.models.budgets import require_no_money_budget
 from hailwire.services.models.prices import PriceList
 from hailwire.services.models.providers import Model, Providers, UnreadableCall
 from hailwire.settings import Settings, SetupError
-from hailwire.testing.meshes import local_server
 from hailwire.toolkits.hosting import toolkits
 from hailwire.v1.model_pb2 import ChatMessage, ChatReply, ChatRequest, ModelTool
 

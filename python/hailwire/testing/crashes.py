@@ -11,8 +11,8 @@ from hailwire.rpc.errors import Aborted
 from hailwire.sdk.agent import Agent
 from hailwire.sdk.mesh import Mesh
 from hailwire.server.server import Server
+from hailwire.server.temporary import local_server
 from hailwire.services.tasks import replies
-from hailwire.testing.meshes import local_server
 from hailwire.v1 import journal_pb2 as kinds
 from hailwire.v1.journal_pb2 import JournalEntry
 from hailwire.v1.task_pb2 import ResolveStepRequest

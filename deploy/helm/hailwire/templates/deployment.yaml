@@ -97,8 +97,9 @@ spec:
           ports:
             - {name: http, containerPort: 5200}
             - {name: grpc, containerPort: 5201}
+          # Not /healthz, since a server whose disk is full must stay up to be pruned.
           startupProbe:
-            httpGet: {path: /healthz, port: http, scheme: {{ $scheme }}}
+            tcpSocket: {port: http}
             periodSeconds: 2
             timeoutSeconds: 5
             failureThreshold: 150

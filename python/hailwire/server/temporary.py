@@ -1,0 +1,21 @@
+import tempfile
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Any
+
+from hailwire.rpc.call import Middleware
+from hailwire.sdk.agent import Agent
+from hailwire.server.server import Server
+from hailwire.settings import Settings
+
+
+@asynccontextmanager
+async def local_server(
+    agents: Sequence[Agent], middleware: Sequence[Middleware] = (), **settings: Any
+) -> AsyncIterator[Server]:
+    """A server with an empty database and no port."""
+    with tempfile.TemporaryDirectory() as folder:
+        chosen = Settings(data=Path(folder), drain_seconds=1, **settings)
+        async with Server(chosen, agents, middleware, listens=False) as server:
+            yield server
