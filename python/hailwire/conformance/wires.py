@@ -13,7 +13,7 @@ from connectrpc.errors import ConnectError
 from grpc import StatusCode
 
 from hailwire.bus.grpc_wire import call_plainly, open_channel
-from hailwire.gateways.connect_door import method_info
+from hailwire.gateways.connect_methods import method_info
 from hailwire.rpc.call import SPACE_HEADER, Call, Handler
 from hailwire.rpc.errors import Error
 from hailwire.sdk.connect import connect

@@ -9,13 +9,13 @@ from typing import Any
 
 from connectrpc.code import Code
 from connectrpc.errors import ConnectError
-from connectrpc.method import IdempotencyLevel, MethodInfo, StreamType
 from connectrpc.request import RequestContext
 from connectrpc.server import ConnectASGIApplication, Endpoint
 from protobuf.wkt import Any as PackedDetail
 
 from hailwire.gateways.bodies import check_body_size
 from hailwire.gateways.connect_bodies import MAX_BODY_BYTES, BinaryCodec, Gzip, JsonCodec, Unparsed
+from hailwire.gateways.connect_methods import method_info
 from hailwire.gateways.public_url import UNBUFFERED
 from hailwire.gateways.refusals import connect_code, refusal_headers
 from hailwire.rpc.call import Call, Handler, pull, secret_in
@@ -133,18 +133,6 @@ def _endpoint(method: Method, handler: Handler) -> Endpoint[Any, Any]:
     if method.streams_responses:
         return Endpoint.server_stream(info, stream)
     return Endpoint.unary(info, unary)
-
-
-def method_info(method: Method) -> MethodInfo[Any, Any]:
-    return MethodInfo(
-        name=method.name,
-        service_name=method.service,
-        input=method.request_type,
-        output=method.response_type,
-        # Declaring a method safe would allow GET, which puts requests into URLs and access logs.
-        idempotency_level=IdempotencyLevel.UNKNOWN,
-        stream_type=StreamType.SERVER_STREAM if method.streams_responses else StreamType.UNARY,
-    )
 
 
 def connect_error(error: Error) -> ConnectError:
