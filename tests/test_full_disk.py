@@ -171,3 +171,16 @@ async def test_with_no_reserve_left_a_commit_waits_for_space_and_claims_are_kept
         assert (await asking.get()).state == TASK_STATE_CANCELED
         await server.becomes(200)
         assert RESTARTED not in server.output
+
+
+async def test_forgetting_needs_no_room_for_a_copy_of_the_database(shell, disk):
+    async with serving(shell, disk) as (_, mesh):
+        saved = await mesh.call("save_memory", content="My locker is Zugzwang")
+        await mesh.upload(b"x" * 20 * MIB)
+        files = [disk / "data/hailwire.db", disk / "data/hailwire.db-wal"]
+        assert any(b"Zugzwang" in each.read_bytes() for each in files)
+        disk.fill()
+
+        await mesh.call("forget_memory", id=saved["memory"]["id"])
+
+        await until(lambda: not any(b"Zugzwang" in each.read_bytes() for each in files))

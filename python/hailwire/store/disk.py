@@ -147,10 +147,10 @@ class Disk:
         )
 
 
-def empty_wal(connection: Connection) -> bool:
-    """Shrinks the WAL to nothing, unless that would mean waiting for a reader."""
+def empty_wal(connection: Connection, wait_ms: int = 0) -> bool:
+    """Shrinks the WAL to nothing, unless that would mean waiting longer for a reader."""
     timeout_ms = _pragma(connection, "busy_timeout")
-    _pragma(connection, "busy_timeout=0")
+    _pragma(connection, f"busy_timeout={wait_ms}")
     try:
         return not _pragma(connection, "wal_checkpoint(TRUNCATE)")
     finally:

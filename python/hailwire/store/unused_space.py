@@ -24,6 +24,7 @@ from pathlib import Path
 
 from sqlalchemy import Connection, Engine
 
+from hailwire.store.disk import empty_wal
 from hailwire.store.sql import execute_directly
 
 BLOCK_PAGES = 64
@@ -64,7 +65,7 @@ class Sweep:
             if self._snapshot:
                 self._note_written_pages()  # The snapshot has kept them all in the WAL.
                 execute_directly(self._snapshot, "ROLLBACK")
-            is_empty = _empty_wal(writing)
+            is_empty = empty_wal(writing, READER_WAIT_MILLISECONDS)
             if not self._snapshot:
                 if not is_empty:
                     return False
@@ -144,13 +145,3 @@ class Sweep:
             return False
         place = (number - 2) // self._map_period * self._map_period + 2
         return number == place + (place == LOCK_BYTE_OFFSET // self._page_bytes + 1)
-
-
-def _empty_wal(writing: Connection) -> bool:
-    [(usual,)] = execute_directly(writing, "PRAGMA busy_timeout").fetchall()
-    execute_directly(writing, f"PRAGMA busy_timeout={READER_WAIT_MILLISECONDS}").fetchall()
-    try:
-        [(is_blocked, *_)] = execute_directly(writing, "PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
-    finally:
-        execute_directly(writing, f"PRAGMA busy_timeout={usual}").fetchall()
-    return not is_blocked
