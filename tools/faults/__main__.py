@@ -9,23 +9,29 @@ from pathlib import Path
 from tools.brokers import BROKERS
 from tools.faults import report
 from tools.faults.backing import Backing, backing_for
+from tools.faults.disk import enter_private_mounts
 from tools.faults.fleet import Fleet
+from tools.faults.havoc import LOUD_KINDS, QUIET_KINDS
 from tools.faults.trial import Outcome, run_trial
 from tools.verdict import judge
 
 
 def main() -> int:
     options = _options()
+    if "full-disks" in options.kinds and not options.postgres:
+        enter_private_mounts()
     print(f"wire {options.wire}, {options.servers} server(s), seed {options.seed}", flush=True)
     return judge("faults", lambda folder: _run(options, folder))
 
 
 def _run(options: argparse.Namespace, folder: Path) -> bool:
     async def trial(backing: Backing) -> Outcome:
-        async with Fleet(folder, backing, options.servers, options.sabotage) as fleet:
+        async with Fleet(
+            folder, backing, options.servers, options.sabotage, options.kinds
+        ) as fleet:
             return await run_trial(fleet, options.faults, options.seed, options.settle_seconds)
 
-    with backing_for(options.wire, options.servers) as backing:
+    with backing_for(options.wire, options.servers, options.postgres) as backing:
         outcome = asyncio.run(trial(backing))
     print(*report.lines(outcome), sep="\n")
     return not outcome.violations
@@ -40,6 +46,16 @@ def _options() -> argparse.Namespace:
         default=1,
         metavar="N",
         help="one uses SQLite; more share PostgreSQL, and NATS then has three nodes; default: 1",
+    )
+    parser.add_argument("--postgres", action="store_true", help="even for one server")
+    parser.add_argument(
+        "--kinds",
+        nargs="+",
+        choices=[*LOUD_KINDS, *QUIET_KINDS, "all"],
+        default=LOUD_KINDS,
+        metavar="KIND",
+        help=f"of {', '.join(LOUD_KINDS)}, which are the default, and {', '.join(QUIET_KINDS)}; "
+        "or all. Lock timeouts need PostgreSQL, full disks SQLite, and clock jumps libfaketime",
     )
     parser.add_argument("--faults", type=int, default=200, metavar="N", help="default: 200")
     parser.add_argument(
@@ -68,6 +84,9 @@ def _options() -> argparse.Namespace:
         parser.error("--faults and --servers must be at least 1")
     if options.servers > 1 and options.wire not in BROKERS:
         parser.error("several servers need a broker; add --wire nats or --wire amqp")
+    options.postgres |= options.servers > 1
+    if "all" in options.kinds:
+        options.kinds = *LOUD_KINDS, *QUIET_KINDS
     return options
 
 

@@ -33,10 +33,10 @@ class Backing:
 
 
 @contextmanager
-def backing_for(wire: str, server_count: int) -> Iterator[Backing]:
+def backing_for(wire: str, server_count: int, has_postgres: bool) -> Iterator[Backing]:
     backing = Backing()
     with ExitStack() as stack:
-        if server_count > 1:
+        if has_postgres:
             backing.postgres = stack.enter_context(Postgres(is_durable=False)).start()
             backing.database_url = backing.postgres.new_database()
         if server_count > 1 and wire == "nats":

@@ -25,6 +25,8 @@ Effects = Mapping[str, Sequence[str]]
 Violation = tuple[str, str]
 """The promise that was broken, and where."""
 
+MAX_CRON_WAIT_SECONDS = 10
+
 # Bad luck can look like a task that kills its workers. Nothing else should fail a plan.
 _FAIR_FAILURE = re.compile(r"(lost|froze) its worker \d+ times with no progress")
 
@@ -81,6 +83,11 @@ def of_schedules(cron: str, runs: Mapping[str, Sequence[str]]) -> Iterator[Viola
         elif len(names) > (len(set(names)) if schedule == cron else 1):
             doubled = [name for name, count in Counter(names).items() if count > 1]
             yield "doubled schedule", ", ".join(doubled or names)
+
+
+def of_cron(wait_seconds: float) -> Iterator[Violation]:
+    if wait_seconds > MAX_CRON_WAIT_SECONDS:
+        yield "silent cron", f"it should run every second, but is next due in {wait_seconds:.0f} s"
 
 
 def _of_ending(task: Task) -> Iterator[Violation]:

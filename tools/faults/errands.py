@@ -10,6 +10,7 @@ from hailwire.rpc.paging import every_item
 from hailwire.v1.memory_pb2 import ListMemoriesRequest, SaveMemoryRequest
 from hailwire.v1.memory_pb2_grpc import MemoryServiceStub
 from tools.faults.load import Load
+from tools.faults.person import REFUSALS
 from tools.faults.plans import TOPIC
 
 ERRANDS_PER_SECOND = 5
@@ -37,7 +38,7 @@ class Errands:
         self, name: str, send: Callable[[str], Awaitable[object]], acknowledged: list[str]
     ) -> None:
         try:
-            with suppress(hw.Unavailable):
+            with suppress(*REFUSALS):
                 await send(name)
                 acknowledged.append(name)
         finally:

@@ -3,7 +3,7 @@
 import asyncio
 import secrets
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,9 +14,13 @@ import httpx
 
 import hailwire as hw
 from hailwire.settings import OWNER_KEY_FILE, Settings
+from hailwire.store.engine import SQLITE_FILE
 from tools.bench.processes import HOST, ROOT, START_SECONDS, ProcessFailed, free_addresses
 from tools.bench.product import HAILWIRE
 from tools.faults.backing import Backing
+from tools.faults.clock import Clock
+from tools.faults.database import Database
+from tools.faults.disk import Disk
 from tools.faults.member import Member
 from tools.faults.proxy import Proxy
 
@@ -43,13 +47,25 @@ class Post:
 
 
 class Fleet(AsyncExitStack):
-    def __init__(self, folder: Path, backing: Backing, server_count: int, sabotage: str) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        backing: Backing,
+        server_count: int,
+        sabotage: str,
+        kinds: Collection[str],
+    ) -> None:
         super().__init__()
         self.folder = folder
         self.backing = backing
         self._sabotage = sabotage
+        self.kinds = kinds
+        data = folder / "server0"
+        self.database = Database(backing.database_url or f"sqlite:///{data / SQLITE_FILE}")
+        self.clock = Clock(folder) if "clock-jumps" in kinds else None
+        self.disk = Disk(data) if "full-disks" in kinds and not backing.postgres else None
         addresses = free_addresses(2 * server_count)
-        self._grpc, self._http = addresses[:server_count], addresses[server_count:]
+        self._grpc, self.http_addresses = addresses[:server_count], addresses[server_count:]
         self.servers: list[Post] = []
         self.workers: list[Post] = []
         self.client = Post([])
@@ -57,7 +73,13 @@ class Fleet(AsyncExitStack):
         self.leader_change_count = 0
 
     async def __aenter__(self) -> Self:
-        self._metrics = await self.enter_async_context(httpx.AsyncClient(trust_env=False))
+        self._http = await self.enter_async_context(httpx.AsyncClient(trust_env=False))
+        if self.clock:
+            self.callback(self.clock.clean_up)
+        if self.disk:
+            self.enter_context(self.disk)
+        if "lock-timeouts" in self.kinds and self.backing.postgres:
+            self.database.limit_lock_waits()
         await self._add_servers()
         has_broker, is_alone = bool(self.backing.nodes), len(self.servers) == 1
         for number in range(WORKER_COUNT):
@@ -71,6 +93,12 @@ class Fleet(AsyncExitStack):
         url = self.client.env["HAILWIRE_URL"]
         return hw.connect(settings=Settings(data=self.folder, url=url, key=self._owner_key()))
 
+    async def request(self, address: str, path: str, body: object = None) -> httpx.Response:
+        method, seconds = ("GET", 1) if body is None else ("POST", 5)
+        headers = {"x-api-key": self._owner_key()}
+        url = f"http://{address}{path}"
+        return await self._http.request(method, url, json=body, headers=headers, timeout=seconds)
+
     async def restart_servers(self) -> None:
         """All at once, and the database with them."""
         self._kill(self.servers)
@@ -82,7 +110,7 @@ class Fleet(AsyncExitStack):
         return [post.member for post in self.workers if post.member]
 
     async def find_leader(self) -> Post | None:
-        for post, address in zip(self.servers, self._http, strict=True):
+        for post, address in zip(self.servers, self.http_addresses, strict=True):
             if post.is_ready and await self._leads(address) and post.is_ready:
                 self.leader_change_count += self._leader not in (None, post.member)
                 self._leader = post.member
@@ -117,8 +145,9 @@ class Fleet(AsyncExitStack):
             "HAILWIRE_DRAIN_SECONDS": str(DRAIN_SECONDS),
             "HAILWIRE_SERVER_KEY": secrets.token_hex(32),
             "HAILWIRE_TOOLKITS": "none",
+            **(self.clock.env if self.clock else {}),
         }
-        for number, (grpc, http) in enumerate(zip(self._grpc, self._http, strict=True)):
+        for number, (grpc, http) in enumerate(zip(self._grpc, self.http_addresses, strict=True)):
             options = ["--data", f"server{number}", "--grpc", grpc, "--http", http]
             self.servers.append(server := Post(["serve", str(HOSTED_FILE), *options], dict(env)))
             if nodes := self.backing.nodes:
@@ -138,9 +167,7 @@ class Fleet(AsyncExitStack):
 
     async def _leads(self, address: str) -> bool:
         with suppress(httpx.TransportError):
-            headers = {"x-api-key": self._owner_key()}
-            reply = await self._metrics.get(f"http://{address}/metrics", headers=headers, timeout=1)
-            return "hailwire_leading 1" in reply.text
+            return "hailwire_leading 1" in (await self.request(address, "/metrics")).text
         return False
 
     def _owner_key(self) -> str:
@@ -150,10 +177,12 @@ class Fleet(AsyncExitStack):
         for post in posts:
             if not post.member:
                 env = post.env | {"PYTHONPATH": str(ROOT), "PYTHONUNBUFFERED": "1"}
-                env["FAULTS_SABOTAGE"] = self._sabotage
+                env |= {"FAULTS_SABOTAGE": self._sabotage, "PYTHONFAULTHANDLER": "1"}
                 if post in self.workers:
                     env["HAILWIRE_KEY"] = self._owner_key()
                 post.member = Member([*HAILWIRE, *post.arguments], self.folder, env)
+                if self.clock and post in self.servers:
+                    self.clock.pids.append(post.member.pid)
 
     def _kill(self, posts: Iterable[Post]) -> None:
         for post in posts:

@@ -5,16 +5,24 @@ import random
 import time
 from collections import Counter
 from collections.abc import Coroutine
+from contextlib import AbstractAsyncContextManager
 from typing import Any, NamedTuple
 
 from tools.bench.processes import START_SECONDS, ProcessFailed
 from tools.faults.backing import Part
+from tools.faults.clock import AHEAD_SECONDS, BEHIND_SECONDS
 from tools.faults.fleet import LEASE_SECONDS, Fleet, Post
 from tools.faults.ledger import Ledger
+from tools.faults.progress import Progress
 
 EFFECTS_BETWEEN_FAULTS = 5
 SILENT_SHARE = 0.25
 LOG_FILE = "faults"
+QUIET_SECONDS = 4
+
+LOUD_KINDS = "kills", "freezes", "restarts", "cuts", "crashes"
+QUIET_KINDS = "lock-timeouts", "full-disks", "clock-jumps", "bad-rows"
+"""These end no process and no connection."""
 
 
 class Fault(NamedTuple):
@@ -24,10 +32,12 @@ class Fault(NamedTuple):
 
     def __str__(self) -> str:
         whence = f" from the {self.wire}" if self.wire in ("database", "broker") else ""
+        if self.harm in QUIET_KINDS:
+            return f"{self.harm.replace('-', ' ')} ({self.target})"
         return f"{self.target} {self.harm}{whence}"
 
 
-# In a thousand. Those that stop all work for seconds, or cost a process start, are the rarer.
+# The loud ones add up to 1,000. Those that stop all work for seconds, or cost a start, are rarer.
 SHARES = {
     Fault("worker", "kills"): 240,
     Fault("worker", "freezes"): 100,
@@ -46,13 +56,27 @@ SHARES = {
     Fault("database", "crashes"): 15,
     Fault("broker node", "kills"): 25,
     Fault("whole broker", "kills"): 5,
+    Fault("tasks", "lock-timeouts"): 5,
+    Fault("journal", "lock-timeouts"): 5,
+    Fault("schedules", "lock-timeouts"): 5,
+    Fault("SQLite", "full-disks"): 10,
+    Fault("ahead", "clock-jumps"): 5,
+    Fault("behind", "clock-jumps"): 5,
+    Fault("timer", "bad-rows"): 5,
+    Fault("schedule", "bad-rows"): 5,
+    Fault("time zone", "bad-rows"): 5,
 }
 
 
+def has_quiet_faults(fleet: Fleet) -> bool:
+    return any(each in QUIET_KINDS for each in fleet.kinds)
+
+
 class Havoc:
-    def __init__(self, fleet: Fleet, ledger: Ledger, seed: int) -> None:
+    def __init__(self, fleet: Fleet, ledger: Ledger, progress: Progress, seed: int) -> None:
         self._fleet = fleet
         self._ledger = ledger
+        self._progress = progress
         self._dice = random.Random(seed)
         self._lasting: set[asyncio.Task[None]] = set()
 
@@ -65,6 +89,8 @@ class Havoc:
                 await asyncio.sleep(self._dice.uniform(0, 0.2))
                 await self._deal(fault)
             await self._fleet.until(self._is_calm, "the last faults did not end")
+            if has_quiet_faults(self._fleet):
+                await self._until_judged()
         finally:
             for each in self._lasting:
                 each.cancel()
@@ -73,6 +99,8 @@ class Havoc:
     def _deck(self, count: int) -> list[Fault]:
         """One of each kind that this fleet can suffer, and the rest by their shares."""
         kinds = [each for each in SHARES if self._can_suffer(each)]
+        if not kinds:
+            raise ProcessFailed("this set-up can suffer none of those kinds of fault")
         cards = [
             (number / SHARES[kind], at) for at, kind in enumerate(kinds) for number in range(count)
         ]
@@ -88,10 +116,15 @@ class Havoc:
             "broker": bool(backing.nodes),
             "whole broker": bool(backing.nodes),
             "broker node": len(backing.nodes) > 1,
+            "lock-timeouts": backing.postgres is not None,
+            "full-disks": self._fleet.disk is not None,
         }
-        return has.get(fault.target, True) and has.get(fault.wire, True)
+        return fault.harm in self._fleet.kinds and all(has.get(each, True) for each in fault)
 
     async def _deal(self, fault: Fault) -> None:
+        if fault.harm in QUIET_KINDS:
+            await self._deal_quietly(fault)
+            return
         pick, length, noise = (self._dice.random() for _ in range(3))
         backing = self._fleet.backing
         if parts := self._parts(fault.target, pick):
@@ -115,6 +148,45 @@ class Havoc:
             post.member.retire()
         else:
             post.member.kill()
+
+    async def _deal_quietly(self, fault: Fault) -> None:
+        """No other fault comes meanwhile, since a restart would hide a loop that has died."""
+        fleet = self._fleet
+        await fleet.until(self._is_calm, "the last faults did not end")
+        await self._until_judged()
+        self._note(fault, "")
+        async with self._condition(fault):
+            end = time.monotonic() + QUIET_SECONDS
+            await fleet.until(lambda: time.monotonic() > end, "time did not pass")
+            # A server can work round a bad row or a wrong clock, but not round a lock or a disk.
+            may_refuse = fault.harm in ("lock-timeouts", "full-disks")
+            await self._until_judged(may_refuse)
+        await self._until_judged()
+
+    def _condition(self, fault: Fault) -> AbstractAsyncContextManager[None]:
+        fleet = self._fleet
+        if fault.harm == "full-disks" and fleet.disk:
+            return fleet.disk.full()
+        if fault.harm == "clock-jumps" and fleet.clock:
+            return fleet.clock.shifted(
+                AHEAD_SECONDS if fault.target == "ahead" else -BEHIND_SECONDS
+            )
+        if fault.harm == "lock-timeouts":
+            return fleet.database.locked(fault.target)
+        return fleet.database.with_bad_row(fault.target)
+
+    async def _until_judged(self, may_refuse: bool = False) -> None:
+        """Waits for fresh work of every kind to make progress, or for the rule to be broken."""
+        progress, since = self._progress, time.monotonic()
+        known_count = len(progress.violations)
+        await self._fleet.until(
+            lambda: progress.violations[known_count:] or progress.has_progressed(since, may_refuse),
+            f"after {progress.last_fault}, the servers did not become healthy",
+        )
+        if progress.violations[known_count:] and not may_refuse:
+            # As an operator would, so that the run can go on.
+            await self._fleet.database.remove_bad_rows()
+            await self._fleet.restart_servers()
 
     def _parts(self, target: str, pick: float) -> list[Part]:
         postgres, nodes = self._fleet.backing.postgres, self._fleet.backing.nodes
@@ -162,5 +234,6 @@ class Havoc:
         return not self._lasting
 
     def _note(self, fault: Fault, victim: object) -> None:
+        self._progress.last_fault = str(fault)
         with (self._fleet.folder / LOG_FILE).open("a") as log:
             print(time.strftime("%X"), fault, victim or "", file=log)

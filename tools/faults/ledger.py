@@ -6,6 +6,7 @@ from pathlib import Path
 
 EFFECTS_FILE = "ledger"
 EVENTS_FILE = "events"
+PROBES_FILE = "probes"
 
 
 def record(effect: str, witness: str) -> None:
@@ -15,6 +16,10 @@ def record(effect: str, witness: str) -> None:
 
 def record_event(name: str, agent: str) -> None:
     _append(EVENTS_FILE, f"{name} {agent}\n")
+
+
+def record_probe(name: str) -> None:
+    _append(PROBES_FILE, f"{name}\n")
 
 
 def _append(file_name: str, line: str) -> None:

@@ -42,7 +42,7 @@ class Member(Process):
             if time.monotonic() > self._leave_by:
                 raise self._broken(f"did not stop within {START_SECONDS} s of SIGTERM")
         elif self.has_started and not self.is_doomed:
-            raise self._broken("ended by itself")
+            raise self._broken(f"ended by itself, with status {self._child.returncode}")
 
     def kill(self) -> None:
         self.is_doomed = True

@@ -10,16 +10,20 @@ from typing import Literal, TypeVar
 
 import hailwire as hw
 from hailwire.v1 import journal_pb2 as kinds
+from tools.faults.clock import BEHIND_SECONDS
 from tools.faults.fleet import Fleet
 from tools.faults.ledger import Ledger
 from tools.faults.member import Member
 
 T = TypeVar("T")
 
+REFUSALS = hw.Unavailable, hw.ResourceExhausted
+"""What an outage and a full disk give."""
+
 
 async def persistently(request: Callable[[], Awaitable[T]]) -> T:
     while True:
-        with suppress(hw.Unavailable):
+        with suppress(*REFUSALS):
             return await request()
         await asyncio.sleep(0.2)
 
@@ -47,6 +51,8 @@ class Person:
                 await persistently(lambda: run.resolve(prompt.id, verdict, effect))
 
     async def _look_into(self, effect: str, latest: float) -> Literal["done", "retry"]:
+        if self._fleet.clock:  # The journal's times are the server's.
+            latest += BEHIND_SECONDS
         # The journal does not say which process held the intent, so any of these may yet act.
         suspects = [each for each in self._fleet.live_workers() if each.birth_time <= latest]
         while True:

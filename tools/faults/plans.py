@@ -15,6 +15,7 @@ Kind = Literal[
 AGENT = "faults"
 HOSTED_AGENT = "hosted"
 TOPIC = "faults.news"
+PROBE_TOPIC = "faults.probe"
 CHUNK_COUNT = 3
 PARKED_SHARE = 0.03
 NEVER_ANSWERED = "Nobody answers this."

@@ -46,6 +46,8 @@ def lines(outcome: Outcome) -> Iterator[str]:
     )
     yield f"acknowledged: {outcome.write_count} writes, {outcome.event_count} events"
     yield f"schedules: {len(outcome.runs[CRON])} runs of the cron, {len(outcome.runs) - 1} one-offs"
+    if outcome.probe_count:
+        yield f"probes of healthy servers that arrived: {outcome.probe_count}"
     yield f"entries watched: {sum(map(len, views))}, by {len(views)} watchers"
     yield f"violations: {len(outcome.violations)}"
     for promise, count in Counter(promise for promise, _ in outcome.violations).items():

@@ -12,14 +12,16 @@ import hailwire as hw
 from hailwire.rpc.chores import Chores
 from hailwire.rpc.content import FINAL_STATES
 from hailwire.v1.task_pb2 import Task
+from tools.bench.processes import ProcessFailed
 from tools.faults import checks
 from tools.faults.checks import Record, Violation
 from tools.faults.errands import Errands, stored_writes
 from tools.faults.fleet import Fleet
-from tools.faults.havoc import Havoc
+from tools.faults.havoc import Havoc, has_quiet_faults
 from tools.faults.ledger import EFFECTS_FILE, EVENTS_FILE, Ledger
 from tools.faults.load import Load, Watched
 from tools.faults.person import Person, persistently
+from tools.faults.progress import Progress
 from tools.faults.timetable import CRON, Timetable, stored_runs
 
 WATCHER_SECONDS = 30
@@ -35,6 +37,7 @@ class Outcome:
     retried_count: int
     write_count: int
     event_count: int
+    probe_count: int
     effects: dict[str, list[str]] = field(default_factory=dict)
     runs: dict[str, list[str]] = field(default_factory=dict)
     records: list[Record] = field(default_factory=list)
@@ -47,7 +50,10 @@ async def run_trial(fleet: Fleet, fault_count: int, seed: int, settle_seconds: f
     await fleet.until(lambda: all(each.is_ready for each in everyone), "the fleet did not start")
     async with fleet.connect() as mesh:
         load = Load(mesh, person := Person(mesh, fleet, ledger))
-        errands, timetable, sources = Errands(mesh, load), Timetable(mesh, load), Chores()
+        errands, timetable = Errands(mesh, load), Timetable(mesh, load, fleet.clock)
+        progress, sources = Progress(fleet), Chores()
+        if has_quiet_faults(fleet):
+            sources.start(progress.keep_probing())
         for source in load.keep_starting(seed), errands.keep_sending(), timetable.keep_scheduling():
             sources.start(source)
 
@@ -57,13 +63,19 @@ async def run_trial(fleet: Fleet, fault_count: int, seed: int, settle_seconds: f
 
         try:
             began = time.monotonic()
-            faults = await Havoc(fleet, ledger, seed).wreak(fault_count)
+            faults = await Havoc(fleet, ledger, progress, seed).wreak(fault_count)
             seconds = time.monotonic() - began
+            async with asyncio.timeout(READ_SECONDS):
+                cron_wait_seconds = await timetable.cron_wait_seconds()
             await sources.cancel()
             await _settle(fleet, person, is_settled, settle_seconds)
             await fleet.find_leader()
             async with asyncio.timeout(READ_SECONDS):
                 standing = await _close_books(mesh, load)
+        except ProcessFailed:
+            for promise, detail in progress.violations:  # They may be why.
+                print(f"{promise}: {detail}")
+            raise
         finally:
             await sources.cancel()
             await load.close()
@@ -75,6 +87,7 @@ async def run_trial(fleet: Fleet, fault_count: int, seed: int, settle_seconds: f
         load.retried_count,
         len(errands.writes),
         len(errands.events),
+        progress.arrival_count,
     )
     # New servers have nothing in memory, so they can only tell what was committed.
     await fleet.restart_servers()
@@ -88,6 +101,8 @@ async def run_trial(fleet: Fleet, fault_count: int, seed: int, settle_seconds: f
     outcome.effects = ledger.read()
     never_accepted = load.unsettled - {each.name for each in load.tasks} - {*timetable.one_offs}
     outcome.violations += [
+        *progress.violations,
+        *checks.of_cron(cron_wait_seconds),
         *checks.violations(outcome.records, outcome.effects),
         *checks.of_writes(errands.writes, writes),
         *checks.of_events(errands.events, heard.read()),
