@@ -11,12 +11,15 @@ import psycopg
 import pytest
 from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 from grpc_health.v1.health_pb2_grpc import HealthStub
+from starlette.applications import Starlette
 
 import hailwire as hw
 from hailwire.rpc.supervisor import Supervisor, failure_counts
 from hailwire.settings import SetupError
 from tests.support.clock import schedule
+from tests.support.mcp_setup import write_servers
 from tests.support.programs import until
+from tests.support.web import web_server
 
 on_postgres = pytest.mark.parametrize("backend", ["postgresql"])
 
@@ -212,3 +215,17 @@ async def test_a_server_does_not_start_on_a_read_only_database(unstarted):
 
     with pytest.raises(SetupError, match="is read-only"):
         await unstarted.start()
+
+
+@pytest.mark.slow
+async def test_toolkits_that_are_down_are_retried_and_leave_the_server_ready(unstarted, tmp_path):
+    write_servers(tmp_path, {"broken": {"command": "false"}})
+    async with web_server(lambda _: Starlette()) as url:  # It has no agent card.
+        unstarted.set(toolkits=["mcp"], mcp_file=tmp_path / "mcp.json", remote_agents={"far": url})
+        before = failure_counts.copy()
+        hailwire = await unstarted.start()
+
+        for loop in ("mcp_server", "remote_agent"):
+            await until(lambda: failure_counts[loop] > before[loop] + 1)  # noqa: B023
+
+        assert (await get(hailwire, "/healthz")).status_code == 200

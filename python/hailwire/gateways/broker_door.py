@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 
 from nacl.signing import SigningKey
 
@@ -12,11 +12,11 @@ from hailwire.bus.brokers.broker import Broker, BrokerSite
 from hailwire.bus.brokers.connect import connect_broker
 from hailwire.bus.link import Link
 from hailwire.bus.port import Port
-from hailwire.rpc.backoff import backoff_seconds
 from hailwire.rpc.call import Call
-from hailwire.rpc.errors import Error
+from hailwire.rpc.errors import Error, Unavailable
 from hailwire.rpc.method import method_at
 from hailwire.rpc.router import Router
+from hailwire.rpc.supervisor import Supervisor
 from hailwire.settings import SetupError
 
 EXCHANGE = method_at("/hailwire.v1.BusService/Exchange")
@@ -40,6 +40,7 @@ class BrokerDoor:
         self._on_change = on_change
         self._serve_follower = serve_follower
         self._port: Port
+        self._supervisor = Supervisor("broker", "reconnecting to the broker")
 
     @asynccontextmanager
     async def opened(self) -> AsyncIterator[None]:
@@ -47,7 +48,7 @@ class BrokerDoor:
             await self._connect()
         except Error as error:
             raise SetupError(str(error)) from None
-        keeping = asyncio.create_task(self._keep_connected())
+        keeping = asyncio.create_task(self._supervisor.run(self._stay_connected))
         try:
             yield
         finally:
@@ -71,17 +72,15 @@ class BrokerDoor:
         port.chores.start(_keep_checking(port.broker))
         self._on_change(port.broker)
 
-    async def _keep_connected(self) -> None:
-        while True:
-            log.warning("%s; reconnecting", await asyncio.shield(self._port.broker.closed))
-            self._on_change(None)
-            await self._port.close()
-            for pause in backoff_seconds():
-                with suppress(Error):
-                    await self._connect()
-                    break
-                await asyncio.sleep(pause)
+    async def _stay_connected(self) -> None:
+        if self._supervisor.problem:
+            await self._connect()
+            self._supervisor.note_working()
             log.info("reconnected to the broker at %s", self._site.name)
+        reason = await asyncio.shield(self._port.broker.closed)
+        self._on_change(None)
+        await self._port.close()
+        raise Unavailable(str(reason))
 
     async def _accept(self, link: Link, public_key: bytes) -> None:
         call = Call(EXCHANGE, secret=public_key, wire=self._port.broker.wire, send=link.write)

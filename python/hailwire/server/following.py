@@ -1,6 +1,7 @@
 """Follows whichever server leads, until this one can take the lead."""
 
 import asyncio
+import functools
 import hashlib
 import logging
 import time
@@ -15,10 +16,10 @@ from hailwire.bus.port import Port
 from hailwire.gateways.relay.arrivals import FOLLOW_LEADER
 from hailwire.gateways.relay.line import Line, Route
 from hailwire.gateways.relay.link import follower_port, link_to_leader
-from hailwire.rpc.backoff import backoff_seconds
 from hailwire.rpc.call import Call
 from hailwire.rpc.chores import Chores
-from hailwire.rpc.errors import Error
+from hailwire.rpc.errors import Error, Unavailable
+from hailwire.rpc.supervisor import Supervisor
 from hailwire.server.term import Lasting
 from hailwire.settings import SetupError
 from hailwire.store.lead import Label, Leader, depose, find_leader, take_lead
@@ -78,7 +79,7 @@ class Following:
             if time.monotonic() > self._seen_since + LINGER_SECONDS:
                 raise SetupError(self._why_apart(leader))
         elif leader.label.is_serving and not self._linking.tasks:
-            self._linking.start(self._keep_linked(self._site, key))
+            self._start_linking(self._site, key)
         elif self._broker_fault and not self.has_started:
             raise SetupError(self._broker_fault)
         elif self._is_out_of_reach(leader):
@@ -95,10 +96,7 @@ class Following:
 
     async def _turn_to(self, leader: Leader | None) -> None:
         if (leader and leader.pid) != (self._followed and self._followed.pid):
-            while self._linking.tasks:  # The brokers' libraries sometimes swallow a cancel.
-                for task in self._linking.tasks:
-                    task.cancel()
-                await self._linking.wait(LOOK_SECONDS)
+            await self._linking.cancel()
             self._followed, self._seen_since = leader, time.monotonic()
             self._unanswered_since, self._broker_fault = None, ""
 
@@ -113,17 +111,26 @@ class Following:
         else:
             await asyncio.sleep(LOOK_SECONDS if self.fault else VACANT_LOOK_SECONDS)
 
-    async def _keep_linked(self, site: BrokerSite, key: SigningKey) -> None:
-        for pause in backoff_seconds(longest=LOOK_SECONDS):
-            try:
-                async with follower_port(site, key) as port:
-                    self._broker_fault = ""
-                    self._unanswered_since = self._unanswered_since or time.monotonic()
-                    with suppress(Error):
-                        await self._follow(port, key)
-            except Error as error:
-                self._unanswered_since, self._broker_fault = None, str(error)
-            await asyncio.sleep(pause)
+    def _start_linking(self, site: BrokerSite, key: SigningKey) -> None:
+        supervisor = Supervisor(
+            "leader_link",
+            "the link to the leader is down",
+            backoff=(0.05, LOOK_SECONDS),
+            clean_up_seconds=LOOK_SECONDS,
+            log_level=logging.DEBUG,  # `_report` tells of what lasts.
+        )
+        self._linking.start(supervisor.run(functools.partial(self._link, site, key)))
+
+    async def _link(self, site: BrokerSite, key: SigningKey) -> None:
+        try:
+            async with follower_port(site, key) as port:
+                self._broker_fault = ""
+                self._unanswered_since = self._unanswered_since or time.monotonic()
+                with suppress(Error):
+                    await self._follow(port, key)
+        except Error as error:
+            self._unanswered_since, self._broker_fault = None, str(error)
+        raise Unavailable(self._broker_fault or "the leader does not answer")
 
     async def _follow(self, port: Port, key: SigningKey) -> None:
         async with link_to_leader(port, key, self._line.serve) as session:

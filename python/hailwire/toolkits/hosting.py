@@ -6,11 +6,13 @@ from collections.abc import AsyncIterator, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager
 
 from hailwire.rpc.call import IN_PROCESS
+from hailwire.rpc.supervisor import Supervisor
 from hailwire.sdk.mesh import Mesh
 from hailwire.settings import Settings
 
 # The owner names their agents, so they start last, when they can see which names are taken.
 BRIDGES = ("grpc", "mcp")
+CLOSE_SECONDS = 10
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +29,14 @@ async def toolkits(names: Iterable[str], settings: Settings, mesh: Mesh) -> Asyn
             module = importlib.import_module(f"{__package__}.{name}.hosting")
             await stack.enter_async_context(module.hosted(settings, mesh))
         yield
+
+
+def bridge_supervisor(
+    name: str, subject: str, settings: Settings, backoff: tuple[float, float]
+) -> Supervisor:
+    """For an agent that stands for something outside. It has time to drain when it is stopped."""
+    clean_up_seconds = settings.drain_seconds + CLOSE_SECONDS
+    return Supervisor(name, f"{subject} is not available", backoff, clean_up_seconds)
 
 
 async def agents_in_server(mesh: Mesh) -> set[str]:

@@ -21,6 +21,7 @@ from hailwire.rpc.backoff import backoff_seconds
 from hailwire.rpc.chores import Chores
 from hailwire.rpc.content import FINAL_STATES
 from hailwire.rpc.errors import Error, InvalidArgument, Unauthenticated, Unavailable
+from hailwire.rpc.supervisor import Supervisor
 from hailwire.services.keys.keyring import Keyring
 from hailwire.services.keys.server_keys import derive
 from hailwire.services.tasks import webhooks
@@ -110,24 +111,23 @@ class Push:
         if earlier := self._senders.get(key):
             earlier.cancel()
         if webhook.after_sequence is not None:
-            sender = self._senders[key] = self._chores.start(self._keep_sending(webhook))
+            outage = f"push notifications for task {webhook.task_id} are held up"
+            sending = Supervisor("push", outage).run(lambda: self._send_to_end(webhook))
+            sender = self._senders[key] = self._chores.start(sending)
             sender.add_done_callback(
                 lambda _: self._senders.get(key) is sender and self._senders.pop(key)
             )
 
-    async def _keep_sending(self, webhook: Webhook) -> None:
-        for pause in backoff_seconds():
-            try:
-                await self._send_all(webhook)
-                break
-            except Unavailable:  # The server is stopping, or its database is away.
-                await asyncio.sleep(pause)
-            except Error as error:
-                log.warning("no more push notifications for task %s: %s", webhook.task_id, error)
-                break
-            except (CryptoError, *ROW_FAULTS) as fault:  # It is tried again at the next start.
-                report(f"the push setting {webhook.id!r} of task {webhook.task_id}", fault)
-                return
+    async def _send_to_end(self, webhook: Webhook) -> None:
+        try:
+            await self._send_all(webhook)
+        except Unavailable:  # The server is stopping, or its database is away.
+            raise
+        except Error as error:
+            log.warning("no more push notifications for task %s: %s", webhook.task_id, error)
+        except (CryptoError, *ROW_FAULTS) as fault:  # It is tried again at the next start.
+            report(f"the push setting {webhook.id!r} of task {webhook.task_id}", fault)
+            return
         await self._store.write(webhooks.advance, webhook.task_id, webhook.id, None)
 
     async def _send_all(self, webhook: Webhook) -> None:

@@ -1,17 +1,16 @@
 """Claims an agent's tasks, for as long as its process holds a lease."""
 
-import asyncio
 import functools
 import logging
 from collections import OrderedDict
 from collections.abc import Mapping
 
-from hailwire.rpc.backoff import backoff_seconds
 from hailwire.rpc.call import Call, Peer
 from hailwire.rpc.chores import Chores
 from hailwire.rpc.connection import Connection
-from hailwire.rpc.errors import Error, Unavailable
+from hailwire.rpc.errors import Unavailable
 from hailwire.rpc.method import method_at
+from hailwire.rpc.supervisor import Supervisor
 from hailwire.sdk.lease import Lease
 from hailwire.sdk.tasks.claimed import Claimed, TaskHandler
 from hailwire.v1.worker_pb2 import ClaimTasksRequest, ClaimTasksResponse, Notice
@@ -26,8 +25,6 @@ MAX_WEIGHT = 64
 KEPT_CLAIMS = 10_000
 
 _DROPPED = Notice(revoked=Unavailable("the handler was dropped from memory").status)
-
-log = logging.getLogger(__name__)
 
 
 class Worker:
@@ -47,7 +44,11 @@ class Worker:
 
     def start(self) -> None:
         if self._handlers:
-            self._claiming.start(self._keep_claiming())
+            # The lease reports a lost connection.
+            supervisor = Supervisor(
+                "claims", "claims have ended", backoff=(0.05, 0.5), log_level=logging.DEBUG
+            )
+            self._claiming.start(supervisor.run(self._claim_until_lost))
 
     async def drain(self, grace_seconds: float) -> None:
         """Each task gives up its claim as soon as none of its steps is running."""
@@ -58,15 +59,14 @@ class Worker:
         await self._claiming.cancel()
         await self._runs.cancel()
 
-    async def _keep_claiming(self) -> None:
-        for pause in backoff_seconds(longest=0.5):
-            try:
-                await self._claim(*await self._lease.current())
-            except Error as error:
-                log.debug("claims have ended: %s", error)
+    async def _claim_until_lost(self) -> None:
+        try:
+            await self._claim(*await self._lease.current())
+            raise Unavailable("the server ended the stream")
+        except Exception:
             for claimed in self.claims.values():
                 claimed.receive(Notice(revoked=Unavailable("the claim was lost").status))
-            await asyncio.sleep(pause)
+            raise
 
     async def _claim(self, peer: Peer, lease_id: str) -> None:
         async def receive(news: ClaimTasksResponse) -> None:

@@ -14,6 +14,7 @@ from hailwire.rpc.call import Call
 from hailwire.rpc.chores import Chores
 from hailwire.rpc.errors import Error
 from hailwire.rpc.paging import DEFAULT_PAGE_SIZE, page_position, page_token
+from hailwire.rpc.supervisor import Supervisor
 from hailwire.search import ranking
 from hailwire.search.analysis import analyse
 from hailwire.search.embedders import Embedder
@@ -51,7 +52,8 @@ class Items:
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         chores = Chores()
-        chores.start(self._keep_sweeping())
+        expiry = Supervisor("expiry", "expired working memory is not yet removed")
+        chores.start(expiry.run(self._keep_sweeping))
         if self._embedder:
             chores.start(keep_embedding(self.store, self._embedder, self.lacks_vectors))
         try:
@@ -159,11 +161,8 @@ class Items:
     async def _keep_sweeping(self) -> None:
         while True:
             await asyncio.sleep(SWEEP_SECONDS)
-            try:
-                while await self.store.read(_expired):
-                    await self.store.write(_remove_expired)
-            except Error as error:
-                log.warning("expired working memory is not yet removed: %s", error)
+            while await self.store.read(_expired):
+                await self.store.write(_remove_expired)
 
 
 def show(call: Call, kind: Kind, shown: Collection[Any]) -> None:

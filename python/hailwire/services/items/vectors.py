@@ -8,8 +8,8 @@ from typing import Any
 
 from sqlalchemy import Connection, select, update
 
-from hailwire.rpc.backoff import backoff_seconds
-from hailwire.rpc.errors import Error, InvalidArgument
+from hailwire.rpc.errors import InvalidArgument
+from hailwire.rpc.supervisor import Supervisor
 from hailwire.search.embedders import BATCH_TEXTS, Embedder
 from hailwire.search.segments import STORED_VECTOR
 from hailwire.services.items.changes import Changes
@@ -27,18 +27,18 @@ async def stored_vectors(embedder: Embedder, texts: list[str]) -> list[bytes]:
 
 
 async def keep_embedding(store: Store, embedder: Embedder, has_work: asyncio.Event) -> None:
-    pauses = backoff_seconds(1, 60)
-    while True:
-        has_work.clear()
-        try:
+    outage = "some items have no vector yet, and are found by words alone"
+    supervisor = Supervisor("embedding", outage, backoff=(1, 60))
+
+    async def embed() -> None:
+        while True:
+            has_work.clear()
             while rows := await store.read(_waiting, embedder.name):
                 await store.write(_save, embedder.name, rows, await _row_vectors(embedder, rows))
-                pauses = backoff_seconds(1, 60)
-        except Error as error:
-            log.warning("some items have no vector yet, and are found by words alone: %s", error)
-            await asyncio.sleep(next(pauses))
-        else:
+                supervisor.note_working()
             await has_work.wait()
+
+    await supervisor.run(embed)
 
 
 async def _row_vectors(embedder: Embedder, rows: list[Any]) -> list[bytes | None]:

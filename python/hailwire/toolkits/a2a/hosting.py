@@ -2,49 +2,46 @@
 
 import asyncio
 import importlib
-import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from hailwire.rpc.backoff import backoff_seconds
 from hailwire.rpc.chores import Chores
-from hailwire.rpc.errors import AlreadyExists, Error
+from hailwire.rpc.errors import AlreadyExists
+from hailwire.rpc.supervisor import Supervisor
 from hailwire.sdk.mesh import Mesh
-from hailwire.settings import Settings, SetupError
+from hailwire.settings import Settings
 from hailwire.toolkits.a2a.peers import Peer, load_peers
+from hailwire.toolkits.hosting import bridge_supervisor
 
 LOOK_SECONDS = 1
-
-log = logging.getLogger(__name__)
+RETRY_SECONDS = (0.5, 60)
 
 
 @asynccontextmanager
 async def remote_agents(settings: Settings, mesh: Mesh) -> AsyncIterator[None]:
-    chores = Chores()
-    chores.start(_follow_file(settings, mesh, load_peers(settings), chores))
+    chores, peers = Chores(), load_peers(settings)
+    hosted: dict[Peer, asyncio.Task[None]] = {}
+    supervisor = Supervisor(
+        "remote_agents_file", "keeping the remote agents as they were", (LOOK_SECONDS, LOOK_SECONDS)
+    )
+
+    async def follow_file() -> None:
+        wanted = load_peers(settings) if supervisor.problem else peers
+        while True:
+            supervisor.note_working()
+            for peer in hosted.keys() - wanted.values():
+                hosted[peer].cancel()
+                await asyncio.wait([hosted.pop(peer)])
+            for peer in wanted.values() - hosted.keys():
+                hosted[peer] = chores.start(_host(peer, settings, mesh))
+            await asyncio.sleep(LOOK_SECONDS)
+            wanted = load_peers(settings)
+
+    chores.start(supervisor.run(follow_file))
     try:
         yield
     finally:
         await chores.cancel()
-
-
-async def _follow_file(
-    settings: Settings, mesh: Mesh, peers: dict[str, Peer], chores: Chores
-) -> None:
-    hosted: dict[Peer, asyncio.Task[None]] = {}
-    fault = ""
-    while True:
-        for peer in hosted.keys() - peers.values():
-            hosted[peer].cancel()
-            await asyncio.wait([hosted.pop(peer)])
-        for peer in peers.values() - hosted.keys():
-            hosted[peer] = chores.start(_host(peer, settings, mesh))
-        await asyncio.sleep(LOOK_SECONDS)
-        try:
-            peers, fault = load_peers(settings), ""
-        except SetupError as error:
-            if fault != (fault := str(error)):
-                log.error("keeping the remote agents as they were: %s", error)
 
 
 async def _host(peer: Peer, settings: Settings, mesh: Mesh) -> None:
@@ -52,8 +49,7 @@ async def _host(peer: Peer, settings: Settings, mesh: Mesh) -> None:
     from hailwire.toolkits.a2a.relay import relay_agent
     from hailwire.toolkits.a2a.remote import Remote
 
-    fault = ""
-    for pause in backoff_seconds(0.5, 60):
+    async def serve() -> None:
         remote = Remote(peer, min(60, settings.remote_silence_seconds))
         try:
             known = await mesh.discover(include_down=True)
@@ -63,10 +59,8 @@ async def _host(peer: Peer, settings: Settings, mesh: Mesh) -> None:
             agent = relay_agent(remote, settings.remote_silence_seconds)
             async with agent.serve(mesh, drain_seconds=settings.drain_seconds) as running:
                 await running.wait()
-                return
-        except Error as error:
-            if fault != (fault := str(error)):
-                log.warning("remote agent %s is not available yet: %s", peer.name, error)
         finally:
             await remote.close()
-        await asyncio.sleep(pause)
+
+    subject = f"remote agent {peer.name}"
+    await bridge_supervisor("remote_agent", subject, settings, RETRY_SECONDS).run(serve)

@@ -6,14 +6,14 @@ While it is away, calls fail as never delivered, so that a task waits rather tha
 import asyncio
 import logging
 
-from hailwire.rpc.backoff import backoff_seconds
 from hailwire.rpc.chores import Chores
-from hailwire.rpc.errors import AlreadyExists, Error, Unavailable
+from hailwire.rpc.errors import AlreadyExists, Unavailable
 from hailwire.sdk.mesh import Mesh
-from hailwire.settings import Settings, SetupError
+from hailwire.settings import Settings
 from hailwire.toolkits.grpc.agent import CAPABILITY, service_agent
 from hailwire.toolkits.grpc.table import read_service
 from hailwire.toolkits.grpc.upstream import Upstream
+from hailwire.toolkits.hosting import bridge_supervisor
 
 RETRY_SECONDS = (0.2, 15)
 
@@ -21,8 +21,9 @@ log = logging.getLogger(__name__)
 
 
 async def keep_serving(name: str, settings: Settings, mesh: Mesh, tried: asyncio.Event) -> None:
-    fault, pauses = "", backoff_seconds(*RETRY_SECONDS)
-    while True:
+    supervisor = bridge_supervisor("grpc_service", f"gRPC service {name}", settings, RETRY_SECONDS)
+
+    async def serve() -> None:
         try:
             table = read_service(name, settings.grpc_services[name])
             async with Upstream(name, table) as upstream:
@@ -33,8 +34,9 @@ async def keep_serving(name: str, settings: Settings, mesh: Mesh, tried: asyncio
                     mesh, drain_seconds=drain_seconds, spaces=table.spaces
                 ) as up:
                     tried.set()
+                    supervisor.note_working()
                     log.info("gRPC service %s offers %d tools", name, len(agent.card.tools))
-                    fault, pauses, watchers = "", backoff_seconds(*RETRY_SECONDS), Chores()
+                    watchers = Chores()
                     stopped, lost = watchers.start(up.wait()), watchers.start(upstream.lost())
                     try:
                         await asyncio.wait([stopped, lost], return_when=asyncio.FIRST_COMPLETED)
@@ -43,12 +45,10 @@ async def keep_serving(name: str, settings: Settings, mesh: Mesh, tried: asyncio
                     finally:
                         await watchers.cancel()
                     raise Unavailable(f"lost the connection to {table.address}")
-        except (Error, SetupError) as error:
-            if fault != (fault := str(error)):
-                log.warning("gRPC service %s is not available: %s", name, error)
         finally:
             tried.set()
-        await asyncio.sleep(next(pauses))
+
+    await supervisor.run(serve)
 
 
 async def _require_free_name(name: str, mesh: Mesh) -> None:

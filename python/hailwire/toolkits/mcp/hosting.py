@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from hailwire.rpc.chores import Chores
 from hailwire.rpc.errors import Error
+from hailwire.rpc.supervisor import Supervisor
 from hailwire.sdk.mesh import Mesh
 from hailwire.settings import DOTENV_FILE, Settings, SetupError
 
@@ -27,7 +28,8 @@ async def hosted(settings: Settings, mesh: Mesh) -> AsyncIterator[None]:
     fleet = _Fleet(settings, mesh)
     try:
         await fleet.reload()
-        fleet.chores.start(fleet.follow())
+        supervisor = Supervisor("mcp_file", "changes to mcp.json are not followed")
+        fleet.chores.start(supervisor.run(fleet.follow))
         yield
     finally:
         await fleet.chores.cancel()

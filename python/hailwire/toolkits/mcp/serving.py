@@ -2,23 +2,22 @@
 
 import asyncio
 import logging
-import time
 from contextlib import AsyncExitStack, suppress
 
 from mcp import types
 
-from hailwire.rpc.backoff import backoff_seconds
-from hailwire.rpc.errors import AlreadyExists, Error, Unavailable
+from hailwire.rpc.errors import AlreadyExists, Unavailable
 from hailwire.sdk.mesh import Mesh
 from hailwire.sdk.model_names import model_name
 from hailwire.settings import Settings
+from hailwire.toolkits.hosting import bridge_supervisor
 from hailwire.toolkits.mcp.bridge import bridge_agent
 from hailwire.toolkits.mcp.config import Server
 from hailwire.toolkits.mcp.entries import BRIDGED
 from hailwire.toolkits.mcp.link import Link, linked
 
 PROBE_SECONDS = 30
-STEADY_SECONDS = 10
+RETRY_SECONDS = (0.2, 30)
 RELIST_PAUSE_SECONDS = 0.2
 
 log = logging.getLogger(__name__)
@@ -27,25 +26,19 @@ log = logging.getLogger(__name__)
 async def keep_serving(
     server: Server, settings: Settings, mesh: Mesh, tried: asyncio.Event
 ) -> None:
-    fault, pauses = "", backoff_seconds(0.2, 30)
-    while True:
-        start = time.monotonic()
+    async def serve() -> None:
         try:
             for other in await mesh.discover():
                 if other.card.name == server.name and BRIDGED not in other.card.capabilities:
                     raise AlreadyExists("an agent here has that name; rename the entry")
             async with linked(server, settings) as link:
-                start = time.monotonic()
                 await _offer(link, settings, mesh, tried)
-                return
-        except Exception as error:
-            if fault != (fault := str(error)):
-                is_odd = not isinstance(error, Error)
-                log.warning("MCP server %s is down: %s", server.name, fault, exc_info=is_odd)
-        tried.set()
-        if time.monotonic() - start > STEADY_SECONDS:
-            fault, pauses = "", backoff_seconds(0.2, 30)
-        await asyncio.sleep(next(pauses))
+        finally:
+            tried.set()
+
+    # It never notes that it works, so a server that crashes soon after each start is backed off.
+    subject = f"MCP server {server.name}"
+    await bridge_supervisor("mcp_server", subject, settings, RETRY_SECONDS).run(serve)
 
 
 async def _offer(link: Link, settings: Settings, mesh: Mesh, tried: asyncio.Event) -> None:
