@@ -1,6 +1,7 @@
 """A real server whose data folder is on a small file system that fills."""
 
 import asyncio
+import contextlib
 import re
 import signal
 from contextlib import asynccontextmanager
@@ -144,7 +145,12 @@ async def test_the_owner_restarts_on_a_full_disk_and_prunes_their_way_out(shell,
 
         assert pruned == f"Deleted {len(kept) + 1} task(s).\n"
         await server.becomes(200)
-        assert await result_of(await mesh.start("shop.keep", "x" * MIB)) == MIB
+
+        async def start_once_it_fits():  # The space comes back in pieces.
+            with contextlib.suppress(hw.ResourceExhausted):
+                return await mesh.start("shop.keep", "x" * MIB)
+
+        assert await result_of(await until(start_once_it_fits)) == MIB
         assert RESTARTED not in server.output
 
 
