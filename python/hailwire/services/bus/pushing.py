@@ -7,6 +7,7 @@ from hailwire.bus.consumer import Consumer, Sink
 from hailwire.rpc.call import Call
 from hailwire.rpc.chores import Chores
 from hailwire.rpc.method import method_at
+from hailwire.rpc.supervisor import Supervisor
 from hailwire.rpc.tracing import checked
 from hailwire.services.bus import dead_letters
 from hailwire.services.bus.storage import EventStorage
@@ -72,4 +73,5 @@ class Pusher:
             sources.append(storage.broker_source)
         for source in sources:
             instance.consumers.append(consumer := Consumer(functools.partial(source, queue), sink))
-            self._running.start(consumer.run())
+            supervisor = Supervisor("events", f"agent {card.name} gets no events for now")
+            self._running.start(supervisor.run(consumer.run))
