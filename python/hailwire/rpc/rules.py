@@ -28,7 +28,7 @@ def check_rules(message: Message) -> None:
 
 
 def _faults_in(message: Any) -> Faults:
-    checks, required = _rules(type(message))
+    checks, required = _rules(message.__class__)
     faults: Faults = []
     if not checks:
         return faults
