@@ -80,6 +80,25 @@ async def test_a_successor_that_has_gone_takes_nothing(hailwire, mesh):
 
 
 @on_sqlite
+async def test_a_successor_that_has_dropped_a_pattern_takes_nothing(hailwire, mesh):
+    ada = await hailwire.connect_as(GRANTS, ["ada"])
+    async with listener("jobs")[0].serve(ada):
+        await subscribe_and_leave(hailwire, ["*"])
+        other, seen_by_other = listener("news")
+        await hailwire.run(other)
+
+    await mesh.space("ada").publish("jobs", "kept")
+    await mesh.publish("news")
+    await until(lambda: seen_by_other)
+    agent, seen = listener("jobs")
+    await hailwire.run(agent, ada)
+    await mesh.space("ada").publish("jobs", "last")
+
+    await until(lambda: "last" in [event.data for event in seen])
+    assert {event.data for event in seen} == {"kept", "last"}
+
+
+@on_sqlite
 async def test_a_dead_letter_can_be_redriven_to_the_successor(hailwire, mesh):
     await subscribe_and_leave(hailwire, ["ada"])
     bus = BusServiceStub((await hailwire.connect_as(["*"], ["ada"])).channel)

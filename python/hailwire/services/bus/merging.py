@@ -9,7 +9,7 @@ from hailwire.bus.consumer import Consumer, Sink
 from hailwire.rpc.chores import Chores
 from hailwire.rpc.supervisor import Supervisor
 from hailwire.services.bus.storage import EventStorage
-from hailwire.services.bus.subscriptions import Subscriptions
+from hailwire.services.bus.subscriptions import Subscriptions, can_succeed
 from hailwire.services.registry.directory import Directory
 from hailwire.v1.bus_pb2 import Subscription
 from hailwire.v1.event_pb2 import Event
@@ -43,8 +43,13 @@ class Merger:
 
     def _next_due(self, agent: str) -> Subscription | None:
         known, readers = self._subscriptions.by_name, self._directory.readers
-        replaced = (s for s in known.values() if s.agent == agent and s.successor in known)
+        replaced = (s for s in known.values() if s.agent == agent and self._has_successor(s))
         return next((s for s in replaced if readers(known[s.successor]) and not readers(s)), None)
+
+    def _has_successor(self, old: Subscription) -> bool:
+        """Asked again each time, since the successor may have dropped a pattern."""
+        new = self._subscriptions.by_name.get(old.successor)
+        return new is not None and can_succeed(new, old)
 
     async def _merge_all(self, agent: str) -> None:
         """One at a time, so that no backlog moves into a queue that is being deleted."""
@@ -103,5 +108,4 @@ class Merger:
                 log.info("the subscription %s has taken over from %s", old.successor, old.name)
 
     def _is_unchanged(self, old: Subscription) -> bool:
-        known = self._subscriptions.by_name
-        return known.get(old.name) is old and old.successor in known
+        return self._subscriptions.by_name.get(old.name) is old and self._has_successor(old)
