@@ -89,6 +89,14 @@ def test_the_refused_methods_exist():
         assert not method_at(path).streams_requests
 
 
+async def test_a_file_system_that_reports_no_size_is_not_taken_for_full(shell, tmp_path):
+    with small_disk(tmp_path / "disk", 0) as unlimited:
+        assert unlimited.free_bytes == 0
+        async with serving(shell, unlimited) as (server, mesh):
+            assert await result_of(await mesh.start("shop.keep", "abc")) == 3
+            await server.becomes(200)
+
+
 async def test_a_result_that_does_not_fit_waits_and_harms_no_other_task(shell, disk, caplog):
     async with serving(shell, disk) as (server, mesh):
         shop, size = server.shop, 3 * MIB

@@ -127,10 +127,11 @@ class Disk:
                 raise
 
     def _free_bytes(self) -> float:
-        try:
-            return shutil.disk_usage(self._reserve.parent).free if self._reserve else math.inf
-        except OSError:  # Then the writes themselves report what is wrong.
-            return math.inf
+        with suppress(OSError):  # Then the writes themselves report what is wrong.
+            # A file system with no limit, and many a FUSE one, gives 0 for both its size and room.
+            if self._reserve and (usage := shutil.disk_usage(self._reserve.parent)).total:
+                return usage.free
+        return math.inf
 
     def _room_bytes(self) -> float:
         """A byte goes first to the WAL, and then to an unused page or the database's end."""
