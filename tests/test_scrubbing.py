@@ -5,6 +5,8 @@ import random
 import sqlite3
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
@@ -112,6 +114,20 @@ async def test_a_page_that_was_cached_before_the_scrub_brings_nothing_back(engin
         await store.write(save, list(changes(chance, 2000, 0)))
 
         assert copies_in(tmp_path) == 0
+
+
+async def test_a_hosted_agents_slow_threads_do_not_delay_the_scrub(engine, tmp_path):
+    loop, may_end = asyncio.get_running_loop(), threading.Event()
+    loop.set_default_executor(ThreadPoolExecutor(1))
+    async with open_store(engine) as store:
+        await store.write(save, [(1, SECRET)])
+        loop.run_in_executor(None, may_end.wait)
+        try:
+            await store.write(erase)
+            await store.scrub()
+            assert copies_in(tmp_path) == 0
+        finally:
+            may_end.set()
 
 
 async def test_a_long_read_delays_the_scrub_but_no_write(engine, tmp_path, monkeypatch, caplog):

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from io import FileIO
 
@@ -24,6 +25,9 @@ pending_scrub = sa.Table(
     "pending_scrub", metadata, sa.Column("id", sa.Integer, primary_key=True, autoincrement=False)
 )
 
+# Not the default pool, which hosted agents' slow tools can fill.
+_threads = ThreadPoolExecutor(thread_name_prefix="hailwire-scrubber")
+
 log = logging.getLogger(__name__)
 
 
@@ -44,7 +48,7 @@ class Scrubber:
         self._is_failing = False
 
     async def resume(self) -> None:
-        if await asyncio.to_thread(self._is_pending):
+        if await asyncio.wrap_future(_threads.submit(self._is_pending)):
             self._ask()
 
     async def scrub(self) -> None:
@@ -68,7 +72,7 @@ class Scrubber:
         while (tried := self._next_try) and not self._writer.lost.done():
             self._next_try = None
             try:
-                if await asyncio.to_thread(self._is_pending):
+                if await asyncio.wrap_future(_threads.submit(self._is_pending)):
                     await self._sweep()
                 if self._is_failing:
                     log.info("erased text is now gone from the database's files")
@@ -98,13 +102,13 @@ class Scrubber:
                     blocked_count = 0
                     if step is _finish and sweep.is_done:
                         break
-                    await asyncio.to_thread(sweep.zero, SLICE_SECONDS)
+                    await asyncio.wrap_future(_threads.submit(sweep.zero, SLICE_SECONDS))
                 elif (blocked_count := blocked_count + 1) < MAX_BLOCKED_TRIES:
                     await asyncio.sleep(SLICE_SECONDS)
                 else:
                     raise TimeoutError("a backup or another long read is using them")
         finally:
-            await asyncio.to_thread(sweep.close)
+            await asyncio.wrap_future(_threads.submit(sweep.close))
         self._rested_at = 2 * time.monotonic() - started  # Sweeps take at most half of the time.
 
     async def _open(self) -> FileIO:
