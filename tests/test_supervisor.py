@@ -15,8 +15,10 @@ from starlette.applications import Starlette
 
 import hailwire as hw
 from hailwire.rpc.supervisor import Supervisor, failure_counts
+from hailwire.server import term
 from hailwire.settings import SetupError
 from tests.support.clock import schedule
+from tests.support.cluster import Cluster
 from tests.support.mcp_setup import write_servers
 from tests.support.programs import until
 from tests.support.web import web_server
@@ -132,8 +134,8 @@ def _runs(hailwire):
 
 @pytest.mark.slow
 @on_postgres
-@pytest.mark.parametrize("table", ["tasks", "schedules"])
-async def test_a_lock_timeout_shows_as_unready_and_then_passes(unstarted, shop, table):
+async def test_a_lock_timeout_shows_as_unready_and_then_passes(unstarted, shop):
+    table = "schedules"
     database = unstarted.settings.database
     await set_default(database, "lock_timeout = '1s'")
     hailwire = await unstarted.start(shop)
@@ -229,3 +231,49 @@ async def test_toolkits_that_are_down_are_retried_and_leave_the_server_ready(uns
             await until(lambda: failure_counts[loop] > before[loop] + 1)  # noqa: B023
 
         assert (await get(hailwire, "/healthz")).status_code == 200
+
+
+@pytest.mark.slow
+async def test_a_lock_on_tasks_makes_followers_unready_and_loses_no_result(tmp_path, shared):
+    agent, has_begun, may_end = hw.Agent("bank"), asyncio.Event(), asyncio.Event()
+
+    async def pay() -> str:
+        has_begun.set()
+        await may_end.wait()
+        return "paid"
+
+    @agent.task
+    async def order(task):
+        return await task.step("pay", pay)
+
+    await set_default(shared["database"], "lock_timeout = '200ms'")
+    async with Cluster(tmp_path, shared) as cluster:
+        leader, follower = await cluster.add(), await cluster.add()
+        await leader.run(agent)
+        run = await (await leader.connect()).start("bank")
+        await has_begun.wait()
+        async with await psycopg.AsyncConnection.connect(shared["database"]) as blocker:
+            await blocker.execute("SET lock_timeout = 0")
+            await blocker.execute("LOCK TABLE tasks IN EXCLUSIVE MODE")
+            may_end.set()
+            for server in (leader, follower):
+                await until_healthz_says(server, "not ready", "commits")
+
+        await until_healthz_says(follower, "ok")
+        assert (await run.wait()).result_json == '"paid"'
+
+
+@pytest.mark.slow
+@on_postgres
+async def test_a_write_that_waits_with_no_timeout_shows_as_unready(unstarted, shop, monkeypatch):
+    monkeypatch.setattr(term, "STALLED_WRITE_SECONDS", 0.3)
+    hailwire = await unstarted.start(shop)
+    mesh = await hailwire.connect()
+
+    async with await psycopg.AsyncConnection.connect(unstarted.settings.database) as blocker:
+        await blocker.execute("LOCK TABLE tasks IN EXCLUSIVE MODE")
+        starting = asyncio.create_task(mesh.start("shop.nap", {"seconds": 0.01}))
+        await until_healthz_says(hailwire, "not ready", "database")
+
+    assert (await (await starting).result()).value == "rested"
+    await until_healthz_says(hailwire, "ok")

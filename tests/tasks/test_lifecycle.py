@@ -1,6 +1,7 @@
 """Starting, watching, answering, cancelling, listing and deleting."""
 
 import asyncio
+import time
 
 import pytest
 
@@ -359,3 +360,28 @@ async def test_sleeps_timeouts_and_deadlines_outlast_a_restart(hailwire, mesh):
     assert (await patient.result()).text == "nobody"
     with pytest.raises(hw.TaskFailed, match="has passed its deadline"):
         await late.result()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("backend", ["sqlite"])
+@pytest.mark.parametrize("restarts", [False, True])
+async def test_a_sleep_begun_under_a_clock_that_was_ahead_ends(hailwire, monkeypatch, restarts):
+    agent, true_ns = Agent("desk"), time.time_ns
+
+    @agent.task
+    async def wait(task):
+        await task.sleep(0.5)
+
+    await hailwire.run(agent)
+    alarm = hailwire.server.services.tasks.engine._timers.alarm
+    with monkeypatch.context() as ahead:
+        ahead.setattr(time, "time_ns", lambda: true_ns() + 86_400 * 10**9)
+        ahead.setattr(alarm, "_clock", lambda: time.time_ns() / 1e9)
+        run = await (await hailwire.connect()).start("desk")
+        async for update in run:
+            if update.kind == "sleep":
+                break
+    if restarts:
+        await hailwire.restart()
+
+    await run.result()

@@ -46,6 +46,7 @@ class Following:
         """Until then a fault ends the server. Later it is waited out."""
         self.rests_until = 0.0
         """It takes no lead before this time."""
+        self.leaders_problems: dict[str, str] = {}
         self._linking = Chores()
         self._followed: Leader | None = None
         self._seen_since = 0.0
@@ -137,6 +138,7 @@ class Following:
 
             async def adopt(keys: FollowLeaderResponse) -> None:
                 self._unanswered_since = None
+                self.leaders_problems = dict(keys.problems)
                 self._on_owner_key(keys.owner_key)
                 if not self._line.route:
                     log.info("following the leading server")

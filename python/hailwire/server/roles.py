@@ -64,7 +64,7 @@ class Roles(grpc.GenericRpcHandler):
             return self.term.readiness.problems()
         route, fault = self._line.route, self._following.fault
         if route and not (route.local_dial or fault):
-            return {}
+            return self._following.leaders_problems
         return {"leader": fault or "this server neither leads nor follows a leader yet"}
 
     async def start(self) -> None:

@@ -45,6 +45,8 @@ from hailwire.store.tenure import Tenure
 from hailwire.toolkits.a2a.hosting import remote_agents
 from hailwire.toolkits.hosting import toolkits
 
+STALLED_WRITE_SECONDS = 10
+
 
 @dataclass(frozen=True)
 class Lasting:
@@ -169,12 +171,15 @@ class Term(AsyncExitStack):
         self._chores.start(files.run(services.files.remove_temporary))
         for each in (services.tasks.supervisor, services.tasks.timers_supervisor, schedules):
             self.readiness.add_loop(each)
+        self.readiness.add("commits", lambda: services.tasks.commit_problem)
         self.readiness.add("database", self._database_problem)
         self._chores.start(Supervisor("disk", "the disk is not watched").run(self.store.watch_disk))
         self.readiness.add("disk", lambda: self.store.disk.problem)
         self.readiness.add("broker", self._broker_problem)
 
     def _database_problem(self) -> str:
+        if self.store.writing_seconds > STALLED_WRITE_SECONDS:
+            return f"a write has waited for over {STALLED_WRITE_SECONDS} s, perhaps for a lock"
         is_sure = self._tenure is None or self._tenure.is_sure
         return "" if is_sure else "the database does not answer, or is read-only"
 
@@ -204,7 +209,12 @@ class Term(AsyncExitStack):
     def _new_relay(self) -> Handler:
         open_calls = self.services.open_calls
         return RelayService(
-            self._doors, self._has_drained, self.keyring, open_calls, self._see_off
+            self._doors,
+            self._has_drained,
+            self.keyring,
+            open_calls,
+            self._see_off,
+            self.readiness.problems,
         ).dispatch
 
     async def _dial(self, secret: str, serve: Handler) -> Peer:

@@ -17,9 +17,14 @@ SQLITE_OUTAGES = (
 )
 # SQLSTATE classes: connection, transaction rollback, resources, shutdown, system error.
 POSTGRES_OUTAGES = ("08", "40", "53", "57", "58")
+LOCK_TIMEOUT = "55P03"
 # These leave the transaction whole: a lock timeout, a read-only database, a missing privilege.
-POSTGRES_REFUSALS = ("55P03", "25006", "42501")
+POSTGRES_REFUSALS = (LOCK_TIMEOUT, "25006", "42501")
 DISK_FULL = ("SQLITE_FULL", "SQLITE_IOERR_SHMSIZE", "53100")
+
+
+class LockTimeout(Unavailable):
+    """The write was rolled back, so the same one can be tried again."""
 
 
 def is_outage(error: Exception) -> bool:
@@ -42,7 +47,8 @@ def translate(error: Exception) -> Exception:
     log.error("the database failed: %s", error.orig)
     if is_disk_full(error):
         return ResourceExhausted("the database's disk is full; nothing was written")
-    return Unavailable("the database is not available; the server's log has the cause")
+    kind = LockTimeout if _code(error) == LOCK_TIMEOUT else Unavailable
+    return kind("the database is not available; the server's log has the cause")
 
 
 def _code(error: DBAPIError) -> str:

@@ -71,7 +71,7 @@ def execute_directly(connection: Connection, statement: str, values: Any = ()) -
     driver: Any = connection.connection.dbapi_connection
     try:
         if values and isinstance(values, tuple) and connection.dialect.name == "postgresql":
-            driver = connection.dialect.loaded_dbapi.RawCursor(driver)
+            return connection.dialect.loaded_dbapi.RawCursor(driver).execute(statement, values)
         return driver.execute(statement, values)
     except connection.dialect.loaded_dbapi.Error as error:
         base = connection.dialect.loaded_dbapi.Error

@@ -1,6 +1,7 @@
 """The only durable state. Services hand it functions of a SQLAlchemy connection."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
@@ -48,6 +49,12 @@ class Store:
         not take the write back.
         """
         return self._writer.submit(function, arguments)
+
+    @property
+    def writing_seconds(self) -> float:
+        """How long the commit in progress has taken, while all other writes wait."""
+        sent_at = self._writer.sent_at
+        return 0 if sent_at is None else time.monotonic() - sent_at
 
     @property
     def batch_number(self) -> int:

@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -43,6 +44,8 @@ class Writer:
         self._waiting: list[Write] = []
         self._is_busy = False
         self.sent_count = self.settled_count = 0
+        self.sent_at: float | None = None
+        """When the batch in progress began."""
         self._batches: SimpleQueue[list[Write]] = SimpleQueue()
         self._connection = lead
         self._thread = threading.Thread(target=self._run, name="hailwire-writer", daemon=True)
@@ -79,6 +82,7 @@ class Writer:
         batch, self._waiting = self._waiting[:MAX_BATCH], self._waiting[MAX_BATCH:]
         self._is_busy = bool(batch)
         self.sent_count += 1
+        self.sent_at = time.monotonic() if batch else None
         if batch:
             self._batches.put(batch)
 

@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from hailwire.v1 import envelope_pb2 as hailwire_dot_v1_dot_envelope__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17hailwire/v1/relay.proto\x12\x0bhailwire.v1\x1a\x1ahailwire/v1/envelope.proto\"\x15\n\x13\x46ollowLeaderRequest\"L\n\x14\x46ollowLeaderResponse\x12\x1b\n\towner_key\x18\x01 \x01(\tR\x08ownerKey\x12\x17\n\x07own_key\x18\x02 \x01(\tR\x06ownKey\"\xbe\x01\n\x07\x41rrival\x12\x12\n\x04path\x18\x01 \x01(\tR\x04path\x12\x18\n\x07headers\x18\x02 \x03(\x0cR\x07headers\x12\x16\n\x06\x63lient\x18\x03 \x01(\tR\x06\x63lient\x12\x14\n\x05input\x18\x04 \x01(\x0cR\x05input\x12\x19\n\x08input_id\x18\x05 \x01(\x04R\x07inputId\x12\x19\n\x08http_url\x18\x06 \x01(\tR\x07httpUrl\x12!\n\x0cgrpc_address\x18\x07 \x01(\tR\x0bgrpcAddress\"_\n\x10RelayGrpcRequest\x12.\n\x07\x61rrival\x18\x01 \x01(\x0b\x32\x14.hailwire.v1.ArrivalR\x07\x61rrival\x12\x1b\n\tis_hosted\x18\x02 \x01(\x08R\x08isHosted\"l\n\x11RelayGrpcResponse\x12\x18\n\x07payload\x18\x01 \x01(\x0cR\x07payload\x12)\n\x05\x65rror\x18\x02 \x01(\x0b\x32\x13.hailwire.v1.StatusR\x05\x65rror\x12\x12\n\x04more\x18\x03 \x01(\x08R\x04more\"\xa3\x01\n\x10RelayHttpRequest\x12.\n\x07\x61rrival\x18\x01 \x01(\x0b\x32\x14.hailwire.v1.ArrivalR\x07\x61rrival\x12\x16\n\x06method\x18\x02 \x01(\tR\x06method\x12\x16\n\x06scheme\x18\x03 \x01(\tR\x06scheme\x12\x19\n\x08raw_path\x18\x04 \x01(\x0cR\x07rawPath\x12\x14\n\x05query\x18\x05 \x01(\x0cR\x05query\"r\n\x11RelayHttpResponse\x12\x16\n\x06status\x18\x01 \x01(\rR\x06status\x12\x18\n\x07headers\x18\x02 \x03(\x0cR\x07headers\x12\x12\n\x04\x62ody\x18\x03 \x01(\x0cR\x04\x62ody\x12\x17\n\x07is_last\x18\x04 \x01(\x08R\x06isLast\"-\n\x10ReadInputRequest\x12\x19\n\x08input_id\x18\x01 \x01(\x04R\x07inputId\")\n\x11ReadInputResponse\x12\x14\n\x05input\x18\x01 \x01(\x0cR\x05input\"\x16\n\x14\x44rainFollowerRequest\"\x17\n\x15\x44rainFollowerResponse2\xa7\x03\n\x0cRelayService\x12U\n\x0c\x46ollowLeader\x12 .hailwire.v1.FollowLeaderRequest\x1a!.hailwire.v1.FollowLeaderResponse0\x01\x12L\n\tRelayGrpc\x12\x1d.hailwire.v1.RelayGrpcRequest\x1a\x1e.hailwire.v1.RelayGrpcResponse0\x01\x12L\n\tRelayHttp\x12\x1d.hailwire.v1.RelayHttpRequest\x1a\x1e.hailwire.v1.RelayHttpResponse0\x01\x12L\n\tReadInput\x12\x1d.hailwire.v1.ReadInputRequest\x1a\x1e.hailwire.v1.ReadInputResponse0\x01\x12V\n\rDrainFollower\x12!.hailwire.v1.DrainFollowerRequest\x1a\".hailwire.v1.DrainFollowerResponseB]\n\x0eio.hailwire.v1B\nRelayProtoP\x01Z/example.com/hailwire/gen/hailwire/v1;hailwirev1\xaa\x02\x0bHailwire.V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17hailwire/v1/relay.proto\x12\x0bhailwire.v1\x1a\x1ahailwire/v1/envelope.proto\"\x15\n\x13\x46ollowLeaderRequest\"\xd6\x01\n\x14\x46ollowLeaderResponse\x12\x1b\n\towner_key\x18\x01 \x01(\tR\x08ownerKey\x12\x17\n\x07own_key\x18\x02 \x01(\tR\x06ownKey\x12K\n\x08problems\x18\x03 \x03(\x0b\x32/.hailwire.v1.FollowLeaderResponse.ProblemsEntryR\x08problems\x1a;\n\rProblemsEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\tR\x05value:\x02\x38\x01\"\xbe\x01\n\x07\x41rrival\x12\x12\n\x04path\x18\x01 \x01(\tR\x04path\x12\x18\n\x07headers\x18\x02 \x03(\x0cR\x07headers\x12\x16\n\x06\x63lient\x18\x03 \x01(\tR\x06\x63lient\x12\x14\n\x05input\x18\x04 \x01(\x0cR\x05input\x12\x19\n\x08input_id\x18\x05 \x01(\x04R\x07inputId\x12\x19\n\x08http_url\x18\x06 \x01(\tR\x07httpUrl\x12!\n\x0cgrpc_address\x18\x07 \x01(\tR\x0bgrpcAddress\"_\n\x10RelayGrpcRequest\x12.\n\x07\x61rrival\x18\x01 \x01(\x0b\x32\x14.hailwire.v1.ArrivalR\x07\x61rrival\x12\x1b\n\tis_hosted\x18\x02 \x01(\x08R\x08isHosted\"l\n\x11RelayGrpcResponse\x12\x18\n\x07payload\x18\x01 \x01(\x0cR\x07payload\x12)\n\x05\x65rror\x18\x02 \x01(\x0b\x32\x13.hailwire.v1.StatusR\x05\x65rror\x12\x12\n\x04more\x18\x03 \x01(\x08R\x04more\"\xa3\x01\n\x10RelayHttpRequest\x12.\n\x07\x61rrival\x18\x01 \x01(\x0b\x32\x14.hailwire.v1.ArrivalR\x07\x61rrival\x12\x16\n\x06method\x18\x02 \x01(\tR\x06method\x12\x16\n\x06scheme\x18\x03 \x01(\tR\x06scheme\x12\x19\n\x08raw_path\x18\x04 \x01(\x0cR\x07rawPath\x12\x14\n\x05query\x18\x05 \x01(\x0cR\x05query\"r\n\x11RelayHttpResponse\x12\x16\n\x06status\x18\x01 \x01(\rR\x06status\x12\x18\n\x07headers\x18\x02 \x03(\x0cR\x07headers\x12\x12\n\x04\x62ody\x18\x03 \x01(\x0cR\x04\x62ody\x12\x17\n\x07is_last\x18\x04 \x01(\x08R\x06isLast\"-\n\x10ReadInputRequest\x12\x19\n\x08input_id\x18\x01 \x01(\x04R\x07inputId\")\n\x11ReadInputResponse\x12\x14\n\x05input\x18\x01 \x01(\x0cR\x05input\"\x16\n\x14\x44rainFollowerRequest\"\x17\n\x15\x44rainFollowerResponse2\xa7\x03\n\x0cRelayService\x12U\n\x0c\x46ollowLeader\x12 .hailwire.v1.FollowLeaderRequest\x1a!.hailwire.v1.FollowLeaderResponse0\x01\x12L\n\tRelayGrpc\x12\x1d.hailwire.v1.RelayGrpcRequest\x1a\x1e.hailwire.v1.RelayGrpcResponse0\x01\x12L\n\tRelayHttp\x12\x1d.hailwire.v1.RelayHttpRequest\x1a\x1e.hailwire.v1.RelayHttpResponse0\x01\x12L\n\tReadInput\x12\x1d.hailwire.v1.ReadInputRequest\x1a\x1e.hailwire.v1.ReadInputResponse0\x01\x12V\n\rDrainFollower\x12!.hailwire.v1.DrainFollowerRequest\x1a\".hailwire.v1.DrainFollowerResponseB]\n\x0eio.hailwire.v1B\nRelayProtoP\x01Z/example.com/hailwire/gen/hailwire/v1;hailwirev1\xaa\x02\x0bHailwire.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -33,28 +33,32 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'hailwire.v1.relay_pb2', _gl
 if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._loaded_options = None
   _globals['DESCRIPTOR']._serialized_options = b'\n\016io.hailwire.v1B\nRelayProtoP\001Z/example.com/hailwire/gen/hailwire/v1;hailwirev1\252\002\013Hailwire.V1'
+  _globals['_FOLLOWLEADERRESPONSE_PROBLEMSENTRY']._loaded_options = None
+  _globals['_FOLLOWLEADERRESPONSE_PROBLEMSENTRY']._serialized_options = b'8\001'
   _globals['_FOLLOWLEADERREQUEST']._serialized_start=68
   _globals['_FOLLOWLEADERREQUEST']._serialized_end=89
-  _globals['_FOLLOWLEADERRESPONSE']._serialized_start=91
-  _globals['_FOLLOWLEADERRESPONSE']._serialized_end=167
-  _globals['_ARRIVAL']._serialized_start=170
-  _globals['_ARRIVAL']._serialized_end=360
-  _globals['_RELAYGRPCREQUEST']._serialized_start=362
-  _globals['_RELAYGRPCREQUEST']._serialized_end=457
-  _globals['_RELAYGRPCRESPONSE']._serialized_start=459
-  _globals['_RELAYGRPCRESPONSE']._serialized_end=567
-  _globals['_RELAYHTTPREQUEST']._serialized_start=570
-  _globals['_RELAYHTTPREQUEST']._serialized_end=733
-  _globals['_RELAYHTTPRESPONSE']._serialized_start=735
-  _globals['_RELAYHTTPRESPONSE']._serialized_end=849
-  _globals['_READINPUTREQUEST']._serialized_start=851
-  _globals['_READINPUTREQUEST']._serialized_end=896
-  _globals['_READINPUTRESPONSE']._serialized_start=898
-  _globals['_READINPUTRESPONSE']._serialized_end=939
-  _globals['_DRAINFOLLOWERREQUEST']._serialized_start=941
-  _globals['_DRAINFOLLOWERREQUEST']._serialized_end=963
-  _globals['_DRAINFOLLOWERRESPONSE']._serialized_start=965
-  _globals['_DRAINFOLLOWERRESPONSE']._serialized_end=988
-  _globals['_RELAYSERVICE']._serialized_start=991
-  _globals['_RELAYSERVICE']._serialized_end=1414
+  _globals['_FOLLOWLEADERRESPONSE']._serialized_start=92
+  _globals['_FOLLOWLEADERRESPONSE']._serialized_end=306
+  _globals['_FOLLOWLEADERRESPONSE_PROBLEMSENTRY']._serialized_start=247
+  _globals['_FOLLOWLEADERRESPONSE_PROBLEMSENTRY']._serialized_end=306
+  _globals['_ARRIVAL']._serialized_start=309
+  _globals['_ARRIVAL']._serialized_end=499
+  _globals['_RELAYGRPCREQUEST']._serialized_start=501
+  _globals['_RELAYGRPCREQUEST']._serialized_end=596
+  _globals['_RELAYGRPCRESPONSE']._serialized_start=598
+  _globals['_RELAYGRPCRESPONSE']._serialized_end=706
+  _globals['_RELAYHTTPREQUEST']._serialized_start=709
+  _globals['_RELAYHTTPREQUEST']._serialized_end=872
+  _globals['_RELAYHTTPRESPONSE']._serialized_start=874
+  _globals['_RELAYHTTPRESPONSE']._serialized_end=988
+  _globals['_READINPUTREQUEST']._serialized_start=990
+  _globals['_READINPUTREQUEST']._serialized_end=1035
+  _globals['_READINPUTRESPONSE']._serialized_start=1037
+  _globals['_READINPUTRESPONSE']._serialized_end=1078
+  _globals['_DRAINFOLLOWERREQUEST']._serialized_start=1080
+  _globals['_DRAINFOLLOWERREQUEST']._serialized_end=1102
+  _globals['_DRAINFOLLOWERRESPONSE']._serialized_start=1104
+  _globals['_DRAINFOLLOWERRESPONSE']._serialized_end=1127
+  _globals['_RELAYSERVICE']._serialized_start=1130
+  _globals['_RELAYSERVICE']._serialized_end=1553
 # @@protoc_insertion_point(module_scope)

@@ -155,6 +155,7 @@ class TaskWait(_message.Message):
     IS_APPROVED_FIELD_NUMBER: _builtins.int
     FAILURE_COUNT_FIELD_NUMBER: _builtins.int
     IS_WITHDRAWN_FIELD_NUMBER: _builtins.int
+    SET_MICROS_FIELD_NUMBER: _builtins.int
     kind: _journal_pb2.EntryKind.ValueType
     """Of the entry that began it."""
     sequence: _builtins.int
@@ -173,6 +174,8 @@ class TaskWait(_message.Message):
     """Tries of the call that were delivered and failed."""
     is_withdrawn: _builtins.bool
     """The handler has given up on the call, so it gets no further try."""
+    set_micros: _builtins.int
+    """When due_micros was set. If that is still to come, the clock has been set back since."""
     def __init__(
         self,
         *,
@@ -185,10 +188,11 @@ class TaskWait(_message.Message):
         is_approved: _builtins.bool = ...,
         failure_count: _builtins.int = ...,
         is_withdrawn: _builtins.bool = ...,
+        set_micros: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["child_id", b"child_id", "due_micros", b"due_micros", "failure_count", b"failure_count", "is_approved", b"is_approved", "is_repeatable", b"is_repeatable", "is_sent", b"is_sent", "is_withdrawn", b"is_withdrawn", "kind", b"kind", "sequence", b"sequence"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["child_id", b"child_id", "due_micros", b"due_micros", "failure_count", b"failure_count", "is_approved", b"is_approved", "is_repeatable", b"is_repeatable", "is_sent", b"is_sent", "is_withdrawn", b"is_withdrawn", "kind", b"kind", "sequence", b"sequence", "set_micros", b"set_micros"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

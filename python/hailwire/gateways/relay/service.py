@@ -18,6 +18,8 @@ from hailwire.rpc.router import Router
 from hailwire.services.keys.keyring import Keyring
 from hailwire.v1 import relay_pb2 as pb
 
+LOOK_SECONDS = 0.2
+
 
 class RelayService:
     def __init__(
@@ -27,7 +29,9 @@ class RelayService:
         keyring: Keyring,
         open_calls: OpenCalls,
         see_off: Callable[[Peer], Awaitable[None]],
+        problems: Callable[[], dict[str, str]],
     ) -> None:
+        self._problems = problems
         self._doors = doors
         self._has_drained = has_drained
         self._keyring = keyring
@@ -42,14 +46,18 @@ class RelayService:
         self.dispatch = router.dispatch
 
     async def _follow_leader(self, request: pb.FollowLeaderRequest, call: Call) -> None:
-        keyring = self._keyring
+        keyring, told = self._keyring, None
         while not self._has_drained.done():
             changed = asyncio.ensure_future(keyring.owner_changed.next.wait())
             try:
                 keys = pb.FollowLeaderResponse(owner_key=keyring.owner_key, own_key=keyring.own_key)
-                await call.send(keys)
+                keys.problems.update(self._problems())
+                if keys != told:
+                    await call.send(told := keys)
                 endings: list[asyncio.Future[Any]] = [changed, self._has_drained]
-                await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
+                await asyncio.wait(
+                    endings, timeout=LOOK_SECONDS, return_when=asyncio.FIRST_COMPLETED
+                )
             finally:
                 changed.cancel()
 

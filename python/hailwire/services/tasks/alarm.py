@@ -8,6 +8,8 @@ from contextlib import suppress
 
 # The loop's clock stops while a laptop sleeps, so look at the wall clock this often.
 LONGEST_NAP_SECONDS = 2
+# A smaller step back is waited out, since the clock may well step forward again.
+SET_BACK_SECONDS = 600
 
 Clock = Callable[[], float]
 
@@ -21,8 +23,12 @@ class Alarm:
         self._clock = clock
         self._soonest_micros: float = 0
         self._is_sooner = asyncio.Event()
+        self._latest_seconds = 0.0
+        self.was_set_back = True
+        """The clock may have been set back, as it may before a start. `fire` can clear this."""
 
     def note(self, due_micros: int) -> None:
+        self._latest_seconds = max(self._latest_seconds, self._clock())
         if due_micros < self._soonest_micros:
             self._soonest_micros = due_micros
             self._is_sooner.set()
@@ -31,11 +37,15 @@ class Alarm:
         self._soonest_micros = 0
         while True:
             while (seconds := self._soonest_micros / 1e6 - self._clock()) > 0:
+                if self._clock() < self._latest_seconds - SET_BACK_SECONDS:
+                    break
                 self._is_sooner.clear()
                 with suppress(TimeoutError):
                     async with asyncio.timeout(min(seconds, LONGEST_NAP_SECONDS)):
                         await self._is_sooner.wait()
             self._soonest_micros = math.inf
+            self.was_set_back |= self._clock() < self._latest_seconds - SET_BACK_SECONDS
+            self._latest_seconds = self._clock()
             if (due_micros := await self._fire(math.ceil(self._clock() * 1e6))) is not None:
                 self.note(due_micros)
             on_fired()

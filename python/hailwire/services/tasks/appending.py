@@ -93,7 +93,7 @@ class Appending:
             elif kind in _CHILDREN:
                 self._start_child(claim, entry)
             elif kind == kinds.ENTRY_KIND_SLEEP or entry.wait_ms:
-                wait.due_micros = micros_after(entry.wait_ms)
+                wait.set_micros, wait.due_micros = micros_after(0), micros_after(entry.wait_ms)
             if kind == kinds.ENTRY_KIND_ASK:
                 prompt_kind = entry.prompt.kind or kinds.PROMPT_KIND_QUESTION
                 question = Payload(message=asked.message)

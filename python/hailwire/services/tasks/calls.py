@@ -26,7 +26,7 @@ from hailwire.rpc.method import method_at
 from hailwire.rpc.router import Router
 from hailwire.services.tasks.caution import Verdict, judge
 from hailwire.services.tasks.inside import Inside
-from hailwire.services.tasks.ledger import FULL_DISK_PAUSE_SECONDS, Ledger
+from hailwire.services.tasks.ledger import RETRY_PAUSE_SECONDS, Ledger
 from hailwire.services.tasks.lifecycle import Lifecycle
 from hailwire.services.tasks.live import LiveTask
 from hailwire.services.tasks.prompts import ask_approval
@@ -150,7 +150,7 @@ class Calls:
         disk = self._ledger.store.disk
         # A result that does not fit waits here, since its commit would hold up all tasks.
         while not (disk.has_room(size_bytes) or task.is_stopping):  # noqa: ASYNC110
-            await asyncio.sleep(FULL_DISK_PAUSE_SECONDS)
+            await asyncio.sleep(RETRY_PAUSE_SECONDS)
         self._lifecycle.settle(task, step, Payload(json=result))
 
     def _failed(self, task: LiveTask, step: str, entry: JournalEntry, error: Error) -> None:
@@ -170,7 +170,8 @@ class Calls:
         if pause is None or wait.is_withdrawn:
             self._lifecycle.settle(task, step, Payload(error=error.status))
         else:
-            wait.is_sent, wait.due_micros = False, round((time.time() + pause) * 1e6)
+            wait.is_sent, wait.set_micros = False, time.time_ns() // 1000
+            wait.due_micros = wait.set_micros + round(pause * 1e6)
             self._ledger.touch(task)
 
     def _doubt(self, task: LiveTask, step: str, cause: str) -> None:

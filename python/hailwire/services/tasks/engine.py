@@ -91,11 +91,11 @@ class Engine:
         await asyncio.gather(
             self.claims.drain(grace_seconds), self.calls.running.wait(grace_seconds)
         )
-        self.ledger.waits_for_space = False
+        self.ledger.retries_commits = False
 
     async def close(self) -> None:
         self._directory.watchers.discard(self.claims.dispatch)
-        self.ledger.waits_for_space = False
+        self.ledger.retries_commits = False
         with suppress(Error):
             await self.ledger.committed()
         self.ledger.abandon(Unavailable("the server is shutting down"))
@@ -115,6 +115,11 @@ class EngineHolder:
         self._engine = self._build()
         self.supervisor = Supervisor("tasks", "tasks will start again from the database")
         self.timers_supervisor = Supervisor("timers", "timers are held up")
+
+    @property
+    def commit_problem(self) -> str:
+        is_locked_out = self._engine.ledger.is_locked_out
+        return "another session holds a lock that they need" if is_locked_out else ""
 
     @property
     def engine(self) -> Engine:

@@ -23,13 +23,14 @@ from hailwire.rpc.errors import Error, ResourceExhausted, Unauthenticated, Unava
 from hailwire.services.keys.keyring import Keyring
 from hailwire.services.tasks import records
 from hailwire.services.tasks.live import LiveTask
+from hailwire.store.faults import LockTimeout
 from hailwire.store.store import Store
 from hailwire.v1 import journal_pb2 as kinds
 from hailwire.v1.journal_pb2 import JournalEntry
 from hailwire.v1.task_record_pb2 import TaskRecord
 
 KEPT_IN_MEMORY = 512
-FULL_DISK_PAUSE_SECONDS = 0.5
+RETRY_PAUSE_SECONDS = 0.5
 
 log = logging.getLogger(__name__)
 
@@ -54,8 +55,9 @@ class Ledger:
         self._actions: list[Callable[[], object]] = []
         self._last_changes: list[Callable[[], None]] = []
         self._is_flushing = False
-        self.waits_for_space = True
-        """False once the server is stopping, which a full disk must not hold up."""
+        self.is_locked_out = False
+        self.retries_commits = True
+        """False once the server is stopping, which a full disk or a lock must not hold up."""
 
     async def load(self, task_id: str) -> LiveTask | None:
         if not (task := self.in_memory.get(task_id)):
@@ -187,7 +189,7 @@ class Ledger:
                 with self._abandoning_on_fault():
                     if not await self._commit(changed):
                         self._put_back(changed, waiters, actions)
-                        await asyncio.sleep(FULL_DISK_PAUSE_SECONDS)
+                        await asyncio.sleep(RETRY_PAUSE_SECONDS)
                         continue
             for waiter in waiters:
                 if waiter.cancelled():
@@ -224,7 +226,7 @@ class Ledger:
         self._actions[:0] = actions
 
     async def _commit(self, changed: dict[LiveTask, list[JournalEntry]]) -> bool:
-        """False if the changes must wait for space on the disk."""
+        """False if the changes must wait for space on the disk, or for a lock."""
         rows, entry_rows, saved, cited, told = [], [], [], [], []
         for task, entries in changed.items():
             if not task.is_deleted:
@@ -242,13 +244,15 @@ class Ledger:
         try:
             await self.store.write(records.save, rows, entry_rows, cited, told)
         except Error as error:
-            if isinstance(error, ResourceExhausted) and self.waits_for_space:
+            if isinstance(error, ResourceExhausted | LockTimeout) and self.retries_commits:
                 for task, *_ in saved:
                     task.unsaved_citations.update(each for by, each in cited if by == task.id)
-                self.store.disk.note_stall(True)
+                self.is_locked_out = isinstance(error, LockTimeout)
+                self.store.disk.note_stall(not self.is_locked_out)
                 return False
             self.abandon(error)
         else:
+            self.is_locked_out = False
             self.store.disk.note_stall(False)
             if told:
                 self.on_inbox(told)

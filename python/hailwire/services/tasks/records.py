@@ -128,6 +128,17 @@ def soonest(connection: Connection, count: int) -> list[Any]:
     return list(connection.execute(query.order_by(tasks.c.due_micros).limit(count)))
 
 
+def timed_after(connection: Connection, micros: int) -> list[str]:
+    """The tasks with a wait whose timer was set after this time."""
+    query = select(tasks.c.id, tasks.c.body).where(tasks.c.due_micros > micros)
+    return [
+        record.task.id
+        for rows in connection.execute(query).partitions(PAGE_ENTRIES)
+        for record in readable(rows)
+        if any(wait.set_micros > micros for wait in record.waits.values())
+    ]
+
+
 def children(connection: Connection, task_id: str) -> list[TaskRecord]:
     query = select(tasks.c.id, tasks.c.body).filter_by(parent_id=task_id)
     return readable(connection.execute(query))

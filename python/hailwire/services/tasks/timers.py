@@ -4,7 +4,7 @@ import asyncio
 
 from hailwire.rpc.errors import DeadlineExceeded
 from hailwire.services.tasks import records
-from hailwire.services.tasks.alarm import Alarm
+from hailwire.services.tasks.alarm import SET_BACK_SECONDS, Alarm
 from hailwire.services.tasks.allowances import overdue
 from hailwire.services.tasks.calls import Calls
 from hailwire.services.tasks.ledger import Ledger
@@ -27,6 +27,9 @@ class Timers:
         self.alarm = Alarm(self._fire_due)
 
     async def _fire_due(self, now: int) -> int | None:
+        if self.alarm.was_set_back:
+            await self._restart_those_set_ahead(now)
+            self.alarm.was_set_back = False
         rows = await self._ledger.store.read(records.soonest, BATCH + len(self._set_aside))
         rows = [row for row in rows if row.id not in self._set_aside]
         due = [task_id for task_id, due_micros in rows if due_micros <= now]
@@ -42,6 +45,19 @@ class Timers:
                 self._set_aside.add(task_id)
         await self._ledger.committed()
         return rows[min(len(due), len(rows) - 1)].due_micros if rows else None
+
+    async def _restart_those_set_ahead(self, now: int) -> None:
+        """A timer that was set while the clock was a day ahead would otherwise last a day more."""
+        limit = now + SET_BACK_SECONDS * 10**6
+        await self._ledger.committed()
+        for task_id in await self._ledger.store.read(records.timed_after, limit):
+            if task := await self._ledger.load(task_id):
+                for wait in task.record.waits.values():
+                    if wait.due_micros and wait.set_micros > limit:
+                        wait.due_micros -= wait.set_micros - now
+                        wait.set_micros = now
+                self._ledger.touch(task)
+        await self._ledger.committed()
 
     def _fire(self, task: LiveTask, now: int) -> None:
         if error := overdue(task):
