@@ -78,3 +78,15 @@ def test_a_timeout_in_the_url_wins(postgres, tmp_path):
     engine.dispose()
 
     assert (given["connect_timeout"], given["keepalives_idle"]) == ("33", "10")
+
+
+async def test_other_users_cannot_read_a_database_in_an_open_folder(tmp_path):
+    tmp_path.chmod(0o755)
+    engine = open_engine(None, tmp_path)
+
+    async with open_store(engine):
+        modes = {each.name: each.stat().st_mode & 0o777 for each in tmp_path.iterdir()}
+    engine.dispose()
+
+    assert "hailwire.db-wal" in modes
+    assert set(modes.values()) == {0o600}

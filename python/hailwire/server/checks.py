@@ -14,6 +14,7 @@ from hailwire.search.embedders import open_embedder
 from hailwire.server.installation import SERVER_KEY_FILE, load_server_keys
 from hailwire.server.listeners import check_exposure
 from hailwire.settings import NO_MODEL, Settings, SetupError
+from hailwire.store.disk import Disk
 from hailwire.store.engine import open_engine, sqlite_file
 from hailwire.store.migrate import check_database
 from hailwire.toolkits.a2a.peers import load_peers
@@ -72,6 +73,9 @@ def _database(settings: Settings) -> str:
     try:
         if (file := sqlite_file(engine)) and not os.path.lexists(file):
             return f"the first start will make {file}"
+        (disk := Disk(file, may_release=False)).measure()
+        if disk.problem:
+            raise SetupError(disk.problem)
         return check_database(engine)
     finally:
         engine.dispose()

@@ -30,13 +30,14 @@ AMPLE_BYTES = 1024 * MIB
 SMALL_RESERVE_BYTES = MIB // 4
 SLACK_BYTES = MIB
 """The reserve leaves this much free, for the server's small files and SQLite's index of its WAL."""
+NEEDED_MIB = (RESERVE_BYTES + 2 * (NEW_WORK_MARGIN + SLACK_BYTES)) // MIB
 RETRY_SECONDS = 1
 SHRINK_PAGES = 128
 SHRINK_SECONDS = 0.1
 
 
 class Disk:
-    def __init__(self, database: Path | None) -> None:
+    def __init__(self, database: Path | None, may_release: bool = True) -> None:
         """PostgreSQL has no file here, so its disk is known to be full only once a write fails."""
         self._reserve = database and Path(f"{database}-reserve")
         self._reserve_bytes = self._unused_bytes = self._promised_bytes = 0
@@ -45,7 +46,7 @@ class Disk:
         """Whether writes must be admitted. Checking this first keeps the usual write quick."""
         if self._reserve:
             self._reserve_bytes = _size_of(self._reserve)
-            if self._free_bytes() < SLACK_BYTES:
+            if may_release and self._free_bytes() < SLACK_BYTES:
                 self.release(SLACK_BYTES)
 
     @property
@@ -143,7 +144,7 @@ class Disk:
     def _fault(self, size_bytes: int) -> str:
         state = f"too full for {size_bytes:,} more bytes" if size_bytes > MIB else "full"
         return (
-            f"the database's disk is {state}; free some space, "
+            f"the database's disk is {state}; have at least {NEEDED_MIB} MiB free, "
             "or delete old tasks with `hailwire tasks prune`"
         )
 

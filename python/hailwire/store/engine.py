@@ -1,6 +1,7 @@
 """Opens a database with the settings that make a commit durable."""
 
 import sqlite3
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -67,6 +68,11 @@ def _parse(database: str) -> URL:
 
 def _configure_sqlite(connection: sqlite3.Connection, _: object) -> None:
     connection.isolation_level = None
+    # The folder may be one that all can read. The WAL takes the same mode as this file.
+    file = Path(connection.execute("PRAGMA database_list").fetchall()[0][2])
+    with suppress(OSError):  # It belongs to another user, or is read-only.
+        if (status := file.stat()).st_mode & 0o007:
+            file.chmod(status.st_mode & (0o770 if status.st_size else 0o700))
     # So that the file can shrink. Only a new file can take this, and on another it would write.
     if connection.execute("PRAGMA page_count").fetchall() == [(0,)]:
         connection.execute("PRAGMA auto_vacuum=INCREMENTAL")

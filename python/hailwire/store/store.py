@@ -1,6 +1,7 @@
 """The only durable state. Services hand it functions of a SQLAlchemy connection."""
 
 import asyncio
+import logging
 import time
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -23,6 +24,8 @@ DISK_CHECK_SECONDS = 0.5
 
 Arguments = TypeVarTuple("Arguments")
 Result = TypeVar("Result")
+
+log = logging.getLogger(__name__)
 
 
 class Store:
@@ -121,7 +124,11 @@ class Store:
                 await self._writer.submit(self.disk.maintain, (), is_transaction=False)
 
     async def watch_disk(self) -> None:
+        reported = ""
         while True:
+            if (problem := self.disk.problem) != reported:
+                log.warning("%s", problem or "the database's disk has room again")
+                reported = problem
             await asyncio.sleep(DISK_CHECK_SECONDS)
             await self.check_disk()
 
