@@ -5,13 +5,14 @@ import contextlib
 import re
 import signal
 from contextlib import asynccontextmanager
+from uuid import uuid4
 
 import httpx
 import pytest
 
 import hailwire as hw
 from hailwire.rpc.method import method_at
-from hailwire.server.full_disk import GROWING_PATHS, PUBLISH_EVENTS
+from hailwire.server.full_disk import GROWING_PATHS
 from hailwire.v1.file_pb2 import UploadFileRequest
 from hailwire.v1.journal_pb2 import TASK_STATE_CANCELED
 from hailwire.v1.memory_pb2 import ForgetMemoryRequest, SaveMemoryRequest
@@ -60,10 +61,10 @@ class Shop:
 
 
 @asynccontextmanager
-async def serving(shell, disk):
+async def serving(shell, disk, *more):
     options = ["--grpc", "127.0.0.1:0", "--http", "127.0.0.1:0", "--data", disk.path / "data"]
     shell.env |= {"HAILWIRE_TOOLKITS": "", "HAILWIRE_DRAIN_SECONDS": "1"}
-    server = shell.start(*disk.enter, f"--wd={shell.folder}", *HAILWIRE, "serve", *options)
+    server = shell.start(*disk.enter, f"--wd={shell.folder}", *HAILWIRE, "serve", *options, *more)
     await server.says("Ctrl-C stops")
     grpc, http = re.findall(r"(?:gRPC|HTTP) +(\w+://\S+)", server.output)
     key = (disk / "data/owner.key").read_text().strip()
@@ -85,7 +86,7 @@ async def result_of(run):
 
 
 def test_the_refused_methods_exist():
-    for path in (*GROWING_PATHS, PUBLISH_EVENTS):
+    for path in GROWING_PATHS:
         assert not method_at(path).streams_requests
 
 
@@ -95,6 +96,21 @@ async def test_a_file_system_that_reports_no_size_is_not_taken_for_full(shell, t
         async with serving(shell, unlimited) as (server, mesh):
             assert await result_of(await mesh.start("shop.keep", "abc")) == 3
             await server.becomes(200)
+
+
+@pytest.mark.slow
+async def test_publishing_is_refused_with_a_broker_too(shell, disk, nats):
+    broker = ["--broker", nats.url]
+    shell.env |= {"HAILWIRE_BROKER_PREFIX": uuid4().hex}
+    async with serving(shell, disk, *broker) as (server, mesh):
+        disk.fill(leaving=2 * MIB)
+        await server.becomes(503)
+        with pytest.raises(hw.ResourceExhausted, match="disk is full"):
+            await mesh.publish("jobs", 1)
+
+        disk.empty()
+        await server.becomes(200)
+        await mesh.publish("jobs", 1)
 
 
 async def test_a_result_that_does_not_fit_waits_and_harms_no_other_task(shell, disk, caplog):

@@ -9,6 +9,7 @@ from hailwire.store.disk import ACCEPTED_WORK_MARGIN, NEW_WORK_MARGIN, Disk
 _REPLIES = ("AnswerTask", "ResolveStep")
 # AppendJournal and ImportItems ask for room themselves. Other writes are small, or free space.
 _GROWING = {
+    "BusService": ("PublishEvents",),  # Even with a broker, since what it cannot take goes to SQL.
     "ConversationService": ("AppendTurns",),
     "DreamService": ("ApplyDream",),
     "FeedbackService": ("RecordFeedback",),
@@ -24,18 +25,16 @@ _GROWING = {
 GROWING_PATHS = frozenset(
     f"/hailwire.v1.{service}/{name}" for service, names in _GROWING.items() for name in names
 )
-PUBLISH_EVENTS = "/hailwire.v1.BusService/PublishEvents"
 
 
 class DiskLimit:
     """Middleware. It stands behind the guard, which settles whether a task is calling."""
 
-    def __init__(self, disk: Disk, stores_events: bool) -> None:
+    def __init__(self, disk: Disk) -> None:
         self._disk = disk
-        self._paths = GROWING_PATHS | {PUBLISH_EVENTS} if stores_events else GROWING_PATHS
 
     def admit(self, request: Any, call: Call, proceed: Handler) -> Awaitable[Any]:
-        if self._disk.is_watched and call.method.path in self._paths:
+        if self._disk.is_watched and call.method.path in GROWING_PATHS:
             return self._hold_room(request, call, proceed)
         return proceed(request, call)
 

@@ -95,7 +95,7 @@ async def build_services(
         open_calls.track,
         TimeLimits().enforce,
         Overload(settings).admit,
-        DiskLimit(store.disk, stores_events=not settings.broker).admit,
+        DiskLimit(store.disk).admit,
         check_messages,
     ]
     audit, meter = Audit(), CallMeter()
