@@ -96,6 +96,24 @@ async def test_a_large_or_costly_body_is_413_everywhere(http):
     assert (await http.post(CALL_TOOL, content=bomb, headers=zipped)).status_code == 413
 
 
+async def test_arguments_that_are_too_large_only_as_text_are_413(http):
+    call = {"tool": "desk.count", "arguments": {"items": [], "note": "\1" * 800_000}}
+    refused = await http.post(CALL_TOOL, json=call)
+    assert (refused.status_code, "4 MiB" in refused.text) == (413, True)
+
+
+async def test_a2a_takes_a_table_and_refuses_text_that_cannot_fit(http):
+    def sending(part):
+        params = {"message": {"parts": [{"text": "hi"}, part]}}
+        return {"jsonrpc": "2.0", "id": 1, "method": "SendMessage", "params": params}
+
+    table = {"rows": [{f"c{column}": row for column in range(10)} for row in range(1000)]}
+    task = (await http.post("/", json=sending({"data": table}))).json()["result"]["task"]
+    assert task["history"][0]["parts"][1]["data"] == table
+    for size in (5_000_000, 7_000_000):
+        assert (await http.post("/", json=sending({"text": "x" * size}))).status_code == 413
+
+
 async def test_a_console_form_that_is_too_large_is_413(hailwire, http):
     del http.headers["content-type"]
     await http.post("/console/sign-in", data={"key": hailwire.key})

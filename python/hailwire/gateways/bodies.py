@@ -1,14 +1,32 @@
 """Bounds what a request's body costs to read and to parse, since all callers share one loop."""
 
 import asyncio
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
 
 from starlette.requests import Request
 from starlette.types import Message, Receive
 
 from hailwire.rpc.errors import ResourceExhausted
-from hailwire.rpc.limits import MAX_JSON_VALUES
+from hailwire.rpc.limits import MAX_JSON_VALUES, MAX_MESSAGE_BYTES
 
 SLICE_BYTES = 32 * 1024
+MAX_INLINE_BYTES = 8 * 1024
+# JSON spends four bytes on three of binary content.
+MAX_UNESCAPED_BYTES = MAX_MESSAGE_BYTES * 3 // 2
+
+T = TypeVar("T")
+
+# One thread, because each further one would take turns from the loop.
+_converter = ThreadPoolExecutor(1, "hailwire-json")
+
+
+async def convert(conversion: Callable[[], T], size_bytes: int) -> T:
+    """Runs a conversion between JSON and protobuf, off the loop if its input is large."""
+    if size_bytes <= MAX_INLINE_BYTES:
+        return conversion()
+    return await asyncio.wrap_future(_converter.submit(conversion))
 
 
 def check_body_size(size_bytes: int, max_bytes: int) -> None:

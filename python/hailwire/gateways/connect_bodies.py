@@ -1,8 +1,6 @@
 """How Connect's library reads a request. It would parse on the loop, so parsing is put off."""
 
-import asyncio
 import zlib
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 from connectrpc.code import Code
@@ -12,18 +10,13 @@ from google.protobuf import json_format
 from google.protobuf.message import Message
 from pydantic_core import to_json
 
-from hailwire.gateways.bodies import check_json_cost
+from hailwire.gateways.bodies import MAX_INLINE_BYTES, MAX_UNESCAPED_BYTES, check_json_cost, convert
 from hailwire.rpc.errors import InvalidArgument
 from hailwire.rpc.limits import MAX_MESSAGE_BYTES, check_size
 from hailwire.rpc.method import decode
 
-# JSON can spend six bytes on a character, and four on three bytes.
+# JSON can spend six bytes on a character.
 MAX_BODY_BYTES = 6 * MAX_MESSAGE_BYTES
-MAX_UNESCAPED_BYTES = MAX_MESSAGE_BYTES * 3 // 2
-MAX_INLINE_BYTES = 8 * 1024
-
-# One thread, because each further one would take turns from the loop.
-_parser = ThreadPoolExecutor(1, "hailwire-json")
 
 
 class Unparsed(NamedTuple):
@@ -39,7 +32,7 @@ class Unparsed(NamedTuple):
         if len(self.data) <= MAX_INLINE_BYTES:
             return self._from_json()
         await check_json_cost(self.data, max_unescaped_bytes=MAX_UNESCAPED_BYTES)
-        message = await asyncio.wrap_future(_parser.submit(self._from_json))
+        message = await convert(self._from_json, len(self.data))
         check_size(message.ByteSize(), "the request")
         return message
 

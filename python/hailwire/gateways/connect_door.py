@@ -18,13 +18,14 @@ from hailwire.gateways.connect_bodies import MAX_BODY_BYTES, BinaryCodec, Gzip, 
 from hailwire.gateways.connect_methods import method_info
 from hailwire.gateways.public_url import UNBUFFERED
 from hailwire.gateways.refusals import connect_code, refusal_headers
+from hailwire.rpc.arguments import ArgumentsTooLarge
 from hailwire.rpc.call import Call, Handler, pull, secret_in
 from hailwire.rpc.errors import Error, Unauthenticated
 from hailwire.rpc.method import Method
 from hailwire.rpc.router import Router
 from hailwire.services.keys.keyring import Keyring
 
-_is_parsed: ContextVar[bool] = ContextVar("is_parsed")
+_request_fits: ContextVar[bool] = ContextVar("request_fits")
 
 
 class _KeyCheck:
@@ -74,12 +75,12 @@ class ConnectDoor(ConnectASGIApplication[Router]):
         async def amend(message: Any) -> None:
             if message["type"] == "http.response.start":
                 # The library's 429 would tell the client to send the same body again.
-                if message["status"] == 429 and not _is_parsed.get():
+                if message["status"] == 429 and not _request_fits.get():
                     message["status"] = 413
                 message["headers"] = [*message["headers"], UNBUFFERED]
             await send(message)
 
-        _is_parsed.set(False)
+        _request_fits.set(False)
         await super().__call__(scope, receive, amend)
 
     @property
@@ -114,9 +115,11 @@ def _endpoint(method: Method, handler: Handler) -> Endpoint[Any, Any]:
     async def unary(body: Unparsed, context: RequestContext[Any, Any]) -> Any:
         try:
             request = await body.parse()
-            _is_parsed.set(True)
+            _request_fits.set(True)
             return await handler(request, call_from(context))
         except Error as error:
+            if isinstance(error, ArgumentsTooLarge):
+                _request_fits.set(False)
             context.response_headers.update(refusal_headers(error))
             raise connect_error(error) from None
 

@@ -9,11 +9,16 @@ import jsonschema_rs
 from jsonschema_rs import ValidationErrorKind
 from pydantic_core import SchemaValidator
 
-from hailwire.rpc.errors import InvalidArgument, suggest
+from hailwire.rpc.errors import InvalidArgument, ResourceExhausted, suggest
 from hailwire.rpc.json_text import field_path, load_json, struct_to_json
+from hailwire.rpc.limits import MAX_MESSAGE_BYTES
 from hailwire.v1.tool_pb2 import CallToolRequest, Tool
 
 MAX_VIOLATIONS = 100
+
+
+class ArgumentsTooLarge(ResourceExhausted):
+    """Arguments that fit in a message as a Struct, but not as the text that an agent gets."""
 
 
 def arguments_text(request: CallToolRequest) -> str:
@@ -53,6 +58,11 @@ class ArgumentSchema:
     def checked(self, request: CallToolRequest) -> CallToolRequest:
         """The same request with its arguments as text, so that agents need read only one form."""
         text = arguments_text(request)
+        if len(text) > MAX_MESSAGE_BYTES:
+            raise ArgumentsTooLarge(
+                "as JSON text, the arguments are over the limit of 4 MiB for one message; "
+                "larger content goes through FileService"
+            )
         self.check(text)
         if request.WhichOneof("input") == "arguments_json" and request.arguments_json:
             return request

@@ -67,7 +67,9 @@ class AgentTools:
         tool = self._tools.get(name)
         if tool is None:
             raise NotFound(f"there is no tool {name!r}{suggest(name, self._tools)}")
-        arguments = tool.signature.arguments(request.arguments_json)
+        if len(text := request.arguments_json) > 2**19:
+            await asyncio.sleep(0.005)  # The schema check has just parsed it, so let others run.
+        arguments = tool.signature.arguments(text)
         tool_call = ToolCall(request, arguments, call, self._connection)
         try:
             with UserCall(name, tool.function):

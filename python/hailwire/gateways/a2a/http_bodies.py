@@ -7,12 +7,13 @@ from typing import Any
 
 from starlette.requests import Request
 
-from hailwire.gateways.bodies import check_json_cost, read_body
+from hailwire.gateways.bodies import MAX_UNESCAPED_BYTES, check_json_cost, read_body
 from hailwire.rpc.errors import ResourceExhausted
+from hailwire.rpc.limits import MAX_MESSAGE_BYTES, check_size
 
 MAX_BODY_BYTES = 8 * 2**20
-# Fewer than elsewhere, because the library converts a request several times, on the loop.
-MAX_JSON_VALUES = 10_000
+# Fewer than elsewhere, because the library converts a request and its reply on the loop.
+MAX_JSON_VALUES = 25_000
 
 
 class BodyTooLarge(Exception):
@@ -22,10 +23,21 @@ class BodyTooLarge(Exception):
 async def read_json(request: Request) -> bytes:
     try:
         body = await read_body(request, MAX_BODY_BYTES)
-        await check_json_cost(body, MAX_JSON_VALUES)
+        await check_json_cost(body, MAX_JSON_VALUES, MAX_UNESCAPED_BYTES)
+        if len(body) > MAX_MESSAGE_BYTES:  # The library would first scan all the text, slowly.
+            check_size(_text_length(json_object(body)), "the message's text")
     except ResourceExhausted as error:
         raise BodyTooLarge(str(error)) from None
     return body
+
+
+def _text_length(call: dict[str, Any]) -> int:
+    try:
+        return sum(
+            len(part.get("text", "")) for part in call.get("params", call)["message"]["parts"]
+        )
+    except (AttributeError, KeyError, TypeError):  # The library says what is wrong with it.
+        return 0
 
 
 def json_object(body: bytes) -> dict[str, Any]:

@@ -17,6 +17,7 @@ from hailwire.gateways.a2a.errors import translated
 from hailwire.gateways.a2a.push import Push
 from hailwire.gateways.a2a.sending import answer, start
 from hailwire.gateways.a2a.tasks import STATES, own_task, require_unfinished, task_out, updates
+from hailwire.gateways.bodies import convert
 from hailwire.rpc.errors import FailedPrecondition, NotFound
 from hailwire.rpc.paging import fill_page, page_position, page_token
 from hailwire.toolkits.a2a.parts import message_in, message_out
@@ -189,7 +190,7 @@ class Operations(RequestHandler):
         webhook = options.task_push_notification_config
         if has_webhook := options.HasField("task_push_notification_config"):
             self._push.check(webhook)
-        ours = message_in(message)
+        ours = await convert(lambda: message_in(message), message.ByteSize())
         task, is_repeat = await (answer if message.task_id else start)(caller, params, ours)
         if ours not in task.history:
             task.history.append(ours)

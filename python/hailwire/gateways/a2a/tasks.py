@@ -9,6 +9,7 @@ from a2a.utils.errors import InvalidParamsError, UnsupportedOperationError
 from google.protobuf.timestamp_pb2 import Timestamp
 
 from hailwire.gateways.a2a.callers import Caller
+from hailwire.gateways.bodies import convert
 from hailwire.rpc.call import pull
 from hailwire.rpc.content import FINAL_STATES, QUESTIONS, agent_says, fold_artifacts, state_name
 from hailwire.rpc.errors import NotFound
@@ -66,16 +67,23 @@ async def task_out(
     _status_out(
         caller, task, state, ours.update_time, said, f"{ours.id}-{ours.last_sequence}", task.status
     )
+    artifacts: Sequence[Artifact] = ()
     if has_artifacts:
-        artifacts: Sequence[Artifact] = ours.artifacts
+        artifacts = ours.artifacts
         if ours.is_truncated:
             artifacts = fold_artifacts(await read_journal(caller, ours.id, ours.last_sequence))
-        for artifact in (*artifacts, *_result(ours.result_json)):
-            artifact_out(artifact, task.artifacts.add(), caller.files_url(task.id))
+        artifacts = (*artifacts, *_result(ours.result_json))
     first = 0 if history_length is None else max(0, len(ours.history) - history_length)
-    for position, message in enumerate(ours.history[first:], first):
-        turn = task.history.add(task_id=task.id, context_id=task.context_id)
-        message_out(message, turn, f"{ours.id}-h{position}", caller.files_url(task.id))
+    history, files_url = ours.history[first:], caller.files_url(task.id)
+
+    def add_content() -> None:
+        for artifact in artifacts:
+            artifact_out(artifact, task.artifacts.add(), files_url)
+        for position, message in enumerate(history, first):
+            turn = task.history.add(task_id=task.id, context_id=task.context_id)
+            message_out(message, turn, f"{task.id}-h{position}", files_url)
+
+    await convert(add_content, sum(each.ByteSize() for each in (*artifacts, *history)))
     return task
 
 
