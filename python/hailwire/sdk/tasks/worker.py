@@ -1,6 +1,7 @@
 """Claims an agent's tasks, for as long as its process holds a lease."""
 
 import functools
+import gc
 import logging
 from collections import OrderedDict
 from collections.abc import Mapping
@@ -18,9 +19,11 @@ from hailwire.v1.worker_pb2 import ClaimTasksRequest, ClaimTasksResponse, Notice
 CLAIM_TASKS = method_at("/hailwire.v1.WorkerService/ClaimTasks")
 # The parked handlers that stay in memory. One with a long journal counts as several, since it
 # probably holds much of that, but never as so many that it would be dropped at each wait.
-KEPT_HANDLERS = 1000
+KEPT_HANDLERS = 400
 JOURNAL_BYTES_PER_HANDLER = 256 * 1024
 MAX_WEIGHT = 64
+# A dropped handler is old garbage with cycles, which Python is slow to look for by itself.
+DROPS_PER_COLLECTION = 1000
 # The server is not told which handlers were dropped, so it must keep more than the worker does.
 KEPT_CLAIMS = 10_000
 
@@ -40,7 +43,7 @@ class Worker:
         self.claims: dict[str, Claimed] = {}
         self._parked: OrderedDict[Claimed, int] = OrderedDict()
         """With their weights, the longest idle first."""
-        self._parked_weight = 0
+        self._parked_weight = self._dropped_count = 0
 
     def start(self) -> None:
         if self._handlers:
@@ -105,6 +108,9 @@ class Worker:
             dropped = next(idle, None) or next(reversed(self._parked))
             self._parked_weight -= self._parked.pop(dropped)
             dropped.receive(_DROPPED)
+            self._dropped_count += 1
+            if self._dropped_count % DROPS_PER_COLLECTION == 0:
+                gc.collect()
 
     def _forget(self, claimed: Claimed, _: object) -> None:
         self._parked_weight -= self._parked.pop(claimed, 0)
