@@ -115,3 +115,12 @@ async def test_cancelling_again_gives_up_no_compensation(client, mesh):
     assert again.status.state == a2a.TASK_STATE_AUTH_REQUIRED
     assert "refuses" not in str(again)
     assert (await prompt_of(run)).id == prompt.id
+
+
+async def test_an_open_question_keeps_its_message_id_when_the_task_parks(official, client, mesh):
+    streaming = await official(agent="flows", streaming=True)
+    first, *_, asked = await streaming.stream()
+    await parked(mesh.task((await mesh.task(first.task.id).get()).id))
+
+    got = await client.get_task(a2a.GetTaskRequest(id=first.task.id))
+    assert got.status.message == asked.status_update.status.message

@@ -87,9 +87,9 @@ async def task_out(
     )
     if ours.prompts and ours.prompts[0].kind not in QUESTIONS:
         state, said = a2a.TASK_STATE_AUTH_REQUIRED, HELD_UP
-    _status_out(
-        caller, task, state, ours.update_time, said, f"{ours.id}-{ours.last_sequence}", task.status
-    )
+    # A question keeps the id that streams gave it, whatever the journal gains while it is open.
+    sequence = ours.prompts[0].sequence if ours.prompts else ours.last_sequence
+    _status_out(caller, task, state, ours.update_time, said, f"{ours.id}-{sequence}", task.status)
     artifacts: Sequence[Artifact] = ()
     if has_artifacts:
         artifacts = ours.artifacts
