@@ -335,6 +335,22 @@ async def test_a_choice_holds_after_untrusted_content_and_no_further(mesh, model
     assert ["Error" in each for each in results] == [False] * len(within) + [True] * len(beyond)
 
 
+@pytest.mark.slow
+async def test_a_folders_approval_follows_no_link_out_of_it(mesh, model, tmp_path):
+    (real := tmp_path / "real").mkdir()
+    (notes := tmp_path / "notes").symlink_to(real)
+    links = {"near": "old", "out": "..", "o t": "..", "b.md": "../new.md", "git": ".git"}
+    for name, target in links.items():
+        (real / name).symlink_to(target)
+    await turn(mesh, model, write(f"{notes}/a.md"), choice="folder")
+    within = [f"{notes}/{each}" for each in ("c.md", "near/c.md")]
+    beyond = [f"{notes}/{each}" for each in ("out/c.md", "o%20t/c.md", "b.md", "git/config")]
+
+    asked = await turn(mesh, model, [write(each) for each in within + beyond])
+
+    assert [each["path"] for each in arguments_of(asked)] == beyond
+
+
 async def test_a_free_argument_cannot_become_an_address(mesh, model):
     await turn(mesh, model, mail("ada@example.com", bcc="team"), choice="recipients")
 
