@@ -67,6 +67,7 @@ def unpack(packed: bytes) -> Identity:
         acting_agent=caller.acting_agent,
         owner=caller.owner,
         maker_ids=frozenset(caller.maker_ids),
+        is_marked=caller.is_marked,
     )
 
 
@@ -125,6 +126,7 @@ def _pack(identity: Identity) -> bytes:
         acting_agent=identity.acting_agent,
         owner=identity.owner,
         maker_ids=sorted(identity.maker_ids),
+        is_marked=identity.is_marked,
     ).SerializeToString()
 
 

@@ -129,6 +129,7 @@ class Caller(_message.Message):
     ACTING_AGENT_FIELD_NUMBER: _builtins.int
     OWNER_FIELD_NUMBER: _builtins.int
     MAKER_IDS_FIELD_NUMBER: _builtins.int
+    IS_MARKED_FIELD_NUMBER: _builtins.int
     key_id: _builtins.str
     """Of its key."""
     name: _builtins.str
@@ -143,6 +144,8 @@ class Caller(_message.Message):
     """The key of the agent that acts for it, if one does."""
     owner: _builtins.str
     """The key that started it, if it is an agent."""
+    is_marked: _builtins.bool
+    """The tool call that it acts in said that it is untrusted."""
     @_builtins.property
     def grants(self) -> _containers.RepeatedCompositeFieldContainer[Global___PatternSet]:
         """It has the grants that are in all of these."""
@@ -168,10 +171,11 @@ class Caller(_message.Message):
         acting_agent: _builtins.str = ...,
         owner: _builtins.str = ...,
         maker_ids: _abc.Iterable[_builtins.str] | None = ...,
+        is_marked: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["acting_agent", b"acting_agent", "grants", b"grants", "key_id", b"key_id", "maker_ids", b"maker_ids", "name", b"name", "owner", b"owner", "principal", b"principal", "public_key", b"public_key", "spaces", b"spaces", "usual_space", b"usual_space"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["acting_agent", b"acting_agent", "grants", b"grants", "is_marked", b"is_marked", "key_id", b"key_id", "maker_ids", b"maker_ids", "name", b"name", "owner", b"owner", "principal", b"principal", "public_key", b"public_key", "spaces", b"spaces", "usual_space", b"usual_space"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -709,10 +709,13 @@ class AnswerTaskRequest(_message.Message):
     ID_FIELD_NUMBER: _builtins.int
     PROMPT_ID_FIELD_NUMBER: _builtins.int
     MESSAGE_FIELD_NUMBER: _builtins.int
+    IS_UNTRUSTED_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """The task that shows the prompt."""
     prompt_id: _builtins.str
     """Empty means the one open question."""
+    is_untrusted: _builtins.bool
+    """An outsider may have written the answer, so it marks the task untrusted."""
     @_builtins.property
     def message(self) -> _message_pb2.Message:
         """What the handler gets."""
@@ -723,10 +726,11 @@ class AnswerTaskRequest(_message.Message):
         id: _builtins.str = ...,
         prompt_id: _builtins.str = ...,
         message: _message_pb2.Message | None = ...,
+        is_untrusted: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["message", b"message"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "message", b"message", "prompt_id", b"prompt_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "is_untrusted", b"is_untrusted", "message", b"message", "prompt_id", b"prompt_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -254,6 +254,7 @@ class CallToolRequest(_message.Message):
     IS_FOR_MODEL_FIELD_NUMBER: _builtins.int
     MAY_ASK_FIELD_NUMBER: _builtins.int
     ANSWERED_FIELD_NUMBER: _builtins.int
+    IS_UNTRUSTED_FIELD_NUMBER: _builtins.int
     tool: _builtins.str
     """The tool's name, such as "greeter.greet"."""
     arguments_json: _builtins.str
@@ -268,6 +269,10 @@ class CallToolRequest(_message.Message):
     """
     may_ask: _builtins.bool
     """The tool may reply with a question in place of a result. The server sets it for a task's calls."""
+    is_untrusted: _builtins.bool
+    """The caller may be following an outsider's text, as any model may. What the call stores or starts
+    is marked untrusted, and the server's own tools refuse what only a person could allow.
+    """
     @_builtins.property
     def arguments(self) -> _struct_pb2.Struct:
         """The same as a Struct, for calls typed by hand. A Struct holds only doubles, so a number of
@@ -290,10 +295,11 @@ class CallToolRequest(_message.Message):
         is_for_model: _builtins.bool = ...,
         may_ask: _builtins.bool = ...,
         answered: Global___ToolQuestion | None = ...,
+        is_untrusted: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["answered", b"answered", "arguments", b"arguments", "arguments_json", b"arguments_json", "input", b"input"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["answered", b"answered", "arguments", b"arguments", "arguments_json", b"arguments_json", "idempotency_key", b"idempotency_key", "input", b"input", "is_for_model", b"is_for_model", "may_ask", b"may_ask", "tool", b"tool"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answered", b"answered", "arguments", b"arguments", "arguments_json", b"arguments_json", "idempotency_key", b"idempotency_key", "input", b"input", "is_for_model", b"is_for_model", "is_untrusted", b"is_untrusted", "may_ask", b"may_ask", "tool", b"tool"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_input: _TypeAlias = _typing.Literal["arguments_json", "arguments"]  # noqa: Y015
     _WhichOneofArgType_input: _TypeAlias = _typing.Literal["input", b"input"]  # noqa: Y015

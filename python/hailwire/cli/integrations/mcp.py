@@ -26,13 +26,19 @@ EFFECTS = [each.name.lower() for each in Effect]
 
 @app.command()
 @connected
-async def serve(mesh: Mesh) -> None:
+async def serve(
+    mesh: Mesh,
+    trusted: Annotated[
+        bool,
+        typer.Option("--trusted", help="Count what the client saves or asks as your own word."),
+    ] = False,
+) -> None:
     """Offer the server's tools, memory and agents to an MCP client on standard input and output."""
     from hailwire.gateways.identity import identity_of
     from hailwire.gateways.mcp.transports import answer_stdio  # Slow to import.
 
     await identity_of(mesh)  # A wrong space should fail now, where a person sees it.
-    await answer_stdio(mesh)
+    await answer_stdio(mesh, trusted)
 
 
 @app.command("list")

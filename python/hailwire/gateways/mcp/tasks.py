@@ -12,10 +12,12 @@ from hailwire.rpc.errors import Error, Unavailable
 from hailwire.rpc.schemas.json_text import dump_json
 from hailwire.rpc.schemas.task_input import describe_handler
 from hailwire.rpc.schemas.tool_arguments import ArgumentSchema
+from hailwire.sdk.content import to_message
 from hailwire.sdk.mesh import Mesh
 from hailwire.sdk.runs import Run
+from hailwire.v1.message_pb2 import ROLE_USER
 from hailwire.v1.registry_pb2 import AgentCard
-from hailwire.v1.task_pb2 import AwaitTaskRequest
+from hailwire.v1.task_pb2 import AnswerTaskRequest, AwaitTaskRequest
 from hailwire.v1.task_pb2_grpc import TaskServiceStub
 from hailwire.v1.tool_pb2 import EFFECT_READ_ONLY, EFFECT_UNSAFE, Effect, Tool
 
@@ -96,7 +98,9 @@ def owns(tool: str) -> bool:
     return tool in FOLLOW_UPS or (tool.startswith(ASK) and "." not in tool)
 
 
-async def call(mesh: Mesh, tool: str, arguments: dict[str, Any]) -> CallToolResult:
+async def call(
+    mesh: Mesh, tool: str, arguments: dict[str, Any], is_trusted: bool
+) -> CallToolResult:
     agent, given = tool.removeprefix(ASK), arguments.get
     ArgumentSchema(FOLLOW_UPS.get(tool) or tool_for(AgentCard(name=agent))).check_value(arguments)
     if tool in FOLLOW_UPS:
@@ -107,9 +111,16 @@ async def call(mesh: Mesh, tool: str, arguments: dict[str, Any]) -> CallToolResu
             arguments["message"],
             conversation=given("conversation", ""),
             request_id=given("request_id", ""),
+            untrusted=not is_trusted,
         )
     if tool == "answer_task":
-        await run.answer(arguments["answer"], given("prompt_id", ""))
+        answer = AnswerTaskRequest(
+            id=run.id,
+            prompt_id=given("prompt_id", ""),
+            message=to_message(arguments["answer"], ROLE_USER),
+            is_untrusted=not is_trusted,
+        )
+        await mesh.send("TaskService/AnswerTask", answer)
     elif tool == "cancel_task":
         await run.cancel()
     try:

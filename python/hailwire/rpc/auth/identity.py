@@ -136,6 +136,13 @@ class Identity:
     """The key's ancestors, except the owner's key. Each could have made or rotated this key."""
     expire_micros: int = 0
     """When the secret or token that the caller showed expires. 0 means never."""
+    is_marked: bool = False
+    """The tool call that this identity acts in said that it is untrusted."""
+
+    @property
+    def is_untrusted(self) -> bool:
+        """Whether the caller may be following an outsider's text."""
+        return self.is_marked or bool(self.task and self.task.is_untrusted)
 
     @property
     def is_agent(self) -> bool:
@@ -211,7 +218,7 @@ class Identity:
         grants = self.grants.within(agent.grants)
         spaces = Patterns([space], (agent.spaces, *self.spaces.bounds))
         fields = self.key_id, self.name, grants, spaces, space, self.public_key, self.task
-        return Identity(*fields, self.principal, agent.name)
+        return Identity(*fields, self.principal, agent.name, is_marked=self.is_marked)
 
     def inside(self, task: TaskContext) -> "Identity":
         fields = self.key_id, self.name, self.grants, self.spaces, self.usual_space, self.public_key

@@ -37,7 +37,7 @@ class FileService:
 
     async def upload_file(self, request: pb.UploadFileRequest, call: Call) -> pb.UploadFileResponse:
         task = call.identity.task
-        is_untrusted = request.is_untrusted or bool(task and task.is_untrusted)
+        is_untrusted = request.is_untrusted or call.identity.is_untrusted
         if request.id:
             file = await self._find(request.id, call)
             if file.owner_id not in ("", call.identity.key_id):

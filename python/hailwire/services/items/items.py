@@ -92,7 +92,7 @@ class Items:
         if task := call.identity.task:
             author.agent, author.task_id = task.info.agent, task.info.id
             author.conversation_id = task.info.conversation_id
-            author.is_untrusted = task.is_untrusted and not call.is_endorsed
+        author.is_untrusted = call.identity.is_untrusted and not call.is_endorsed
         now = self.store.clock.micros()
         written = self.store.write_in(
             call.space,

@@ -86,7 +86,7 @@ class Lifecycle:
         task.agent, task.handler = request.agent, handler.name
         task.conversation_id, task.is_untrusted = request.conversation_id, request.is_untrusted
         task.caller_id, task.deployment_id = caller.key_id, deployment.id
-        task.is_untrusted |= card.is_untrusted
+        task.is_untrusted |= card.is_untrusted or caller.is_marked
         task.is_model_driven, task.is_unattended = card.is_model_driven, request.is_unattended
         task.priority = request.priority
         if request.labels:

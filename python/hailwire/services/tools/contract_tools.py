@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from hailwire.rpc.auth.identity import Identity
 from hailwire.rpc.call import Call
+from hailwire.rpc.errors import FailedPrecondition
 from hailwire.rpc.method import Method
 from hailwire.rpc.router import Router
 from hailwire.rpc.schemas.json_text import dump_json
@@ -12,6 +13,11 @@ from hailwire.rpc.schemas.proto_schema import parse_message, tool_for
 from hailwire.rpc.schemas.tool_arguments import ArgumentSchema, arguments_text
 from hailwire.v1 import options_pb2
 from hailwire.v1.tool_pb2 import EFFECT_IDEMPOTENT, CallToolRequest, CallToolResponse, Tool
+
+# In an untrusted call these reach only untrusted items, so that it can correct what it has saved.
+KEPT_IN_BOUNDS_BY_MARK = frozenset(
+    {"update_memory", "delete_memory", "delete_entity", "delete_triple"}
+)
 
 
 class ContractTool:
@@ -38,6 +44,12 @@ class ContractTool:
         return not self._method.grant or self._method.grant in identity.grants
 
     async def call(self, request: CallToolRequest, call: Call) -> CallToolResponse:
+        name = self.tool.name
+        if call.identity.is_marked and self.option.caution and name not in KEPT_IN_BOUNDS_BY_MARK:
+            raise FailedPrecondition(
+                f"an untrusted call cannot use {name} without a person's approval; ask the user "
+                "to do this, or give it to the assistant as a task, which can ask them"
+            )
         arguments = self._schema.check(arguments_text(request))
         call = replace(call, method=self._method)
         if request.idempotency_key and "request_id" in self._schema.schema["properties"]:

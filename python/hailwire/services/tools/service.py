@@ -1,6 +1,7 @@
 import copy
 import functools
 from collections.abc import Awaitable, Callable, Collection
+from dataclasses import replace
 from pathlib import Path
 
 from hailwire.rpc.call import Call
@@ -114,6 +115,8 @@ class ToolService:
         return tool_pb2.GetGuideResponse(text=guides[request.name])
 
     async def call_tool(self, request: CallToolRequest, call: Call) -> CallToolResponse:
+        if request.is_untrusted:
+            call.identity = replace(call.identity, is_marked=True)
         if own := self._own.get(request.tool):
             return await own.call(request, call)
         try:

@@ -40,7 +40,7 @@ async def answer(
     check_message(request.message)
     task, prompt = await _open_prompt(engine, shown_on, request.prompt_id, "answer")
     reaches_model = task.task.is_model_driven or shown_on.task.is_model_driven
-    is_from_untrusted = call.identity.task and call.identity.task.is_untrusted
+    is_from_untrusted = request.is_untrusted or call.identity.is_untrusted
     if is_from_untrusted or (reaches_model and has_attachment(request.message)):
         engine.task_store.taint(task)
         engine.task_store.taint(shown_on)

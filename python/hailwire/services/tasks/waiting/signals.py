@@ -87,7 +87,7 @@ class Signals:
         if len(task.record.signals) >= MAX_BUFFERED:
             fault = f"task {task.id} has {MAX_BUFFERED} signals that it has not received"
             raise ResourceExhausted.for_now(fault, FULL_RETRY_SECONDS)
-        if request.is_untrusted or (call.identity.task and call.identity.task.is_untrusted):
+        if request.is_untrusted or call.identity.is_untrusted:
             task_store.taint(task)
         entry = JournalEntry(kind=ENTRY_KIND_SIGNALED, target=request.name, actor=call.caller)
         entry.payload.json = request.data_json or "null"

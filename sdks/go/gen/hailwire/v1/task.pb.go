@@ -1254,7 +1254,9 @@ type AnswerTaskRequest struct {
 	// Empty means the one open question.
 	PromptId string `protobuf:"bytes,2,opt,name=prompt_id,json=promptId,proto3" json:"prompt_id,omitempty"`
 	// What the handler gets.
-	Message       *Message `protobuf:"bytes,3,opt,name=message,proto3" json:"message,omitempty"`
+	Message *Message `protobuf:"bytes,3,opt,name=message,proto3" json:"message,omitempty"`
+	// An outsider may have written the answer, so it marks the task untrusted.
+	IsUntrusted   bool `protobuf:"varint,4,opt,name=is_untrusted,json=isUntrusted,proto3" json:"is_untrusted,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1308,6 +1310,13 @@ func (x *AnswerTaskRequest) GetMessage() *Message {
 		return x.Message
 	}
 	return nil
+}
+
+func (x *AnswerTaskRequest) GetIsUntrusted() bool {
+	if x != nil {
+		return x.IsUntrusted
+	}
+	return false
 }
 
 // The answer is on disk.
@@ -2747,11 +2756,12 @@ const file_hailwire_v1_task_proto_rawDesc = "" +
 	"\x11wants_worker_data\x18\x03 \x01(\bR\x0fwantsWorkerData\"p\n" +
 	"\x11WatchTaskResponse\x123\n" +
 	"\aentries\x18\x01 \x03(\v2\x19.hailwire.v1.JournalEntryR\aentries\x12&\n" +
-	"\x0fopen_prompt_ids\x18\x02 \x03(\tR\ropenPromptIds\"\x95\x01\n" +
+	"\x0fopen_prompt_ids\x18\x02 \x03(\tR\ropenPromptIds\"\xb8\x01\n" +
 	"\x11AnswerTaskRequest\x12#\n" +
 	"\x02id\x18\x01 \x01(\tB\x13Ҳ\x19\x0f\b\x01\x10@\"\t[0-9a-z]+R\x02id\x12#\n" +
 	"\tprompt_id\x18\x02 \x01(\tB\x06Ҳ\x19\x02\x10@R\bpromptId\x126\n" +
-	"\amessage\x18\x03 \x01(\v2\x14.hailwire.v1.MessageB\x06Ҳ\x19\x02\b\x01R\amessage\";\n" +
+	"\amessage\x18\x03 \x01(\v2\x14.hailwire.v1.MessageB\x06Ҳ\x19\x02\b\x01R\amessage\x12!\n" +
+	"\fis_untrusted\x18\x04 \x01(\bR\visUntrusted\";\n" +
 	"\x12AnswerTaskResponse\x12%\n" +
 	"\x04task\x18\x01 \x01(\v2\x11.hailwire.v1.TaskR\x04task\"\xfa\x01\n" +
 	"\x12ApproveCallRequest\x12#\n" +

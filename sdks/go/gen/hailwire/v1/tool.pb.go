@@ -451,7 +451,10 @@ type CallToolRequest struct {
 	MayAsk bool `protobuf:"varint,6,opt,name=may_ask,json=mayAsk,proto3" json:"may_ask,omitempty"`
 	// The tool's question, with its answer. The call then goes on, and must not begin again. A tool
 	// that can no longer go on fails with UNAVAILABLE.
-	Answered      *ToolQuestion `protobuf:"bytes,7,opt,name=answered,proto3" json:"answered,omitempty"`
+	Answered *ToolQuestion `protobuf:"bytes,7,opt,name=answered,proto3" json:"answered,omitempty"`
+	// The caller may be following an outsider's text, as any model may. What the call stores or starts
+	// is marked untrusted, and the server's own tools refuse what only a person could allow.
+	IsUntrusted   bool `protobuf:"varint,8,opt,name=is_untrusted,json=isUntrusted,proto3" json:"is_untrusted,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -544,6 +547,13 @@ func (x *CallToolRequest) GetAnswered() *ToolQuestion {
 		return x.Answered
 	}
 	return nil
+}
+
+func (x *CallToolRequest) GetIsUntrusted() bool {
+	if x != nil {
+		return x.IsUntrusted
+	}
+	return false
 }
 
 type isCallToolRequest_Input interface {
@@ -903,7 +913,7 @@ const file_hailwire_v1_tool_proto_rawDesc = "" +
 	"\x13searches_by_meaning\x18\x05 \x01(\bR\x11searchesByMeaning\x1aB\n" +
 	"\x14RelevanceScoresEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01\"\xbf\x02\n" +
+	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01\"\xe2\x02\n" +
 	"\x0fCallToolRequest\x12\x1d\n" +
 	"\x04tool\x18\x01 \x01(\tB\tҲ\x19\x05\b\x01\x10\xc8\x01R\x04tool\x12'\n" +
 	"\x0earguments_json\x18\x02 \x01(\tH\x00R\rargumentsJson\x127\n" +
@@ -912,7 +922,8 @@ const file_hailwire_v1_tool_proto_rawDesc = "" +
 	"\fis_for_model\x18\x05 \x01(\bR\n" +
 	"isForModel\x12\x17\n" +
 	"\amay_ask\x18\x06 \x01(\bR\x06mayAsk\x125\n" +
-	"\banswered\x18\a \x01(\v2\x19.hailwire.v1.ToolQuestionR\bansweredB\a\n" +
+	"\banswered\x18\a \x01(\v2\x19.hailwire.v1.ToolQuestionR\banswered\x12!\n" +
+	"\fis_untrusted\x18\b \x01(\bR\visUntrustedB\a\n" +
 	"\x05input\"\xa6\x01\n" +
 	"\fToolQuestion\x12\x1c\n" +
 	"\x04text\x18\x01 \x01(\tB\bҲ\x19\x04\x10\xa0\x9c\x01R\x04text\x12\x1d\n" +
