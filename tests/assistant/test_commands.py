@@ -189,6 +189,7 @@ async def test_a_scheduled_runs_approval_is_settled_in_chat(shell, model, mesh, 
     await ask(mesh, "ScheduleService/RunSchedule", name="post")
     await terminal.shows("  To: ada\n  Text: hi\nReply with: hailwire tasks approve", then="\n>")
     await terminal.enter("/reply", "undone.\n  To: ada", then=CHOICES)
+    assert len(await ask(mesh, "InboxService/WatchInbox")) == 1
     assert office.sent == []
     await terminal.enter("y", "│ Mailed.")
 

@@ -37,7 +37,7 @@ class InboxFeed:
                 await asyncio.sleep(next(pauses))
 
     async def show(self) -> None:
-        """Shows the held entries. Each is dismissed only once it is on the screen."""
+        """Shows the held entries. A result is dismissed only once it is on the screen."""
         try:
             while self.held:
                 await self._show(self.held.pop(0))
@@ -55,9 +55,10 @@ class InboxFeed:
                 self._shown_ids.update(question.ids)
                 self._screen.note("Or type /reply.")
             self._screen.print()
-        if question:
+        if question:  # Its entry leaves the inbox when it is answered.
             self.prompts.append(entry)
-        await inbox.dismiss(self._mesh, entry)
+        else:
+            await inbox.dismiss(self._mesh, entry)
 
     def _hold(self, entry: InboxEntry) -> None:
         if (key := (entry.task_id, entry.sequence)) not in self._seen:  # A new stream resends.
