@@ -9,7 +9,7 @@ from tests.support.clock import schedule, schedules
 from tests.support.journals import listed
 from tests.support.programs import until
 
-GRANTS = ["task:desk", "oversee:desk"] + [
+GRANTS = ["task:desk", "oversee:*"] + [
     f"method:{name}Service/*" for name in ("Memory", "Conversation", "Schedule")
 ]
 

@@ -67,11 +67,12 @@ async def test_an_untrusted_patrol_leaves_a_trusted_finding(mesh, model):
     assert await patrol("It is half full.") == {"disk": False}
 
 
-@pytest.mark.parametrize("oversees", [False, True])
-async def test_a_briefing_is_as_private_as_its_task(hailwire, mesh, model, oversees):
+@pytest.mark.parametrize(("oversees", "is_patrol"), [(False, False), (False, True), (True, True)])
+async def test_a_briefing_is_as_private_as_its_task(hailwire, mesh, model, oversees, is_patrol):
     async def brief(key, name, text):
         model.will(text)
-        await schedule(key, name, agent="assistant", cron="@yearly", description="Brief me")
+        plan = {"agent": "assistant", "cron": "@yearly", "description": "Brief me"}
+        await schedule(key, name, is_patrol=is_patrol, **plan)
         await key.task((await ask(key, "ScheduleService/RunSchedule", name=name)).task_id).result()
 
     more = ["method:WorkingMemoryService/*", "method:ScheduleService/*"]

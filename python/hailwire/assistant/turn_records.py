@@ -53,8 +53,7 @@ async def _save_finding(task: Task, name: str, text: str) -> None:
     """An untrusted run cannot replace a trusted run's finding, so it saves its own beside that."""
     finding = SaveEntryRequest(namespace=PATROL, key=name, ttl_seconds=FINDING_SECONDS)
     finding.value, beside = shortened(text, MAX_FINDING_CHARACTERS), f"{name} (later)"
-    # A patrol's finding is for the whole space, but a briefing is as private as its task.
-    finding.category = "" if patrol_name(task) else TASK_RESULT_CATEGORY
+    finding.category = TASK_RESULT_CATEGORY  # Which makes it as private as its task.
     try:
         await task.mesh.send("WorkingMemoryService/SaveEntry", finding)
     except FailedPrecondition:

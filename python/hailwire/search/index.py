@@ -30,6 +30,8 @@ class Filter:
     excluded_labels: Sequence[int] = ()
     ranges: Sequence[tuple[int, float, float]] = ()
     """Each is the index of a number, its inclusive minimum and its exclusive maximum."""
+    any_labels: Sequence[int] | None = None
+    """Unless this is None, an entry needs one of these."""
 
 
 @dataclass(slots=True, eq=False)
@@ -118,6 +120,10 @@ class Index:
             mask &= has_label
         for slots, _ in self.postings(wanted.excluded_labels) if wanted.excluded_labels else ():
             mask[slots] = False
+        if wanted.any_labels is not None:
+            has_label = np.zeros_like(mask)
+            has_label[self.labelled(wanted.any_labels)] = True
+            mask &= has_label
         for column, least, below in wanted.ranges:
             mask &= (self.numbers[:, column] >= least) & (self.numbers[:, column] < below)
         return mask

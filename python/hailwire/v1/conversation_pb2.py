@@ -19,7 +19,7 @@ from hailwire.v1 import options_pb2 as hailwire_dot_v1_dot_options__pb2
 from hailwire.v1 import provenance_pb2 as hailwire_dot_v1_dot_provenance__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1ehailwire/v1/conversation.proto\x12\x0bhailwire.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x19hailwire/v1/message.proto\x1a\x19hailwire/v1/options.proto\x1a\x1chailwire/v1/provenance.proto\"\xfc\x01\n\x0c\x43onversation\x12(\n\x02id\x18\x01 \x01(\tB\x18\xd2\xb2\x19\x14\x08\x01\x10\xc8\x01\"\r[^\\x00-\\x1f]+R\x02id\x12)\n\nturn_count\x18\x02 \x01(\rB\n\xd2\xb2\x19\x06\x10\x80\x94\xeb\xdc\x03R\tturnCount\x12;\n\x0b\x63reate_time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.TimestampR\ncreateTime\x12;\n\x0bupdate_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.TimestampR\nupdateTime\x12\x1d\n\x05title\x18\x05 \x01(\tB\x07\xd2\xb2\x19\x03\x10\xc8\x01R\x05title\"\xa6\x03\n\x04Turn\x12\"\n\x02id\x18\x01 \x01(\tB\x12\xd2\xb2\x19\n\x10@\"\x06[ -~]+\xd8\xb2\x19\x01R\x02id\x12\x43\n\x0f\x63onversation_id\x18\x02 \x01(\tB\x1a\xd2\xb2\x19\x12\x10\xc8\x01\"\r[^\\x00-\\x1f]+\xd8\xb2\x19\x01R\x0e\x63onversationId\x12&\n\x06number\x18\x03 \x01(\rB\x0e\xd2\xb2\x19\x06\x10\x80\x94\xeb\xdc\x03\xd8\xb2\x19\x01R\x06number\x12%\n\x04role\x18\x04 \x01(\x0e\x32\x11.hailwire.v1.RoleR\x04role\x12!\n\x07speaker\x18\x05 \x01(\tB\x07\xd2\xb2\x19\x03\x10\xc8\x01R\x07speaker\x12\"\n\x07\x63ontent\x18\x06 \x01(\tB\x08\xd2\xb2\x19\x04\x10\xc0\x84=R\x07\x63ontent\x12)\n\x0b\x64\x65tail_json\x18\x07 \x01(\tB\x08\xd2\xb2\x19\x04\x10\x80\x89zR\ndetailJson\x12;\n\x0b\x63reate_time\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.TimestampR\ncreateTime\x12\x37\n\nprovenance\x18\t \x01(\x0b\x32\x17.hailwire.v1.ProvenanceR\nprovenance\"\xbb\x01\n\x12\x41ppendTurnsRequest\x12\x41\n\x0f\x63onversation_id\x18\x01 \x01(\tB\x18\xd2\xb2\x19\x14\x08\x01\x10\xc8\x01\"\r[^\\x00-\\x1f]+R\x0e\x63onversationId\x12\x32\n\x05turns\x18\x02 \x03(\x0b\x32\x11.hailwire.v1.TurnB\t\xd2\xb2\x19\x05\x08\x01\x18\xe8\x07R\x05turns\x12.\n\nrequest_id\x18\x03 \x01(\tB\x0f\xd2\xb2\x19\x0b\x10\xc8\x01\"\x06[ -~]+R\trequestId\"H\n\x13\x41ppendTurnsResponse\x12\x10\n\x03ids\x18\x01 \x03(\tR\x03ids\x12\x1f\n\x0blast_number\x18\x02 \x01(\rR\nlastNumber\"\x9f\x02\n\x10ListTurnsRequest\x12\x41\n\x0f\x63onversation_id\x18\x01 \x01(\tB\x18\xd2\xb2\x19\x14\x08\x01\x10\xc8\x01\"\r[^\\x00-\\x1f]+R\x0e\x63onversationId\x12$\n\tpage_size\x18\x02 \x01(\rB\x07\xd2\xb2\x19\x03\x10\xe8\x07R\x08pageSize\x12&\n\npage_token\x18\x03 \x01(\tB\x07\xd2\xb2\x19\x03\x10\x90\x03R\tpageToken\x12&\n\x0fis_newest_first\x18\x04 \x01(\x08R\risNewestFirst\x12-\n\x0cstart_number\x18\x05 \x01(\rB\n\xd2\xb2\x19\x06\x10\x80\x94\xeb\xdc\x03R\x0bstartNumber\x12#\n\romits_details\x18\x06 \x01(\x08R\x0comitsDetails\"d\n\x11ListTurnsResponse\x12\'\n\x05turns\x18\x01 \x03(\x0b\x32\x11.hailwire.v1.TurnR\x05turns\x12&\n\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\x8e\x02\n\x12SearchTurnsRequest\x12 \n\x05query\x18\x01 \x01(\tB\n\xd2\xb2\x19\x06\x08\x01\x10\xa0\x8d\x06R\x05query\x12\x1d\n\x05limit\x18\x02 \x01(\rB\x07\xd2\xb2\x19\x03\x10\xc8\x01R\x05limit\x12?\n\x0f\x63onversation_id\x18\x03 \x01(\tB\x16\xd2\xb2\x19\x12\x10\xc8\x01\"\r[^\\x00-\\x1f]+R\x0e\x63onversationId\x12\x39\n\nsince_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.TimestampR\tsinceTime\x12;\n\x0b\x62\x65\x66ore_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.TimestampR\nbeforeTime\"H\n\x13SearchTurnsResponse\x12\x31\n\x07results\x18\x01 \x03(\x0b\x32\x17.hailwire.v1.TurnResultR\x07results\"I\n\nTurnResult\x12%\n\x04turn\x18\x01 \x01(\x0b\x32\x11.hailwire.v1.TurnR\x04turn\x12\x14\n\x05score\x18\x02 \x01(\x02R\x05score\"h\n\x18ListConversationsRequest\x12$\n\tpage_size\x18\x01 \x01(\rB\x07\xd2\xb2\x19\x03\x10\xe8\x07R\x08pageSize\x12&\n\npage_token\x18\x02 \x01(\tB\x07\xd2\xb2\x19\x03\x10\x90\x03R\tpageToken\"\x84\x01\n\x19ListConversationsResponse\x12?\n\rconversations\x18\x01 \x03(\x0b\x32\x19.hailwire.v1.ConversationR\rconversations\x12&\n\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\xaa\x01\n\x19\x46orgetConversationRequest\x12\x41\n\x0f\x63onversation_id\x18\x01 \x01(\tB\x18\xd2\xb2\x19\x14\x08\x01\x10\xc8\x01\"\r[^\\x00-\\x1f]+R\x0e\x63onversationId\x12\x1c\n\nis_dry_run\x18\x02 \x01(\x08R\x08isDryRun\x12,\n\rpreview_token\x18\x03 \x01(\tB\x07\xd2\xb2\x19\x03\x10\xe8\x07R\x0cpreviewToken\"R\n\x1a\x46orgetConversationResponse\x12\x34\n\tforgotten\x18\x01 \x01(\x0b\x32\x16.hailwire.v1.ForgottenR\tforgotten2\xd5\x04\n\x13\x43onversationService\x12P\n\x0b\x41ppendTurns\x12\x1f.hailwire.v1.AppendTurnsRequest\x1a .hailwire.v1.AppendTurnsResponse\x12\x66\n\tListTurns\x12\x1d.hailwire.v1.ListTurnsRequest\x1a\x1e.hailwire.v1.ListTurnsResponse\"\x1a\x90\x02\x01\xd2\xb2\x19\x13\n\x11read_conversation\x12o\n\x0bSearchTurns\x12\x1f.hailwire.v1.SearchTurnsRequest\x1a .hailwire.v1.SearchTurnsResponse\"\x1d\x90\x02\x01\xd2\xb2\x19\x16\n\x14search_conversations\x12\x7f\n\x11ListConversations\x12%.hailwire.v1.ListConversationsRequest\x1a&.hailwire.v1.ListConversationsResponse\"\x1b\x90\x02\x01\xd2\xb2\x19\x14\n\x12list_conversations\x12\x91\x01\n\x12\x46orgetConversation\x12&.hailwire.v1.ForgetConversationRequest\x1a\'.hailwire.v1.ForgetConversationResponse\"*\x90\x02\x02\xd2\xb2\x19#\n\x13\x66orget_conversation\x10\x02*\nis_dry_runBd\n\x0eio.hailwire.v1B\x11\x43onversationProtoP\x01Z/example.com/hailwire/gen/hailwire/v1;hailwirev1\xaa\x02\x0bHailwire.V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1ehailwire/v1/conversation.proto\x12\x0bhailwire.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x19hailwire/v1/message.proto\x1a\x19hailwire/v1/options.proto\x1a\x1chailwire/v1/provenance.proto\"\xbd\x02\n\x0c\x43onversation\x12(\n\x02id\x18\x01 \x01(\tB\x18\xd2\xb2\x19\x14\x08\x01\x10\xc8\x01\"\r[^\\x00-\\x1f]+R\x02id\x12)\n\nturn_count\x18\x02 \x01(\rB\n\xd2\xb2\x19\x06\x10\x80\x94\xeb\xdc\x03R\tturnCount\x12;\n\x0b\x63reate_time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.TimestampR\ncreateTime\x12;\n\x0bupdate_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.TimestampR\nupdateTime\x12\x1d\n\x05title\x18\x05 \x01(\tB\x07\xd2\xb2\x19\x03\x10\xc8\x01R\x05title\x12!\n\x08owner_id\x18\x06 \x01(\tB\x06\xd2\xb2\x19\x02\x10@R\x07ownerId\x12\x1c\n\x05\x61gent\x18\x07 \x01(\tB\x06\xd2\xb2\x19\x02\x10@R\x05\x61gent\"\xa6\x03\n\x04Turn\x12\"\n\x02id\x18\x01 \x01(\tB\x12\xd2\xb2\x19\n\x10@\"\x06[ -~]+\xd8\xb2\x19\x01R\x02id\x12\x43\n\x0f\x63onversation_id\x18\x02 \x01(\tB\x1a\xd2\xb2\x19\x12\x10\xc8\x01\"\r[^\\x00-\\x1f]+\xd8\xb2\x19\x01R\x0e\x63onversationId\x12&\n\x06number\x18\x03 \x01(\rB\x0e\xd2\xb2\x19\x06\x10\x80\x94\xeb\xdc\x03\xd8\xb2\x19\x01R\x06number\x12%\n\x04role\x18\x04 \x01(\x0e\x32\x11.hailwire.v1.RoleR\x04role\x12!\n\x07speaker\x18\x05 \x01(\tB\x07\xd2\xb2\x19\x03\x10\xc8\x01R\x07speaker\x12\"\n\x07\x63ontent\x18\x06 \x01(\tB\x08\xd2\xb2\x19\x04\x10\xc0\x84=R\x07\x63ontent\x12)\n\x0b\x64\x65tail_json\x18\x07 \x01(\tB\x08\xd2\xb2\x19\x04\x10\x80\x89zR\ndetailJson\x12;\n\x0b\x63reate_time\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.TimestampR\ncreateTime\x12\x37\n\nprovenance\x18\t \x01(\x0b\x32\x17.hailwire.v1.ProvenanceR\nprovenance\"\xbb\x01\n\x12\x41ppendTurnsRequest\x12\x41\n\x0f\x63onversation_id\x18\x01 \x01(\tB\x18\xd2\xb2\x19\x14\x08\x01\x10\xc8\x01\"\r[^\\x00-\\x1f]+R\x0e\x63onversationId\x12\x32\n\x05turns\x18\x02 \x03(\x0b\x32\x11.hailwire.v1.TurnB\t\xd2\xb2\x19\x05\x08\x01\x18\xe8\x07R\x05turns\x12.\n\nrequest_id\x18\x03 \x01(\tB\x0f\xd2\xb2\x19\x0b\x10\xc8\x01\"\x06[ -~]+R\trequestId\"H\n\x13\x41ppendTurnsResponse\x12\x10\n\x03ids\x18\x01 \x03(\tR\x03ids\x12\x1f\n\x0blast_number\x18\x02 \x01(\rR\nlastNumber\"\x9f\x02\n\x10ListTurnsRequest\x12\x41\n\x0f\x63onversation_id\x18\x01 \x01(\tB\x18\xd2\xb2\x19\x14\x08\x01\x10\xc8\x01\"\r[^\\x00-\\x1f]+R\x0e\x63onversationId\x12$\n\tpage_size\x18\x02 \x01(\rB\x07\xd2\xb2\x19\x03\x10\xe8\x07R\x08pageSize\x12&\n\npage_token\x18\x03 \x01(\tB\x07\xd2\xb2\x19\x03\x10\x90\x03R\tpageToken\x12&\n\x0fis_newest_first\x18\x04 \x01(\x08R\risNewestFirst\x12-\n\x0cstart_number\x18\x05 \x01(\rB\n\xd2\xb2\x19\x06\x10\x80\x94\xeb\xdc\x03R\x0bstartNumber\x12#\n\romits_details\x18\x06 \x01(\x08R\x0comitsDetails\"d\n\x11ListTurnsResponse\x12\'\n\x05turns\x18\x01 \x03(\x0b\x32\x11.hailwire.v1.TurnR\x05turns\x12&\n\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\x8e\x02\n\x12SearchTurnsRequest\x12 \n\x05query\x18\x01 \x01(\tB\n\xd2\xb2\x19\x06\x08\x01\x10\xa0\x8d\x06R\x05query\x12\x1d\n\x05limit\x18\x02 \x01(\rB\x07\xd2\xb2\x19\x03\x10\xc8\x01R\x05limit\x12?\n\x0f\x63onversation_id\x18\x03 \x01(\tB\x16\xd2\xb2\x19\x12\x10\xc8\x01\"\r[^\\x00-\\x1f]+R\x0e\x63onversationId\x12\x39\n\nsince_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.TimestampR\tsinceTime\x12;\n\x0b\x62\x65\x66ore_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.TimestampR\nbeforeTime\"H\n\x13SearchTurnsResponse\x12\x31\n\x07results\x18\x01 \x03(\x0b\x32\x17.hailwire.v1.TurnResultR\x07results\"I\n\nTurnResult\x12%\n\x04turn\x18\x01 \x01(\x0b\x32\x11.hailwire.v1.TurnR\x04turn\x12\x14\n\x05score\x18\x02 \x01(\x02R\x05score\"h\n\x18ListConversationsRequest\x12$\n\tpage_size\x18\x01 \x01(\rB\x07\xd2\xb2\x19\x03\x10\xe8\x07R\x08pageSize\x12&\n\npage_token\x18\x02 \x01(\tB\x07\xd2\xb2\x19\x03\x10\x90\x03R\tpageToken\"\x84\x01\n\x19ListConversationsResponse\x12?\n\rconversations\x18\x01 \x03(\x0b\x32\x19.hailwire.v1.ConversationR\rconversations\x12&\n\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\xaa\x01\n\x19\x46orgetConversationRequest\x12\x41\n\x0f\x63onversation_id\x18\x01 \x01(\tB\x18\xd2\xb2\x19\x14\x08\x01\x10\xc8\x01\"\r[^\\x00-\\x1f]+R\x0e\x63onversationId\x12\x1c\n\nis_dry_run\x18\x02 \x01(\x08R\x08isDryRun\x12,\n\rpreview_token\x18\x03 \x01(\tB\x07\xd2\xb2\x19\x03\x10\xe8\x07R\x0cpreviewToken\"R\n\x1a\x46orgetConversationResponse\x12\x34\n\tforgotten\x18\x01 \x01(\x0b\x32\x16.hailwire.v1.ForgottenR\tforgotten2\xd5\x04\n\x13\x43onversationService\x12P\n\x0b\x41ppendTurns\x12\x1f.hailwire.v1.AppendTurnsRequest\x1a .hailwire.v1.AppendTurnsResponse\x12\x66\n\tListTurns\x12\x1d.hailwire.v1.ListTurnsRequest\x1a\x1e.hailwire.v1.ListTurnsResponse\"\x1a\x90\x02\x01\xd2\xb2\x19\x13\n\x11read_conversation\x12o\n\x0bSearchTurns\x12\x1f.hailwire.v1.SearchTurnsRequest\x1a .hailwire.v1.SearchTurnsResponse\"\x1d\x90\x02\x01\xd2\xb2\x19\x16\n\x14search_conversations\x12\x7f\n\x11ListConversations\x12%.hailwire.v1.ListConversationsRequest\x1a&.hailwire.v1.ListConversationsResponse\"\x1b\x90\x02\x01\xd2\xb2\x19\x14\n\x12list_conversations\x12\x91\x01\n\x12\x46orgetConversation\x12&.hailwire.v1.ForgetConversationRequest\x1a\'.hailwire.v1.ForgetConversationResponse\"*\x90\x02\x02\xd2\xb2\x19#\n\x13\x66orget_conversation\x10\x02*\nis_dry_runBd\n\x0eio.hailwire.v1B\x11\x43onversationProtoP\x01Z/example.com/hailwire/gen/hailwire/v1;hailwirev1\xaa\x02\x0bHailwire.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -33,6 +33,10 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_CONVERSATION'].fields_by_name['turn_count']._serialized_options = b'\322\262\031\006\020\200\224\353\334\003'
   _globals['_CONVERSATION'].fields_by_name['title']._loaded_options = None
   _globals['_CONVERSATION'].fields_by_name['title']._serialized_options = b'\322\262\031\003\020\310\001'
+  _globals['_CONVERSATION'].fields_by_name['owner_id']._loaded_options = None
+  _globals['_CONVERSATION'].fields_by_name['owner_id']._serialized_options = b'\322\262\031\002\020@'
+  _globals['_CONVERSATION'].fields_by_name['agent']._loaded_options = None
+  _globals['_CONVERSATION'].fields_by_name['agent']._serialized_options = b'\322\262\031\002\020@'
   _globals['_TURN'].fields_by_name['id']._loaded_options = None
   _globals['_TURN'].fields_by_name['id']._serialized_options = b'\322\262\031\n\020@\"\006[ -~]+\330\262\031\001'
   _globals['_TURN'].fields_by_name['conversation_id']._loaded_options = None
@@ -82,31 +86,31 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_CONVERSATIONSERVICE'].methods_by_name['ForgetConversation']._loaded_options = None
   _globals['_CONVERSATIONSERVICE'].methods_by_name['ForgetConversation']._serialized_options = b'\220\002\002\322\262\031#\n\023forget_conversation\020\002*\nis_dry_run'
   _globals['_CONVERSATION']._serialized_start=165
-  _globals['_CONVERSATION']._serialized_end=417
-  _globals['_TURN']._serialized_start=420
-  _globals['_TURN']._serialized_end=842
-  _globals['_APPENDTURNSREQUEST']._serialized_start=845
-  _globals['_APPENDTURNSREQUEST']._serialized_end=1032
-  _globals['_APPENDTURNSRESPONSE']._serialized_start=1034
-  _globals['_APPENDTURNSRESPONSE']._serialized_end=1106
-  _globals['_LISTTURNSREQUEST']._serialized_start=1109
-  _globals['_LISTTURNSREQUEST']._serialized_end=1396
-  _globals['_LISTTURNSRESPONSE']._serialized_start=1398
-  _globals['_LISTTURNSRESPONSE']._serialized_end=1498
-  _globals['_SEARCHTURNSREQUEST']._serialized_start=1501
-  _globals['_SEARCHTURNSREQUEST']._serialized_end=1771
-  _globals['_SEARCHTURNSRESPONSE']._serialized_start=1773
-  _globals['_SEARCHTURNSRESPONSE']._serialized_end=1845
-  _globals['_TURNRESULT']._serialized_start=1847
-  _globals['_TURNRESULT']._serialized_end=1920
-  _globals['_LISTCONVERSATIONSREQUEST']._serialized_start=1922
-  _globals['_LISTCONVERSATIONSREQUEST']._serialized_end=2026
-  _globals['_LISTCONVERSATIONSRESPONSE']._serialized_start=2029
-  _globals['_LISTCONVERSATIONSRESPONSE']._serialized_end=2161
-  _globals['_FORGETCONVERSATIONREQUEST']._serialized_start=2164
-  _globals['_FORGETCONVERSATIONREQUEST']._serialized_end=2334
-  _globals['_FORGETCONVERSATIONRESPONSE']._serialized_start=2336
-  _globals['_FORGETCONVERSATIONRESPONSE']._serialized_end=2418
-  _globals['_CONVERSATIONSERVICE']._serialized_start=2421
-  _globals['_CONVERSATIONSERVICE']._serialized_end=3018
+  _globals['_CONVERSATION']._serialized_end=482
+  _globals['_TURN']._serialized_start=485
+  _globals['_TURN']._serialized_end=907
+  _globals['_APPENDTURNSREQUEST']._serialized_start=910
+  _globals['_APPENDTURNSREQUEST']._serialized_end=1097
+  _globals['_APPENDTURNSRESPONSE']._serialized_start=1099
+  _globals['_APPENDTURNSRESPONSE']._serialized_end=1171
+  _globals['_LISTTURNSREQUEST']._serialized_start=1174
+  _globals['_LISTTURNSREQUEST']._serialized_end=1461
+  _globals['_LISTTURNSRESPONSE']._serialized_start=1463
+  _globals['_LISTTURNSRESPONSE']._serialized_end=1563
+  _globals['_SEARCHTURNSREQUEST']._serialized_start=1566
+  _globals['_SEARCHTURNSREQUEST']._serialized_end=1836
+  _globals['_SEARCHTURNSRESPONSE']._serialized_start=1838
+  _globals['_SEARCHTURNSRESPONSE']._serialized_end=1910
+  _globals['_TURNRESULT']._serialized_start=1912
+  _globals['_TURNRESULT']._serialized_end=1985
+  _globals['_LISTCONVERSATIONSREQUEST']._serialized_start=1987
+  _globals['_LISTCONVERSATIONSREQUEST']._serialized_end=2091
+  _globals['_LISTCONVERSATIONSRESPONSE']._serialized_start=2094
+  _globals['_LISTCONVERSATIONSRESPONSE']._serialized_end=2226
+  _globals['_FORGETCONVERSATIONREQUEST']._serialized_start=2229
+  _globals['_FORGETCONVERSATIONREQUEST']._serialized_end=2399
+  _globals['_FORGETCONVERSATIONRESPONSE']._serialized_start=2401
+  _globals['_FORGETCONVERSATIONRESPONSE']._serialized_end=2483
+  _globals['_CONVERSATIONSERVICE']._serialized_start=2486
+  _globals['_CONVERSATIONSERVICE']._serialized_end=3083
 # @@protoc_insertion_point(module_scope)

@@ -32,12 +32,20 @@ class Conversation(_message.Message):
     CREATE_TIME_FIELD_NUMBER: _builtins.int
     UPDATE_TIME_FIELD_NUMBER: _builtins.int
     TITLE_FIELD_NUMBER: _builtins.int
+    OWNER_ID_FIELD_NUMBER: _builtins.int
+    AGENT_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Chosen by the caller."""
     turn_count: _builtins.int
     """The number of its last turn."""
     title: _builtins.str
     """The start of its first turn. Only in a list."""
+    owner_id: _builtins.str
+    """The id of the key that began it or, for an agent's key, of the key that started the agent. If
+    this is empty, it belongs to the key that the provenance of its first turn names.
+    """
+    agent: _builtins.str
+    """The agent whose task began it. Empty outside a task."""
     @_builtins.property
     def create_time(self) -> _timestamp_pb2.Timestamp:
         """Of its first turn."""
@@ -54,10 +62,12 @@ class Conversation(_message.Message):
         create_time: _timestamp_pb2.Timestamp | None = ...,
         update_time: _timestamp_pb2.Timestamp | None = ...,
         title: _builtins.str = ...,
+        owner_id: _builtins.str = ...,
+        agent: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "update_time", b"update_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "id", b"id", "title", b"title", "turn_count", b"turn_count", "update_time", b"update_time"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "create_time", b"create_time", "id", b"id", "owner_id", b"owner_id", "title", b"title", "turn_count", b"turn_count", "update_time", b"update_time"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -8,7 +8,10 @@ from hailwire.v1 import conversation_pb2 as hailwire_dot_v1_dot_conversation__pb
 
 class ConversationServiceStub:
     """What was said, turn by turn, private to the caller's space. A conversation begins with its first
-    turn, and has the same id as its tasks name.
+    turn, and has the same id as its tasks name. It belongs to the key that added that turn, or that
+    the task acted for. Another key needs "oversee:*" or, if a task began the conversation,
+    "task:AGENT" and "oversee:AGENT". Without them, lists and searches leave the conversation out,
+    and a call that names it fails with NOT_FOUND.
     """
 
     def __init__(self, channel):
@@ -46,7 +49,10 @@ class ConversationServiceStub:
 
 class ConversationServiceServicer:
     """What was said, turn by turn, private to the caller's space. A conversation begins with its first
-    turn, and has the same id as its tasks name.
+    turn, and has the same id as its tasks name. It belongs to the key that added that turn, or that
+    the task acted for. Another key needs "oversee:*" or, if a task began the conversation,
+    "task:AGENT" and "oversee:AGENT". Without them, lists and searches leave the conversation out,
+    and a call that names it fails with NOT_FOUND.
     """
 
     def AppendTurns(self, request, context):
@@ -123,7 +129,10 @@ def add_ConversationServiceServicer_to_server(servicer, server):
  # This class is part of an EXPERIMENTAL API.
 class ConversationService:
     """What was said, turn by turn, private to the caller's space. A conversation begins with its first
-    turn, and has the same id as its tasks name.
+    turn, and has the same id as its tasks name. It belongs to the key that added that turn, or that
+    the task acted for. Another key needs "oversee:*" or, if a task began the conversation,
+    "task:AGENT" and "oversee:AGENT". Without them, lists and searches leave the conversation out,
+    and a call that names it fails with NOT_FOUND.
     """
 
     @staticmethod

@@ -28,7 +28,10 @@ GRPC_VERSION: str
 
 class ConversationServiceStub:
     """What was said, turn by turn, private to the caller's space. A conversation begins with its first
-    turn, and has the same id as its tasks name.
+    turn, and has the same id as its tasks name. It belongs to the key that added that turn, or that
+    the task acted for. Another key needs "oversee:*" or, if a task began the conversation,
+    "task:AGENT" and "oversee:AGENT". Without them, lists and searches leave the conversation out,
+    and a call that names it fails with NOT_FOUND.
     """
 
     @_typing.overload
@@ -51,7 +54,10 @@ class ConversationServiceStub:
 @_typing.type_check_only
 class ConversationServiceAsyncStub(ConversationServiceStub):
     """What was said, turn by turn, private to the caller's space. A conversation begins with its first
-    turn, and has the same id as its tasks name.
+    turn, and has the same id as its tasks name. It belongs to the key that added that turn, or that
+    the task acted for. Another key needs "oversee:*" or, if a task began the conversation,
+    "task:AGENT" and "oversee:AGENT". Without them, lists and searches leave the conversation out,
+    and a call that names it fails with NOT_FOUND.
     """
 
     def __init__(self, channel: _aio.Channel) -> None: ...
@@ -70,7 +76,10 @@ class ConversationServiceAsyncStub(ConversationServiceStub):
 
 class ConversationServiceServicer(metaclass=_abc_1.ABCMeta):
     """What was said, turn by turn, private to the caller's space. A conversation begins with its first
-    turn, and has the same id as its tasks name.
+    turn, and has the same id as its tasks name. It belongs to the key that added that turn, or that
+    the task acted for. Another key needs "oversee:*" or, if a task began the conversation,
+    "task:AGENT" and "oversee:AGENT". Without them, lists and searches leave the conversation out,
+    and a call that names it fails with NOT_FOUND.
     """
 
     @_abc_1.abstractmethod

@@ -2,6 +2,8 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from sqlalchemy import Connection
+
 from hailwire.rpc.call import Call
 from hailwire.rpc.errors import InvalidArgument, PermissionDenied
 from hailwire.rpc.request_ids import RequestId
@@ -11,6 +13,7 @@ from hailwire.services.dreams.unread import UnreadItems
 from hailwire.services.items import kinds, reads
 from hailwire.services.items.access import may_read
 from hailwire.services.items.changes import Changes
+from hailwire.services.items.conversation_access import is_hidden
 from hailwire.services.items.items import Items, show
 from hailwire.services.items.kinds import DREAM, DREAM_CHANGE, KINDS_BY_NAME, TURN, Kind
 from hailwire.v1 import dream_pb2 as pb
@@ -49,6 +52,8 @@ class DreamService:
             raise InvalidArgument.for_fields("bad kinds", [("kinds", fault)])
         self._require_may_read(call, wanted)
         found = await self._store.read(lambda c: read(UnreadItems(c, call.space, request)))
+        if TURN in wanted:
+            await self._store.read(_require_no_hidden_turn, call, found)
         for kind in wanted:
             show(call, kind, [item for k, item in map(kinds.unwrapped, found.items) if k is kind])
         return found
@@ -93,6 +98,15 @@ class DreamService:
         for kind in wanted:
             if not may_read(call, kind, None, self._store.clock):
                 raise PermissionDenied(f"key {call.caller!r} has no grant to read a {kind.name}")
+
+
+def _require_no_hidden_turn(connection: Connection, call: Call, found: pb.ReadNewsResponse) -> None:
+    """The space's keys share a pass's cursor, so a turn that was left out would never be read."""
+    turns = {each.turn.conversation_id: each.turn for each in found.items if each.HasField("turn")}
+    if any(is_hidden(connection, call, TURN, each) for each in turns.values()):
+        raise PermissionDenied(
+            f"key {call.caller!r} needs the grant 'oversee:*' to read another key's conversation"
+        )
 
 
 def _apply(

@@ -16,7 +16,7 @@ from hailwire.cluster.partitions import partition_of
 from hailwire.cluster.peers import Peers, cluster_method
 from hailwire.rpc.call import Call
 from hailwire.rpc.concurrency.background_tasks import BackgroundTasks
-from hailwire.rpc.errors import Aborted, Unavailable
+from hailwire.rpc.errors import Aborted, PermissionDenied, Unavailable
 from hailwire.rpc.ids import new_id
 from hailwire.services.files.access import may_change
 from hailwire.services.forgetting import pending, preview_tokens, reports
@@ -30,7 +30,7 @@ from hailwire.services.forgetting.quotes import Quotes
 from hailwire.services.forgetting.readers import Readers, tree_of
 from hailwire.services.forgetting.target import Target
 from hailwire.services.forgetting.task_owners import NOTE_ERASURE, STOP_TASKS, TaskOwners
-from hailwire.services.items import reads
+from hailwire.services.items import conversation_access, reads
 from hailwire.services.items.changes import Changes, protected
 from hailwire.services.items.items import Items
 from hailwire.services.items.kinds import (
@@ -96,6 +96,8 @@ class Eraser:
             raise reads.unknown("memory", item_id)
         kind, item = stored or (WORKING_ENTRY, None)
         call.identity.require(f"method:{kind.remover}")
+        if item and await self._store.peek(conversation_access.is_hidden, call, kind, item):
+            raise reads.unknown("memory", item_id)
         conversation_id = item.id if item and kind is CONVERSATION else ""
         return await self._forget(call, _target(call, item_id, conversation_id), request)
 
@@ -138,6 +140,9 @@ class Eraser:
         self, call: Call, target: Target, request: ForgetMemoryRequest | ForgetConversationRequest
     ) -> Forgotten:
         target = replace(target, is_previewed=request.is_dry_run or bool(request.preview_token))
+        if target.conversation_id and not conversation_access.oversees_all(call):
+            await self._owners.commit_everywhere()
+            await self._store.read(_require_own, call, target.conversation_id)
         if not request.is_dry_run:
             await self._check(call, target, request.preview_token)
             return await self._owners.run_to_completion(
@@ -146,9 +151,9 @@ class Eraser:
         if target.caller_id and call.identity.task:
             call.identity.task.cite([target.citation])
         await self._owners.commit_everywhere()
-        return reports.preview(
-            await self._store.read(reports.look, target), call, self._store.clock
-        )
+        plan = await self._store.read(reports.look, target)
+        hidden_ids = await self._store.read(reports.hidden_ids, plan, call)
+        return reports.preview(plan, hidden_ids, call, self._store.clock)
 
     async def _check(self, call: Call, target: Target, preview_token: str) -> None:
         """Before a conversation's tasks are cancelled, since that cannot be undone either."""
@@ -321,6 +326,19 @@ def _target(call: Call, item_id: str, conversation_id: str) -> Target:
         may_delete=may_delete,
         caller_id=task.info.id if task and is_turn else "",
     )
+
+
+def _require_own(connection: Connection, call: Call, conversation_id: str) -> None:
+    """Forgetting also erases the tasks with that id, which may have recorded no turn."""
+    conversation_access.require_open(connection, call, conversation_id)
+    for record in records.latest_in(connection, call.space, conversation_id, reads.LAST_POSITION):
+        task = record.task
+        is_own = task.parent_id or task.caller == call.caller
+        if not (is_own or is_visible(task, call)):
+            raise PermissionDenied(
+                f"another key has a task in the conversation {conversation_id!r}, "
+                "so forgetting it needs the grant 'oversee:*'"
+            )
 
 
 def _require_as_previewed(plan: ErasurePlan, preview_token: str) -> None:

@@ -17,6 +17,7 @@ from hailwire.services.forgetting.reasons import (
 from hailwire.services.forgetting.target import Target
 from hailwire.services.items import reads
 from hailwire.services.items.access import may_read
+from hailwire.services.items.conversation_access import is_hidden
 from hailwire.services.items.items import show
 from hailwire.services.items.kinds import MEMORY, TURN
 from hailwire.services.tasks.service import is_visible
@@ -62,14 +63,26 @@ def receipt(plan: ErasurePlan) -> Forgotten:
     )
 
 
-def preview(plan: ErasurePlan, call: Call, clock: Clock) -> Forgotten:
+def hidden_ids(connection: Connection, plan: ErasurePlan, call: Call) -> set[str]:
+    """The plan's turns that are in conversations which the caller may not use."""
+    return {
+        name
+        for name, (kind, item) in (*plan.items.items(), *plan.kept.items())
+        if item and is_hidden(connection, call, kind, item)
+    }
+
+
+def preview(plan: ErasurePlan, hidden: set[str], call: Call, clock: Clock) -> Forgotten:
     for name, (kind, item) in [*plan.kept.items()]:  # Being listed tells what words it has.
-        if plan.reasons[name] == ALIKE and not may_read(call, kind, item, clock):
+        if plan.reasons[name] == ALIKE and (
+            name in hidden or not may_read(call, kind, item, clock)
+        ):
             del plan.kept[name]
     report = receipt(plan)
     report.preview_token = preview_tokens.token_for(plan.names())
     for line in (*report.items, *report.kept):
-        line.excerpt = _text_for(line, plan, call, clock)[:EXCERPT_CHARACTERS]
+        if line.id not in hidden:
+            line.excerpt = _text_for(line, plan, call, clock)[:EXCERPT_CHARACTERS]
     return report
 
 

@@ -27,11 +27,14 @@ def is_open_to(entry: Any, call: Call, clock: Clock) -> bool:
 
 
 def is_visible(entry: Any, call: Call, clock: Clock) -> bool:
-    """It has not expired and, if it is a task's result, the caller could read that task."""
+    """It has not expired and, if it is private to a task, the caller could read that task."""
     author, grants = entry.provenance, call.identity.grants
-    is_result = entry.category == TASK_RESULT_CATEGORY and author.agent
+    is_private = author.agent and (
+        entry.category == TASK_RESULT_CATEGORY
+        or entry.namespace.startswith((*PRIVATE_NAMESPACES, SUMMARY_NAMESPACES))
+    )
     needed = (f"{sort}:{author.agent}" for sort in ("task", "oversee"))
-    if is_result and author.actor != call.caller and not all(each in grants for each in needed):
+    if is_private and author.actor != call.caller and not all(each in grants for each in needed):
         return False
     return bool(entry.expire_time.ToNanoseconds() > clock.nanos())
 

@@ -1,3 +1,6 @@
+from dataclasses import replace
+
+import numpy as np
 from sqlalchemy import Connection
 
 from hailwire.rpc.call import Call
@@ -9,6 +12,7 @@ from hailwire.rpc.size_limits import check_content_size
 from hailwire.search.entries import label
 from hailwire.search.index import Filter
 from hailwire.services.forgetting.eraser import Eraser
+from hailwire.services.items import conversation_access as access
 from hailwire.services.items import reads, repeats
 from hailwire.services.items.changes import Changes
 from hailwire.services.items.items import Items, show, time_ranges
@@ -43,7 +47,7 @@ class ConversationService:
             await task.trusted_text() if task and task.is_untrusted and has_users_turn else ""
         )
         appended = await self._items.write(
-            call, _append, request, request_id, trusted_text, drafts=drafts
+            call, _append, call, request, request_id, trusted_text, drafts=drafts
         )
         if task and task.info.conversation_id != request.conversation_id:
             task.cite(appended.ids)
@@ -57,10 +61,7 @@ class ConversationService:
         start = min(start, LAST_NUMBER)
         first, last = (0, start) if is_backwards else (start, LAST_NUMBER)
         names = turn_name(request.conversation_id, first), turn_name(request.conversation_id, last)
-        turns, more = await self._items.store.peek(
-            reads.named_page,
-            *(call.space, TURN, names, request.page_size, not request.omits_details, is_backwards),
-        )
+        turns, more = await self._items.store.peek(_turns, call, request, names)
         show(call, TURN, turns)
         token = page_token(turns[-1].number + (-1 if is_backwards else 1)) if turns and more else ""
         return pb.ListTurnsResponse(turns=turns, next_page_token=token)
@@ -70,6 +71,9 @@ class ConversationService:
     ) -> pb.SearchTurnsResponse:
         within = [label("conversation", request.conversation_id)] if request.conversation_id else []
         wanted = Filter(within, ranges=time_ranges(request))
+        if not access.oversees_all(call):
+            usable = await self._items.store.read(access.usable, call)
+            wanted = replace(wanted, any_labels=[label("conversation", c) for c in usable.values()])
         found = await self._items.search(
             call, TURN, request.query, request.limit, wanted, is_whole=False
         )
@@ -80,7 +84,12 @@ class ConversationService:
     async def list_conversations(
         self, request: pb.ListConversationsRequest, call: Call
     ) -> pb.ListConversationsResponse:
-        conversations, token = await self._items.newest(call, CONVERSATION, request)
+        if access.oversees_all(call):
+            listing = self._items.newest(call, CONVERSATION, request)
+        else:
+            positions = np.fromiter(await self._items.store.read(access.usable, call), np.int64)
+            listing = self._items.newest_among(call, CONVERSATION, request, positions)
+        conversations, token = await listing
         show(call, TURN, await self._items.store.read(_add_titles, call.space, conversations))
         return pb.ListConversationsResponse(conversations=conversations, next_page_token=token)
 
@@ -91,8 +100,24 @@ class ConversationService:
         return pb.ForgetConversationResponse(forgotten=await forgetting)
 
 
+def _turns(
+    connection: Connection, call: Call, request: pb.ListTurnsRequest, names: tuple[bytes, bytes]
+) -> reads.Page:
+    size, is_whole = request.page_size, not request.omits_details
+    page = reads.named_page(
+        connection, call.space, TURN, names, size, is_whole, request.is_newest_first
+    )
+    # After the turns, in case another key begins the conversation between the two reads.
+    access.require_open(connection, call, request.conversation_id)
+    return page
+
+
 def _append(
-    changes: Changes, request: pb.AppendTurnsRequest, request_id: RequestId, trusted_text: str
+    changes: Changes,
+    call: Call,
+    request: pb.AppendTurnsRequest,
+    request_id: RequestId,
+    trusted_text: str,
 ) -> pb.AppendTurnsResponse:
     connection, space, count = changes.connection, changes.space, len(request.turns)
     if first := repeats.earlier(
@@ -102,7 +127,11 @@ def _append(
             ids=_ids(first.id, count), last_number=first.number + count - 1
         )
     stored = reads.by_id(connection, space, conversation_item_id(request.conversation_id))
-    conversation = stored.item if stored else pb.Conversation(id=request.conversation_id)
+    if not stored:
+        conversation = pb.Conversation(id=request.conversation_id, agent=changes.author.agent)
+        conversation.owner_id = access.owner_id_of(call.identity)
+    elif not access.may_use(connection, call, conversation := stored.item):
+        raise access.taken(call, request.conversation_id)
     ids = _ids(new_id(), count)
     for turn_id, given in zip(ids, request.turns, strict=True):
         conversation.turn_count += 1

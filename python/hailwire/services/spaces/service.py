@@ -12,6 +12,7 @@ from hailwire.services.files.access import may_change
 from hailwire.services.forgetting.space_eraser import SpaceEraser
 from hailwire.services.items import reads
 from hailwire.services.items.access import may_read
+from hailwire.services.items.conversation_access import is_hidden
 from hailwire.services.items.items import Items, show, whole_kind
 from hailwire.services.items.kinds import KINDS, WORKING_ENTRY
 from hailwire.services.spaces import exporter, time_zones
@@ -129,7 +130,11 @@ def _items(
 ) -> Iterator[pb.Item]:
     for each in wanted:
         kind, latest = reads.by_id(connection, call.space, each.id) or (WORKING_ENTRY, None)
-        if latest and may_read(call, kind, latest, now):
+        if (
+            latest
+            and may_read(call, kind, latest, now)
+            and not is_hidden(connection, call, kind, latest)
+        ):
             with suppress(NotFound):
                 item = reads.at_version(connection, call.space, kind, latest, each.version)
                 yield pb.Item(is_earlier_version=item is not latest, **{kind.name: item})

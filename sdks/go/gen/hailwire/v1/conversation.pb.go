@@ -34,7 +34,12 @@ type Conversation struct {
 	// Of its last turn.
 	UpdateTime *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=update_time,json=updateTime,proto3" json:"update_time,omitempty"`
 	// The start of its first turn. Only in a list.
-	Title         string `protobuf:"bytes,5,opt,name=title,proto3" json:"title,omitempty"`
+	Title string `protobuf:"bytes,5,opt,name=title,proto3" json:"title,omitempty"`
+	// The id of the key that began it or, for an agent's key, of the key that started the agent. If
+	// this is empty, it belongs to the key that the provenance of its first turn names.
+	OwnerId string `protobuf:"bytes,6,opt,name=owner_id,json=ownerId,proto3" json:"owner_id,omitempty"`
+	// The agent whose task began it. Empty outside a task.
+	Agent         string `protobuf:"bytes,7,opt,name=agent,proto3" json:"agent,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -100,6 +105,20 @@ func (x *Conversation) GetUpdateTime() *timestamppb.Timestamp {
 func (x *Conversation) GetTitle() string {
 	if x != nil {
 		return x.Title
+	}
+	return ""
+}
+
+func (x *Conversation) GetOwnerId() string {
+	if x != nil {
+		return x.OwnerId
+	}
+	return ""
+}
+
+func (x *Conversation) GetAgent() string {
+	if x != nil {
+		return x.Agent
 	}
 	return ""
 }
@@ -895,7 +914,7 @@ var File_hailwire_v1_conversation_proto protoreflect.FileDescriptor
 
 const file_hailwire_v1_conversation_proto_rawDesc = "" +
 	"\n" +
-	"\x1ehailwire/v1/conversation.proto\x12\vhailwire.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x19hailwire/v1/message.proto\x1a\x19hailwire/v1/options.proto\x1a\x1chailwire/v1/provenance.proto\"\xfc\x01\n" +
+	"\x1ehailwire/v1/conversation.proto\x12\vhailwire.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x19hailwire/v1/message.proto\x1a\x19hailwire/v1/options.proto\x1a\x1chailwire/v1/provenance.proto\"\xbd\x02\n" +
 	"\fConversation\x12(\n" +
 	"\x02id\x18\x01 \x01(\tB\x18Ҳ\x19\x14\b\x01\x10\xc8\x01\"\r[^\\x00-\\x1f]+R\x02id\x12)\n" +
 	"\n" +
@@ -905,7 +924,9 @@ const file_hailwire_v1_conversation_proto_rawDesc = "" +
 	"createTime\x12;\n" +
 	"\vupdate_time\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
 	"updateTime\x12\x1d\n" +
-	"\x05title\x18\x05 \x01(\tB\aҲ\x19\x03\x10\xc8\x01R\x05title\"\xa6\x03\n" +
+	"\x05title\x18\x05 \x01(\tB\aҲ\x19\x03\x10\xc8\x01R\x05title\x12!\n" +
+	"\bowner_id\x18\x06 \x01(\tB\x06Ҳ\x19\x02\x10@R\aownerId\x12\x1c\n" +
+	"\x05agent\x18\a \x01(\tB\x06Ҳ\x19\x02\x10@R\x05agent\"\xa6\x03\n" +
 	"\x04Turn\x12\"\n" +
 	"\x02id\x18\x01 \x01(\tB\x12Ҳ\x19\n" +
 	"\x10@\"\x06[ -~]+ز\x19\x01R\x02id\x12C\n" +

@@ -31,7 +31,10 @@ const (
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
 // What was said, turn by turn, private to the caller's space. A conversation begins with its first
-// turn, and has the same id as its tasks name.
+// turn, and has the same id as its tasks name. It belongs to the key that added that turn, or that
+// the task acted for. Another key needs "oversee:*" or, if a task began the conversation,
+// "task:AGENT" and "oversee:AGENT". Without them, lists and searches leave the conversation out,
+// and a call that names it fails with NOT_FOUND.
 type ConversationServiceClient interface {
 	// Adds turns to the end of a conversation, all or none.
 	AppendTurns(ctx context.Context, in *AppendTurnsRequest, opts ...grpc.CallOption) (*AppendTurnsResponse, error)
@@ -109,7 +112,10 @@ func (c *conversationServiceClient) ForgetConversation(ctx context.Context, in *
 // for forward compatibility.
 //
 // What was said, turn by turn, private to the caller's space. A conversation begins with its first
-// turn, and has the same id as its tasks name.
+// turn, and has the same id as its tasks name. It belongs to the key that added that turn, or that
+// the task acted for. Another key needs "oversee:*" or, if a task began the conversation,
+// "task:AGENT" and "oversee:AGENT". Without them, lists and searches leave the conversation out,
+// and a call that names it fails with NOT_FOUND.
 type ConversationServiceServer interface {
 	// Adds turns to the end of a conversation, all or none.
 	AppendTurns(context.Context, *AppendTurnsRequest) (*AppendTurnsResponse, error)
