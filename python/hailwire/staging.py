@@ -1,4 +1,4 @@
-"""Staging folders for unfinished exports and backups.
+"""Staging folders for unfinished exports and backups, and for Copilot's chats.
 
 They must never be left behind, since they would keep data that is later forgotten.
 """
@@ -6,6 +6,8 @@ They must never be left behind, since they would keep data that is later forgott
 import os
 import secrets
 import shutil
+import stat
+import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -42,6 +44,8 @@ def remove_abandoned_staging(place: Path) -> None:
     for found in list(place.glob(f"{PREFIX}*")):
         # The lock's Timeout is an OSError, and means that the folder is still in use.
         with suppress(OSError):
+            if _is_a_strangers(found):
+                continue
             is_pointer = found.suffix == ".path"
             folder = Path(os.fsdecode(found.read_bytes())) / found.stem if is_pointer else found
             if (folder / "content").exists():
@@ -50,6 +54,12 @@ def remove_abandoned_staging(place: Path) -> None:
                 _remove(folder)
             if is_pointer:
                 found.unlink()
+
+
+def _is_a_strangers(path: Path) -> bool:
+    """In a folder that anyone may write to, another user's link could lead anywhere."""
+    is_public = bool(path.parent.stat().st_mode & stat.S_IWOTH)
+    return sys.platform != "win32" and is_public and path.lstat().st_uid != os.geteuid()
 
 
 def _remove(folder: Path) -> None:

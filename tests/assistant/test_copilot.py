@@ -3,7 +3,9 @@
 import asyncio
 import json
 import os
+import shutil
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -147,6 +149,28 @@ async def test_a_cancelled_call_leaves_nothing(mesh, will, seen, tmp_path):
 
     await until(lambda: not Path(seen()["environment"]["COPILOT_HOME"]).exists())
     assert_nothing_is_left(seen())
+
+
+@pytest.mark.slow
+async def test_the_chat_that_a_kill_left_goes_at_the_next_start(
+    hailwire, mesh, will, seen, tmp_path, monkeypatch
+):
+    (during := tmp_path / "during").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(during))
+    will()
+    asking = asyncio.create_task(ask(mesh, "ModelService/Chat", messages=HELLO))
+    await until(lambda: (tmp_path / "seen.json").exists() and (tmp_path / "seen.json").read_text())
+    # A kill leaves the same files, with no lock on them.
+    left = shutil.copytree(during, tmp_path / "left")
+    asking.cancel()
+    await until(lambda: not Path(seen()["environment"]["COPILOT_HOME"]).exists())
+    await hailwire.stop()
+    assert [*left.rglob("*.jsonl")]
+    monkeypatch.setattr(tempfile, "tempdir", str(left))
+
+    await hailwire.start()
+
+    assert not [*left.rglob("*.jsonl")]
 
 
 async def test_a_missing_extra_is_named(mesh, monkeypatch):

@@ -46,7 +46,7 @@ def backend_settings(model, key, tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     own = {"llm_provider": "copilot", "llm_api_key": key, "llm_model_id": "usual"}
     yield own | {"profile": tmp_path / "profile", "llm_timeout_seconds": 30}
-    assert not [*tmp_path.glob("hailwire-copilot-*")]
+    assert not [*tmp_path.glob(".hailwire-draft-*")]
 
 
 def calling(function):

@@ -1,8 +1,9 @@
 """The server's own files, and its secrets."""
 
 import sys
+import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from hailwire.process import lock_file, lock_folder, write_private
@@ -21,6 +22,8 @@ def hold_files(settings: Settings) -> Iterator[None]:
             advice = "several need PostgreSQL"
             stack.enter_context(lock_file(Path(f"{file}.lock"), f"the database {file}", advice))
         remove_abandoned_staging(settings.data)
+        with suppress(FileNotFoundError):  # A container may have no temporary folder.
+            remove_abandoned_staging(Path(tempfile.gettempdir()))
         yield
 
 

@@ -4,8 +4,9 @@ import asyncio
 import json
 import re
 from collections import defaultdict
+from contextlib import ExitStack
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import gettempdir
 
 from hailwire.process import environment_without_secrets
 from hailwire.rpc.errors import (
@@ -25,6 +26,7 @@ from hailwire.rpc.model_errors import (
 from hailwire.services.models.copilot_history import write_session
 from hailwire.services.models.providers import Busy, Model, OnText
 from hailwire.settings import variables
+from hailwire.staging import staging_folder
 from hailwire.v1.model_pb2 import ChatMessage, ChatReply, ChatRequest, ModelTool
 
 try:
@@ -49,13 +51,14 @@ _NO_MODEL = re.compile(r"(?i)model \S* ?is not (available|supported)|model_not_"
 class CopilotProvider:
     async def chat(self, model: Model, request: ChatRequest, on_text: OnText) -> ChatReply:
         """Each call has a runtime and a folder of its own, so nothing outlasts it."""
-        home = TemporaryDirectory(prefix="hailwire-copilot-", ignore_cleanup_errors=True)
+        cleanup = ExitStack()
+        home = cleanup.enter_context(staging_folder(Path(gettempdir())))
         heard: asyncio.Queue[object] = asyncio.Queue()  # It holds one reply at most.
         client = turn = None
         try:
             async with asyncio.timeout(model.timeout_seconds):
-                client = await asyncio.to_thread(_client, model, home.name)  # It may download.
-                session = await _session(client, model, request, Path(home.name))
+                client = await asyncio.to_thread(_client, model, str(home))  # It may download.
+                session = await _session(client, model, request, home)
         except TimeoutError:
             raise _late(model) from None
         except Exception as error:  # The SDK's errors share no class.
@@ -67,7 +70,7 @@ class CopilotProvider:
         finally:
             if turn:
                 turn.cancel()
-            await asyncio.shield(_end(client, home))
+            await asyncio.shield(_end(client, cleanup))
 
     async def context_tokens(self, model: Model) -> None:
         """Only a running runtime could tell, and starting one is slow."""
@@ -192,12 +195,12 @@ async def _reply(heard: asyncio.Queue[object], model: Model, on_text: OnText) ->
                 raise _error_of(model, str(event))
 
 
-async def _end(client: copilot.CopilotClient | None, home: "TemporaryDirectory[str]") -> None:
+async def _end(client: copilot.CopilotClient | None, cleanup: ExitStack) -> None:
     try:
         if client:
             await client.force_stop()
     finally:
-        await asyncio.to_thread(home.cleanup)
+        await asyncio.to_thread(cleanup.close)
 
 
 def _late(model: Model) -> Error:
