@@ -9,7 +9,8 @@ import trustme
 
 import hailwire as hw
 from hailwire import Agent, ToolCall
-from hailwire.settings import Settings
+from hailwire.server.backups import back_up, restore
+from hailwire.settings import Settings, SetupError
 from hailwire.v1.bus_pb2 import ListSubscriptionsRequest
 from hailwire.v1.bus_pb2_grpc import BusServiceStub
 from hailwire.v1.control_pb2 import GetAgentStatusRequest
@@ -292,3 +293,38 @@ async def test_only_a_real_move_warns_of_events_left_behind(unstarted, caplog):
 
     await unstarted.set(broker_prefix=uuid4().hex).start()
     assert "stay there" in caplog.text
+
+
+@pytest.fixture
+async def with_queued_event(unstarted):
+    """A stopped installation, whose broker holds an event for the agent "shop"."""
+    await (await unstarted.start(new_agent([]))).restart()
+    await unstarted.server.mesh.publish("orders", "A7")
+    await unstarted.stop()
+    return unstarted
+
+
+async def test_a_server_refuses_to_leave_queued_events_behind(with_queued_event):
+    hailwire, seen = with_queued_event, []
+    url, prefix = hailwire.settings.broker, hailwire.settings.broker_prefix
+    for change in ({"broker_prefix": uuid4().hex}, {"broker": None}):
+        with pytest.raises(SetupError, match=f"events may still wait on .*{prefix}"):
+            await hailwire.set(**change).start()
+
+    renamed = url.replace("127.0.0.1", "localhost")
+    await hailwire.set(broker=renamed, broker_prefix=prefix).start(new_agent(seen))
+    await until(lambda: seen == ["A7"])
+    await hailwire.stop()
+    await hailwire.set(broker=None).start()
+
+
+async def test_queued_events_can_be_abandoned(with_queued_event):
+    hailwire = await with_queued_event.set(broker=None, abandon_broker_events=True).start()
+    await hailwire.set(abandon_broker_events=False).restart()
+
+
+async def test_a_restored_backup_needs_no_broker(with_queued_event, tmp_path):
+    back_up(with_queued_event.settings, tmp_path / "backup")
+    restored = with_queued_event.set(broker=None, database=None, data=tmp_path / "restored")
+    restore(tmp_path / "backup", restored.settings)
+    await restored.start()

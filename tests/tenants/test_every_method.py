@@ -37,6 +37,7 @@ TABLES_WITHOUT_SPACE = {
     "server_keys": "The server's own.",
     "servers": "The servers' own.",
     "cache_topics": "The servers' own.",
+    "brokers_in_use": "Holds only the addresses of brokers.",
     "console_sessions": "Reached only by its own token.",
     "pending_scrub": "The server's own.",
     "journal": "Reached through its task.",

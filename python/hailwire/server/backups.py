@@ -14,6 +14,7 @@ from hailwire.rpc.auth.server_key_file import SERVER_KEY_FILE, load_server_keys
 from hailwire.rpc.content import FINAL_STATES
 from hailwire.server.installation import hold_files
 from hailwire.server.reconcile_restore import mismatch, reapply_erasures, reapply_revocations
+from hailwire.services.bus.tables import brokers_in_use
 from hailwire.services.keys import server_keys
 from hailwire.services.keys.sessions import sessions
 from hailwire.services.registry.records import agents
@@ -92,6 +93,7 @@ def restore(
                     restored.carried += reapply_erasures(connection, later)
         _require_own_key(connection, settings, folder, files)
         connection.execute(delete(sessions))  # Their owners may have signed out since.
+        connection.execute(delete(brokers_in_use))  # A backup has no events of a broker.
         restored.paused = _pause_if_work_waits(connection)
 
     with _explained(), hold_files(settings):

@@ -45,6 +45,7 @@ class Coordinator:
             await self._broker_endpoints.aclose()
             for key in self._resources.keys:
                 await self._open_broker_endpoint(site, key, must_connect=not is_takeover)
+        await services.broker_guard.claim(services.subscriptions.by_name, not is_takeover)
         services.events.report_flushing()
         await services.events.report_moves(services.subscriptions.by_name.values())
         for each in (services.bus, services.pusher, services.merger):
@@ -103,6 +104,8 @@ class Coordinator:
         await self._loops.cancel()
 
     async def leave_broker(self) -> None:
+        if self.has_begun.is_set():
+            await self._services.broker_guard.release(self._services.subscriptions.by_name)
         await self._broker_endpoints.aclose()
 
     async def close(self) -> None:

@@ -19,6 +19,7 @@ from hailwire.server.forwarding import Forwarding
 from hailwire.server.full_disk import DiskLimit
 from hailwire.server.overload import Overload
 from hailwire.services.approvals.service import ApprovalService
+from hailwire.services.bus.broker_guard import BrokerGuard
 from hailwire.services.bus.merger import Merger
 from hailwire.services.bus.pusher import Pusher
 from hailwire.services.bus.service import BusService
@@ -79,6 +80,7 @@ class Services:
     bus: BusService
     open_calls: OpenCalls
     events: EventStorage
+    broker_guard: BrokerGuard
     subscriptions: Subscriptions
     pusher: Pusher
     merger: Merger
@@ -263,6 +265,7 @@ async def build_services(
         bus,
         open_calls,
         events,
+        BrokerGuard(store, events, settings),
         subscriptions,
         pusher,
         Merger(directory, subscriptions, events),

@@ -51,6 +51,7 @@ class Settings(BaseModel):
     workers: Annotated[int, Field(ge=1, le=64)] = 1
     database: str | None = Field(default=None, repr=False)
     broker: str | None = Field(default=None, repr=False)
+    abandon_broker_events: bool = False
     broker_flushes: bool = False
     broker_prefix: Annotated[
         str, matching(r"[A-Za-z0-9_]{1,40}", "must be up to 40 letters, digits and _")

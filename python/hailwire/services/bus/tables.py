@@ -31,3 +31,10 @@ dead_letters = Table(
     Column("event", LargeBinary, nullable=False),
     Index("dead_letters_by_agent", "space", "agent", "id"),
 )
+
+# The brokers on which events may wait.
+brokers_in_use = Table(
+    "brokers_in_use",
+    metadata,
+    Column("site", Text, primary_key=True),  # Its URL without the password, a space and the prefix.
+)
