@@ -9,7 +9,7 @@ import pytest
 
 import hailwire as hw
 from hailwire import Agent, Effect, Limit
-from hailwire.services.tasks.flow_control import permit_records, permits
+from hailwire.services.tasks.flow_control import deadlocks, permit_records, permits
 from hailwire.settings import Settings
 from hailwire.store.clock import Clock
 from hailwire.testing import local_mesh
@@ -646,3 +646,77 @@ async def test_a_retried_task_needs_its_permit_even_to_undo(hailwire, mesh):
 
     await finish(second)
     await until(lambda: undone == ["first"])
+
+
+@pytest.fixture
+def checks(monkeypatch):
+    """Counts the checks for deadlocks, which it hurries. Name it before the server's fixtures."""
+    found, find = [], deadlocks._find
+    monkeypatch.setattr(deadlocks, "CHECK_SECONDS", 0.01)
+    monkeypatch.setattr(deadlocks, "PAUSE_FACTOR", 0)
+    monkeypatch.setattr(deadlocks, "_find", lambda each: found.append(None) or find(each))
+
+    async def wait_for_several():
+        count = len(found)
+        await until(lambda: len(found) > count + 6)
+
+    return wait_for_several
+
+
+def bank(count=1):
+    """A task for the text "a b" locks the account "a", and then "b" through a child."""
+    agent = Agent("bank")
+
+    @agent.task(limit=Limit(count, per="account"))
+    async def lock(task):
+        if " " not in task.text:
+            return await task.receive("end") if task.text == "slow" else None
+        account, *options = task.text.split()[1:]
+        await task.receive("go")
+        async with asyncio.timeout(3600) if options else contextlib.nullcontext():
+            return await task.delegate("bank.lock", account, labels={"account": account})
+
+    return agent
+
+
+async def lock_all(mesh, *texts):
+    runs = [await mesh.start("bank.lock", e, labels={"account": e.split()[0]}) for e in texts]
+    for run in runs:
+        await parked(run)
+    for run in runs:
+        await run.signal("go")
+    return runs
+
+
+@pytest.mark.slow
+async def test_a_deadlock_fails_one_child_and_the_rest_go_on(checks, hailwire, mesh):
+    await hailwire.run(bank())
+    runs = await lock_all(mesh, "a b", "b c", "c a", "bystander a")
+
+    ends = await asyncio.gather(*(each.result() for each in runs), return_exceptions=True)
+
+    [failure] = [each for each in ends if isinstance(each, Exception)]
+    assert failure is not ends[-1]
+    assert "deadlock: task" in str(failure)
+    assert "the limit of bank.lock" in str(failure)
+
+
+@pytest.mark.slow
+async def test_a_cycle_is_no_deadlock_while_another_holder_can_end(checks, hailwire, mesh):
+    await hailwire.run(bank(count=2))
+    slow = await mesh.start("bank.lock", "slow", labels={"account": "a"})
+    await parked(slow)
+    runs = await lock_all(mesh, "a b", "b a", "b a")
+    await checks()
+
+    await slow.signal("end")
+    await asyncio.gather(*(each.result() for each in runs))
+
+
+@pytest.mark.slow
+async def test_a_cycle_that_a_timeout_will_end_is_left_alone(checks, hailwire, mesh):
+    await hailwire.run(bank())
+    patient, timed = await lock_all(mesh, "a b", "b a timeout")
+    await checks()
+
+    assert [(await e.get()).state for e in (patient, timed)] == [kinds.TASK_STATE_WORKING] * 2

@@ -1,6 +1,7 @@
 """Puts the parts of the task engine together. Code outside this package uses `api.py`."""
 
 import asyncio
+import functools
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 
@@ -17,6 +18,7 @@ from hailwire.services.registry.directory import Deployment, Directory
 from hailwire.services.tasks.deletion import removal, task_trees
 from hailwire.services.tasks.dispatch.claims import Claims
 from hailwire.services.tasks.dispatch.worker_entries import WorkerEntries
+from hailwire.services.tasks.flow_control.deadlocks import break_deadlocks
 from hailwire.services.tasks.human_input.approval_gate import ApprovalGate
 from hailwire.services.tasks.human_input.policy import Policy
 from hailwire.services.tasks.lifecycle import Lifecycle
@@ -75,6 +77,10 @@ class Engine:
         await self._permits.recover()
         self._directory.changed.add(self._permits.note_cards)
         self._directory.changed.add(self.claims.dispatch)
+        checking = functools.partial(
+            break_deadlocks, self.task_store, self.admission, self.lifecycle
+        )
+        self.loops.start(Supervisor("deadlocks", "deadlocks are not being found").run(checking))
 
     async def run(self, on_working: Callable[[], None]) -> None:
         """Does what no request prompts. After a failure it only needs starting again."""

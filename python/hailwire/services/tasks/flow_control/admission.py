@@ -51,6 +51,10 @@ class Admission:
         self.call_permitted: Hook[LiveTask, str] = Hook()
         """The tool call of this step has got the permit that it waited for."""
 
+    @property
+    def has_held_tasks(self) -> bool:
+        return bool(self._held)
+
     async def count_held(self, partitions: set[int]) -> None:
         """For partitions that this server is taking."""
         rows = await self._task_store.store.read(permit_records.waiting_tasks, partitions)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, bindparam, delete, func, literal_column, select, update
+from sqlalchemy import Connection, bindparam, delete, exists, func, literal_column, select, update
 
 from hailwire.cluster.membership import running_ids
 from hailwire.services.tasks.storage.tables import permits, tasks
@@ -28,6 +28,7 @@ _LATEST = Statement(
     .limit(1)
 )
 _COUNT = Statement(select(func.count()).select_from(permits).where(_IN_POOL, _GRANTED))
+_HOLDERS = Statement(select(func.coalesce(_row.task_id, "")).where(_IN_POOL, _GRANTED))
 _NEXT = Statement(
     select(_row.id, _row.task_id, _row.server_id, _row.partition, _row.key_id)
     .where(_IN_POOL, _WAITING, _row.key_id > bindparam("after"))
@@ -166,6 +167,22 @@ def busy_pools(connection: Connection) -> list[str]:
     """Those with waiters or spent permits."""
     waiting, spent = (select(_row.pool).where(each) for each in (_WAITING, _IS_SPENT))
     return list(connection.scalars(waiting.union(spent)))
+
+
+def contended_by_parents(connection: Connection) -> list[str]:
+    """The pools that have waiters, and a holder that has children."""
+    waiter = permits.alias().c
+    query = select(_row.pool).where(
+        _GRANTED,
+        _row.task_id.is_not(None),
+        exists().where(tasks.c.parent_id == _row.task_id),
+        exists().where(waiter.pool == _row.pool, waiter.grant_number.is_(None)),
+    )
+    return list(connection.scalars(query.distinct()))
+
+
+def holder_ids(connection: Connection, name: str) -> list[str]:
+    return _HOLDERS.column(connection, name=name)
 
 
 def waiting_tasks(connection: Connection, partitions: set[int]) -> list[Any]:
