@@ -24,12 +24,14 @@ async def mesh(shell):
 async def test_the_timeline_tells_of_signals_tries_and_undo(shell, mesh):
     run = await mesh.start("flows.trip", "wait")
     await run.signal("paid", workflows.MARKUP)
+    await run.signal("piad")
     await prompt_of(run)
 
     shown = await shell.hailwire("tasks", "show", run.id)
 
     for line in (
         r"signal +paid from owner: \"<b>bold</b>\\u001b",
+        r"unreceived signals:? +piad\n",
         r"waiting +for the signal paid for up to 60 s",
         r"try failed flows.quote#1 \(try 1, next at [\d :-]+\): .*quote desk is shut",
         r"try failed charge#1 \(try 1, next at [\d :-]+\): .*bank is shut",

@@ -18,6 +18,7 @@ from hailwire.cli.tasks.model_context import print_context
 from hailwire.cli.tasks.replies import TaskId, print_question, reply_command
 from hailwire.cli.tasks.timeline import print_entry
 from hailwire.rpc.content import FINAL_STATES
+from hailwire.rpc.signals import unreceived_signals
 from hailwire.v1 import task_pb2 as pb
 from hailwire.v1.message_pb2 import ROLE_USER, Message, Part
 from hailwire.views.blockers import hold_of
@@ -155,12 +156,14 @@ async def show(
     if as_json:
         print_json({"task": task, "entries": entries})
         return
+    unreceived = dict.fromkeys(each.target for each in unreceived_signals(entries))
     print_fields(
         {
             "task": task.id,
             "handler": f"{task.agent}.{task.handler}",
             "state": display_state(task) + (", parked" if task.is_parked else ""),
             "waits for": hold_of(task),
+            "unreceived signals": ", ".join(unreceived),
             "caller": task.caller,
             "labels": describe_labels(task),
             "priority": task.priority or "",

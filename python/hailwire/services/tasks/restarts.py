@@ -1,8 +1,7 @@
 """A task that restarts goes on as a new one with an empty journal: "continue as new"."""
 
-from collections.abc import Iterable
-
 from hailwire.rpc.ids import new_id
+from hailwire.rpc.signals import unreceived_signals
 from hailwire.services.tasks.live_task import LiveTask
 from hailwire.services.tasks.storage import restart_chains
 from hailwire.services.tasks.storage.task_store import TaskStore
@@ -57,21 +56,6 @@ def add_successor(
         lambda connection: restart_chains.add(connection, new.first_id, task.id, new.id)
     )
     return successor
-
-
-def unreceived_signals(entries: Iterable[JournalEntry]) -> list[JournalEntry]:
-    """Also those that a wait took just as the handler gave that wait up."""
-    signals, taken, received = [], {}, set()
-    for entry in entries:
-        if entry.kind == kinds.ENTRY_KIND_SIGNALED:
-            signals.append(entry)
-        elif entry.signal_sequence:
-            taken[entry.step] = entry.signal_sequence
-        elif entry.kind == kinds.ENTRY_KIND_OBSERVED and entry.step in taken:
-            received.add(taken[entry.step])
-        elif entry.kind == kinds.ENTRY_KIND_WITHDRAWN and entry.step in taken:
-            received.discard(taken[entry.step])
-    return [each for each in signals if each.sequence not in received]
 
 
 async def latest_of(task_store: TaskStore, task: LiveTask) -> LiveTask:
