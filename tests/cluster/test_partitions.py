@@ -324,3 +324,14 @@ async def test_a_worker_is_told_when_the_server_that_granted_its_claim_dies(clus
 
 async def _has_rows(connection, query):
     return await (await connection.execute(query)).fetchall()
+
+
+async def test_the_log_tells_a_death_from_a_departure(cluster, process, caplog):
+    survivor, leaving = await cluster.add(), await cluster.add()
+    await leaving.stop()
+    await half_share(survivor)
+    assert "has died" not in caplog.text
+
+    process.kill()
+
+    await until(lambda: "has died or lost the database" in caplog.text)

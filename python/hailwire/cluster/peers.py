@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+import logging
 import secrets
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
@@ -30,6 +31,8 @@ NO_OWNER = "no server has taken this work over yet; try again"
 
 Result = TypeVar("Result")
 
+log = logging.getLogger(__name__)
+
 
 def cluster_method(name: str) -> Method:
     services = cluster_pb2.DESCRIPTOR.services_by_name.values()
@@ -57,6 +60,8 @@ class Peers:
         self._owners: dict[int, str] = {}
         self._closing: set[Peer] = set()
         """The links of servers that have said that they leave."""
+        self._leaver_ids: set[str] = set()
+        """Those servers, for as long as they are members. That outlasts their links."""
         self.router.add_method(cluster_method("Leave"), self._note_leaving)
 
     async def add(self, server_id: str, link: Peer) -> None:
@@ -71,6 +76,12 @@ class Peers:
     def update(self, others: Sequence[Member]) -> None:
         members = {each.id: each for each in others if each.id}
         for server_id in self.members.keys() - members.keys():
+            address = self.members[server_id].address
+            if server_id in self._leaver_ids:
+                log.info("the server at %s has left", address)
+            else:
+                log.warning("the server at %s has died or lost the database", address)
+            self._leaver_ids.discard(server_id)
             if link := self.links.get(server_id):
                 link.close(Unavailable("another server has left"))
             self.server_left.emit()
@@ -216,6 +227,7 @@ class Peers:
     async def _note_leaving(self, _: object, call: Call) -> cluster_pb2.LeaveResponse:
         assert call.peer is not None
         self._closing.add(call.peer)
+        self._leaver_ids.update(each for each, link in self.links.items() if link is call.peer)
         return cluster_pb2.LeaveResponse()
 
     def _remove(self, server_id: str, link: Peer) -> None:
