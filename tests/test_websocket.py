@@ -5,11 +5,13 @@ import contextlib
 from http import HTTPStatus
 
 import pytest
+from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
 from websockets import ConnectionClosed, InvalidStatus
 from websockets.asyncio.client import connect
 from websockets.asyncio.server import serve
 
 import hailwire as hw
+from hailwire.gateways.websocket_endpoint import WebSocketEndpoint
 from hailwire.rpc.auth.key_secrets import format_secret, parse_secret
 from hailwire.v1.bus_pb2 import ExchangeRequest, ExchangeResponse
 from hailwire.v1.envelope_pb2 import ENVELOPE_KIND_CALL
@@ -95,3 +97,28 @@ async def test_the_key_follows_no_redirect(hailwire, url):
     async with serve(None, "127.0.0.1", 0, process_request=redirect) as other:
         with pytest.raises(hw.NotDelivered, match="302"):
             await hailwire.connect(url=f"ws://127.0.0.1:{other.sockets[0].getsockname()[1]}")
+
+
+async def test_a_handshake_that_meets_the_shutdown_logs_no_error(
+    hailwire, url, monkeypatch, caplog
+):
+    has_arrived, is_closing = asyncio.Event(), asyncio.Event()
+    answer, shut_down = WebSocketEndpoint.__call__, WebSocketsSansIOProtocol.shutdown
+
+    async def answer_late(*arguments):
+        has_arrived.set()
+        await is_closing.wait()
+        await answer(*arguments)
+
+    monkeypatch.setattr(WebSocketEndpoint, "__call__", answer_late)
+    monkeypatch.setattr(
+        WebSocketsSansIOProtocol, "shutdown", lambda each: is_closing.set() or shut_down(each)
+    )
+    connecting = asyncio.ensure_future(connect(url + PATH))
+    await has_arrived.wait()
+
+    await hailwire.stop()
+
+    with pytest.raises(InvalidStatus):
+        await connecting
+    assert not [each for each in caplog.records if each.levelname == "ERROR"]

@@ -8,6 +8,7 @@ from http import HTTPStatus
 from typing import Any
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
 
 MAX_HEAD_BYTES = 64 * 1024
 HEAD_SECONDS = 10.0
@@ -159,3 +160,11 @@ class BoundedConnection(HttpToolsProtocol):
         self._all.open.discard(self)
         if self._write_timer:
             self._write_timer.cancel()
+
+
+class WebSocketConnection(WebSocketsSansIOProtocol):
+    def shutdown(self) -> None:
+        super().shutdown()
+        # uvicorn has refused a pending handshake, but would let the endpoint answer it again
+        # until the socket has closed.
+        self.handshake_complete = self.disconnected = True

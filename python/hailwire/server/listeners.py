@@ -19,7 +19,7 @@ from hailwire.gateways.http_app import http_app
 from hailwire.process import open_file_limit
 from hailwire.rpc.concurrency.polling import until
 from hailwire.rpc.size_limits import MAX_FRAME_BYTES
-from hailwire.server.http_connections import BoundedConnection, Connections
+from hailwire.server.http_connections import BoundedConnection, Connections, WebSocketConnection
 from hailwire.server.ports import bind
 from hailwire.settings import Settings, SetupError, is_loopback, split_address
 
@@ -95,7 +95,7 @@ async def listen_http(
         http_app(endpoints, settings, problems),
         http=protocol,
         lifespan="off",
-        ws="websockets-sansio",
+        ws=WebSocketConnection,
         ws_max_size=MAX_FRAME_BYTES,
         ws_per_message_deflate=False,
         ws_ping_interval=60,
