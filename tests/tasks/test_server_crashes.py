@@ -35,6 +35,13 @@ async def caller(task):
     await task.call("tools.poison")
 
 @agent.task
+async def stepper(task):
+    async def call():
+        await task.mesh.call("tools.poison")
+
+    await task.step("call", call, effect=Effect.READ_ONLY)
+
+@agent.task
 async def undoable(task):
     await task.with_options(undo=str).step("wait", wait)
 """
@@ -94,12 +101,16 @@ async def test_a_task_that_keeps_killing_the_server_that_hosts_it_fails(shop):
             await mesh.task(run.id).result()
 
 
-async def test_a_read_only_tool_that_keeps_killing_the_server_that_hosts_it_fails(shop):
+@pytest.mark.parametrize(
+    ("handler", "cause"),
+    [("caller", r"hosts tools\.poison died 5 times"), ("stepper", "5 times with no progress")],
+)
+async def test_a_tool_that_keeps_killing_the_server_that_hosts_it_fails(shop, handler, cause):
     (shop.folder / "tools.py").write_text(TOOLS)
     server = await shop.serve("tools.py")
     await shop.run_agents("shop.py")
     async with shop.connect() as mesh:
-        run = await mesh.start("shop.caller")
+        run = await mesh.start(f"shop.{handler}")
     shop.let_go()
     await server.status()
     ports = "--grpc", server.grpc, "--http", server.http
@@ -108,7 +119,7 @@ async def test_a_read_only_tool_that_keeps_killing_the_server_that_hosts_it_fail
 
     await shop.serve("--grpc", server.grpc, "tools.py")
     async with shop.connect() as mesh:
-        with pytest.raises(hw.TaskFailed, match=r"hosts tools\.poison died 5 times"):
+        with pytest.raises(hw.TaskFailed, match=cause):
             await mesh.task(run.id).result()
 
 

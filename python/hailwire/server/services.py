@@ -61,6 +61,7 @@ from hailwire.services.registry.service import RegistryService
 from hailwire.services.retention import Retention
 from hailwire.services.schedules.service import ScheduleService
 from hailwire.services.spaces.service import SpaceService
+from hailwire.services.tasks.calling_task import note_hosted_call
 from hailwire.services.tasks.engine import Engine
 from hailwire.services.tasks.holder import EngineHolder
 from hailwire.services.tasks.service import TaskService
@@ -143,7 +144,7 @@ async def build_services(
     )
     allows_direct_calls = not middleware  # They would go past it.
     directory = Directory(await store.read(load_agents))
-    agent_proxy = AgentProxy(guard)
+    agent_proxy = AgentProxy(guard, note_hosted_call)
 
     subscriptions, queues = Subscriptions(store), SqlQueues(store, settings.max_queued_events)
     events = EventStorage(queues, keyring, settings)

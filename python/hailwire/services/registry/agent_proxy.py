@@ -1,7 +1,9 @@
 """Passes a call on to one process of an agent, which may then act for the caller."""
 
+from collections.abc import Awaitable, Callable
 from typing import Any
 
+from hailwire.rpc.auth.identity import TaskContext
 from hailwire.rpc.call import Call
 from hailwire.rpc.concurrency.least_busy import pick_least_busy
 from hailwire.rpc.errors import Error, NotDelivered, Unavailable
@@ -14,8 +16,11 @@ class ServerLost(Unavailable):
 
 
 class AgentProxy:
-    def __init__(self, guard: Guard) -> None:
+    def __init__(
+        self, guard: Guard, note_hosted_call: Callable[[TaskContext], Awaitable[None]]
+    ) -> None:
         self._guard = guard
+        self._note_hosted_call = note_hosted_call
 
     def choose(self, deployment: Deployment, tool_or_service: str, call: Call) -> Instance | None:
         def is_able(instance: Instance) -> bool:
@@ -34,6 +39,8 @@ class AgentProxy:
         handle = self._guard.delegate(call.identity, call.space, instance.identity.key_id)
         instance.open_calls += 1
         try:
+            if instance.is_hosted and call.acting_for and call.identity.task:
+                await self._note_hosted_call(call.identity.task)
             onward = Call(
                 call.method, call.space, call.deadline, handle, call.caller, send=call.send
             )

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from hailwire.rpc.auth.identity import TaskContext
 from hailwire.services.tasks.live_task import LiveTask
 from hailwire.services.tasks.storage.task_store import TaskStore
 from hailwire.v1.cluster_pb2 import NoteTaskRequest, NoteTaskResponse
@@ -80,3 +81,17 @@ async def note_task(task_store: TaskStore, note: NoteTaskRequest) -> NoteTaskRes
         if note.token_count:
             calling.charge(note.token_count)
     return NoteTaskResponse()
+
+
+async def note_hosted_call(calling: TaskContext) -> None:
+    """A task's handler is about to call an agent that runs inside a server, and could kill it."""
+    if not (isinstance(calling, CallingTask) and (claim := calling.live.claim)):
+        return
+    task, claim.has_called_hosted_agent = calling.live, True
+    if task.was_interrupted and not claim.worker.deposit:
+        # Counted in advance, since nobody is left to count it if the call kills this server.
+        task.record.try_count += 1 - claim.deposit
+        claim.deposit = 1
+        calling.save()
+        await calling.committed()
+        task.was_interrupted = False

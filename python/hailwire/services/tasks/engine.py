@@ -225,6 +225,7 @@ class Engine:
             self.admission.release(task)
 
     def _resume(self, task: LiveTask) -> None:
+        task.was_interrupted = bool(task.record.ready_micros and task.record.worker_key_id)
         if task.is_stopping and not task.is_restarting:
             self.claims.dequeue(task)  # Its claim may have ended with its server.
         self.calls.resume(task)

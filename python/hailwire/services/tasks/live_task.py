@@ -23,7 +23,7 @@ class LiveTask:
         *("__weakref__", "_recent_bytes", "_root", "calls", "claim", "id", "identity"),
         *("is_deleted", "parent", "recent", "record", "saved", "saved_sequence", "task"),
         *("steps_with_effects", "unsaved_citations", "watchers", "erasure_count", "wait_queue"),
-        *("partition", "has_moved"),
+        *("partition", "has_moved", "was_interrupted"),
     )
 
     def __init__(
@@ -35,6 +35,8 @@ class LiveTask:
         self.partition = partition_in(record)
         self.has_moved = False
         """Its partition has left this server, so this copy must not change."""
+        self.was_interrupted = False
+        """It may have been running when its last server stopped, and may have caused that."""
         self.parent = parent
         self._root = parent.root if parent and record.parent_step else None
         self.identity = identity

@@ -78,6 +78,7 @@ class Claims:
     def dequeue(self, task: LiveTask) -> None:
         """For a task that parks or finishes."""
         task.record.ready_micros = task.record.try_count = task.record.silence_count = 0
+        task.was_interrupted = False
         if agent := self.queue.remove(task.id):
             self.dispatch(agent)
         self.end(task)
@@ -114,7 +115,7 @@ class Claims:
     def end(self, task: LiveTask) -> None:
         if claim := task.claim:
             task.claim = None
-            task.record.try_count = max(0, task.record.try_count - claim.worker.deposit)
+            task.record.try_count = max(0, task.record.try_count - claim.deposit)
             del self.by_id[claim.id], claim.worker.claims[claim.id]
             self._guard.recall(claim.acting_for)
             self.note_progress(task, claim.worker)
@@ -147,12 +148,13 @@ class Claims:
         self._workers[worker.instance.deployment.id].remove(worker)
         self.kept.forget(worker)
         is_silent = worker.instance.has_expired
-        # Its server has gone, which only a task that ran inside that server can have caused.
+        # Its server has gone, which only a task that ran code inside that server can have caused.
         link = worker.instance.link
-        is_bystander = bool(link and link.closed.done() and not worker.instance.is_hosted)
+        is_cut_off = bool(link and link.closed.done() and not worker.instance.is_hosted)
         error = Unavailable(f"its worker {'went silent' if is_silent else 'was lost'}")
         for claim in reversed(list(worker.claims.values())):
             task = claim.task
+            is_bystander = is_cut_off and not claim.has_called_hosted_agent
             task.record.silence_count += is_silent
             self._task_store.append(
                 task,
@@ -321,7 +323,8 @@ class Claims:
         acting_for = self._guard.delegate(identity, task.task.space, agent.key_id)
         # A claim's id names its server, to which the others forward what the worker writes.
         kept_id = self.kept.take(task.id, worker)
-        claim = Claim(kept_id or new_id() + self._peers.server_id, task, worker, acting_for)
+        claim_id = kept_id or new_id() + self._peers.server_id
+        claim = Claim(claim_id, task, worker, acting_for, worker.deposit)
         task.claim = self.by_id[claim.id] = worker.claims[claim.id] = claim
         self._task_store.append(task, JournalEntry(kind=kinds.ENTRY_KIND_CLAIMED, actor=agent.name))
         notice = Notice(claim_id=claim.id)

@@ -67,7 +67,7 @@ class WorkerEntries:
             else:
                 self._task_store.append(task, entry)
                 if kind in _PROGRESS:
-                    task.record.try_count, task.record.silence_count = claim.worker.deposit, 0
+                    task.record.try_count, task.record.silence_count = claim.deposit, 0
                     self._claims.note_progress(task, claim.worker)
                     claim.burst_count = 0
                     if task.wait_queue:

@@ -42,6 +42,9 @@ class Claim:
     task: LiveTask
     worker: Worker
     acting_for: str
+    deposit: int
+    """Its worker's, or 1 once the task has called into a server that it may have killed before."""
+    has_called_hosted_agent: bool = False
     is_asked_back: bool = False
     may_be_kept: bool = True
     burst_count: int = 0
