@@ -19,7 +19,7 @@ from tests.support.programs import until
 pytestmark = pytest.mark.slow
 TEAM = {
     "when": {"groups": "team"},
-    "grants": ["method:KeyService/*", "agent:a"],
+    "grants": [*STAFF["grants"], "method:KeyService/*", "agent:a"],
     "spaces": ["team"],
 }
 BOTH = ["staff", "team"]
@@ -182,14 +182,13 @@ async def test_of_two_tokens_from_one_second_the_narrower_counts(hailwire, issue
     assert [await status(hailwire, each) for each in (wide, narrow, wide)] == [200, 403, 403]
 
 
-async def test_parked_work_waits_out_a_start_without_the_table(unstarted, issuer):
+async def test_work_goes_on_through_a_start_without_the_table(unstarted, issuer):
     site = await unstarted.set(oidc=issuer.table()).start(desk)
     woken, left = [await start_note(site, issuer.token()) for _ in range(2)]
 
     await site.stop()
     await site.set(oidc={}).start(desk)
-    with pytest.raises(hw.Error, match="person/ada"):
-        await finish(site.server.mesh.space("user/ada").task(woken.id))
+    assert await finish(site.server.mesh.space("user/ada").task(woken.id)) == "saved"
 
     await site.stop()
     await site.set(oidc=issuer.table()).start(desk)
@@ -205,6 +204,64 @@ async def test_a_revocation_stops_a_persons_schedules(unstarted, issuer):
 
     with pytest.raises(hw.Error, match="revoked"):
         await ask(site.server.mesh.space("user/ada"), "ScheduleService/RunSchedule", name="s")
+
+
+async def test_schedules_pause_when_a_key_expires_or_a_person_stays_away(unstarted, issuer):
+    site = await unstarted.set(oidc=issuer.table()).start(desk)
+    owner = site.server.mesh.space("user/ada")
+    plan = {"agent": "desk", "description": "x", "cron": "0 0 1 1 *"}
+    old = await site.connect(issuer.token(iat=int(time.time()) - 31 * 86_400))
+    await ask(old, "ScheduleService/SaveSchedule", name="s", **plan | {"cron": "* * * * * *"})
+
+    async def paused():
+        listed = await ask(owner, "ScheduleService/ListSchedules", name="s")
+        return [each.fault for each in listed.schedules if each.is_paused]
+
+    assert "has not signed in since" in (await until(paused))[0]
+    await post(site, issuer.token())
+    await ask(owner, "ScheduleService/RunSchedule", name="s")
+
+    request = {"name": "k", "grants": ["*"], "spaces": ["user/ada"], "ttl_seconds": 4}
+    made = await ask(owner, "KeyService/CreateKey", **request)
+    saved = await post(site, made.secret, "ScheduleService/SaveSchedule", name="k", **plan)
+    saved.raise_for_status()
+    await until_refused(site, made.secret)
+    with pytest.raises(hw.FailedPrecondition, match="'k' has expired"):
+        await ask(owner, "ScheduleService/RunSchedule", name="k")
+
+
+@pytest.mark.parametrize("backend", ["sqlite", "two-servers"], indirect=True)
+async def test_a_rules_grants_hold_only_in_its_own_spaces(unstarted, issuer):
+    reading = ["method:MemoryService/ListMemories", "task:desk", "method:KeyService/*"]
+    writers = {"when": {"groups": "writers"}, "grants": ["method:MemoryService/SaveMemory"]}
+    site = await unstarted.set(oidc=issuer.table(TEAM | {"grants": reading}, writers)).start(desk)
+    token = issuer.token(groups=BOTH)
+    request = {"name": "k", "grants": STAFF["grants"], "spaces": ["user/ada", "team"]}
+    made = await ask(await site.connect(token), "KeyService/CreateKey", **request)
+    saving = {"method": "MemoryService/SaveMemory", "content": "tea"}
+
+    for each in token, made.secret:
+        assert await status(site, each, space="team") == 200
+        assert [await status(site, each, space=s, **saving) for s in request["spaces"]] == [
+            200,
+            403,
+        ]
+    with pytest.raises(hw.Error, match="lacks the grant"):
+        await finish(await start_note(site, token, "team"))
+
+    await post(site, issuer.token(groups=[*BOTH, "writers"]))
+    assert await status(site, made.secret, space="team", **saving) == 200
+
+
+async def test_a_list_of_all_spaces_oversees_only_where_a_rule_says(unstarted, issuer):
+    own = STAFF | {"grants": ["oversee:desk"]}
+    site = await unstarted.set(oidc=issuer.table(own, TEAM)).start(desk)
+    seen, _ = [await site.server.mesh.space(each).start("desk") for each in ("user/ada", "team")]
+
+    mesh = await site.connect(issuer.token(groups=BOTH))
+
+    listed = await ask(mesh, "TaskService/ListTasks", all_spaces=True)
+    assert [each.id for each in listed.tasks] == [seen.id]
 
 
 async def test_a_persons_agent_leaves_a_space_that_they_lose(unstarted, issuer):
@@ -261,7 +318,7 @@ async def test_people_follow_the_settings_and_outlast_the_server_key(unstarted, 
     assert [await status(site, issuer.token(each)) for each in ("ada", "bob")] == [200, 401]
 
     await site.set(oidc={}).restart()
-    assert (await people(site))["person/ada"].grants == []
+    assert (await people(site))["person/ada"].grants == STAFF["grants"]
     assert "[oidc]" in (await post(site, issuer.token())).text
 
 

@@ -23,6 +23,11 @@ from tests.support.programs import ROOT, free_port, program, until
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(BUILD_SECONDS)]
 FOLDER = Path(__file__).with_name("provider")
+RULES = [
+    STAFF,
+    {"when": {"scope": "agents"}, "grants": ["tool:by_access_token.*"]},
+    {"when": {"email_domain": "example.com"}, "grants": ["tool:by_id_token.*"]},
+]
 
 
 @pytest.fixture(scope="session")
@@ -48,7 +53,7 @@ async def site(node, unstarted, request, monkeypatch):
         async for line in provider.stdout:
             if line == b"listening\n":
                 break
-        table = {"issuer": unstarted.issuer, "audience": f"{unstarted.base}/mcp", "rules": [STAFF]}
+        table = {"issuer": unstarted.issuer, "audience": f"{unstarted.base}/mcp", "rules": RULES}
         table |= {"client_id": "console", "scopes": ["agents"], "console_session": "8h"}
         public_url = unstarted.base if prefix else ""
         yield await unstarted.set(oidc=table, http=address, public_url=public_url).start()
@@ -160,3 +165,9 @@ async def test_the_official_mcp_client_finds_the_provider(site, web):
     ):
         assert not (await client.call_tool("save_memory", {"content": "tea"})).is_error
     assert list(await people(site)) == ["person/ada"]
+
+    # An ID token has no scope, which must not take away what the access token gave.
+    begun = await web.get(f"{site.base}/console/sign-in/provider")
+    await web.get(await log_in(web, begun.headers["location"]))
+    grants = (await people(site))["person/ada"].grants
+    assert grants[-2:] == ["tool:by_access_token.*", "tool:by_id_token.*"]

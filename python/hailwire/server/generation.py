@@ -175,8 +175,9 @@ class Generation(AsyncExitStack):
             self.push_async_callback(provider.close)
             tokens = TokenKeys(oidc, provider, self.store, keyring)
             self._code_flow = CodeFlow(oidc, provider, tokens, self._resources.settings.public_url)
-        if await self.store.read(people.out_of_date, oidc):
-            await keyring.change(people.follow_settings, oidc)
+            # Without the table people keep what they have, so that its loss fails no task.
+            if await self.store.read(people.out_of_date, oidc):
+                await keyring.change(people.follow_settings, oidc)
 
     async def _join(self, caches: Caches) -> None:
         settings, services, peers = self._resources.settings, self.services, self.peers

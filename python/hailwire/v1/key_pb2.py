@@ -17,7 +17,7 @@ from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__
 from hailwire.v1 import options_pb2 as hailwire_dot_v1_dot_options__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15hailwire/v1/key.proto\x12\x0bhailwire.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x19hailwire/v1/options.proto\"\xb6\x03\n\x03Key\x12\x0e\n\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n\x04name\x18\x02 \x01(\tR\x04name\x12\x16\n\x06grants\x18\x03 \x03(\tR\x06grants\x12\x16\n\x06spaces\x18\x04 \x03(\tR\x06spaces\x12\x1b\n\tparent_id\x18\x05 \x01(\tR\x08parentId\x12;\n\x0b\x63reate_time\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.TimestampR\ncreateTime\x12;\n\x0brevoke_time\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.TimestampR\nrevokeTime\x12\x1d\n\npublic_key\x18\x08 \x01(\x0cR\tpublicKey\x12;\n\x0brotate_time\x18\t \x01(\x0b\x32\x1a.google.protobuf.TimestampR\nrotateTime\x12;\n\x0b\x65xpire_time\x18\n \x01(\x0b\x32\x1a.google.protobuf.TimestampR\nexpireTime\x12+\n\x06person\x18\x0b \x01(\x0b\x32\x13.hailwire.v1.PersonR\x06person\"\xa7\x01\n\x06Person\x12\x16\n\x06issuer\x18\x01 \x01(\tR\x06issuer\x12\x18\n\x07subject\x18\x02 \x01(\tR\x07subject\x12\x30\n\x06\x63laims\x18\x03 \x03(\x0b\x32\x18.hailwire.v1.PersonClaimR\x06\x63laims\x12\x39\n\nissue_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.TimestampR\tissueTime\"9\n\x0bPersonClaim\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n\x06values\x18\x02 \x03(\tR\x06values\"\xc4\x01\n\x10\x43reateKeyRequest\x12\x39\n\x04name\x18\x01 \x01(\tB%\xd2\xb2\x19!\x08\x01\x10@\"\x1b[A-Za-z0-9][A-Za-z0-9_.@-]*R\x04name\x12$\n\x06grants\x18\x02 \x03(\tB\x0c\xd2\xb2\x19\x08\x08\x01\x10\xac\x02\x18\xc8\x01R\x06grants\x12\"\n\x06spaces\x18\x03 \x03(\tB\n\xd2\xb2\x19\x06\x10\xc8\x01\x18\xc8\x01R\x06spaces\x12+\n\x0bttl_seconds\x18\x04 \x01(\rB\n\xd2\xb2\x19\x06\x10\x80\x86\xb0\x96\x01R\nttlSeconds\"O\n\x11\x43reateKeyResponse\x12\"\n\x03key\x18\x01 \x01(\x0b\x32\x10.hailwire.v1.KeyR\x03key\x12\x16\n\x06secret\x18\x02 \x01(\tR\x06secret\"\xa4\x01\n\x15\x43reateAgentKeyRequest\x12\x39\n\x05\x61gent\x18\x01 \x01(\tB#\xd2\xb2\x19\x1f\x08\x01\x10@\"\x19[A-Za-z0-9][A-Za-z0-9_-]*R\x05\x61gent\x12\"\n\x06spaces\x18\x02 \x03(\tB\n\xd2\xb2\x19\x06\x10\xc8\x01\x18\xc8\x01R\x06spaces\x12,\n\x0c\x65xtra_grants\x18\x03 \x03(\tB\t\xd2\xb2\x19\x05\x10\xc8\x01\x18\x14R\x0b\x65xtraGrants\"T\n\x16\x43reateAgentKeyResponse\x12\"\n\x03key\x18\x01 \x01(\x0b\x32\x10.hailwire.v1.KeyR\x03key\x12\x16\n\x06secret\x18\x02 \x01(\tR\x06secret\"\x88\x01\n\x0fListKeysRequest\x12\'\n\x0finclude_revoked\x18\x01 \x01(\x08R\x0eincludeRevoked\x12$\n\tpage_size\x18\x02 \x01(\rB\x07\xd2\xb2\x19\x03\x10\xe8\x07R\x08pageSize\x12&\n\npage_token\x18\x03 \x01(\tB\x07\xd2\xb2\x19\x03\x10\x90\x03R\tpageToken\"`\n\x10ListKeysResponse\x12$\n\x04keys\x18\x01 \x03(\x0b\x32\x10.hailwire.v1.KeyR\x04keys\x12&\n\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\x8e\x01\n\x10RotateKeyRequest\x12-\n\x03key\x18\x01 \x01(\tB\x1b\xd2\xb2\x19\x17\x08\x01\x10\x64\"\x11[A-Za-z0-9_.@/-]+R\x03key\x12\x37\n\x0foverlap_seconds\x18\x02 \x01(\rB\t\xd2\xb2\x19\x05\x10\x80\xce\xda\x03H\x00R\x0eoverlapSeconds\x88\x01\x01\x42\x12\n\x10_overlap_seconds\"O\n\x11RotateKeyResponse\x12\"\n\x03key\x18\x01 \x01(\x0b\x32\x10.hailwire.v1.KeyR\x03key\x12\x16\n\x06secret\x18\x02 \x01(\tR\x06secret\"A\n\x10RevokeKeyRequest\x12-\n\x03key\x18\x01 \x01(\tB\x1b\xd2\xb2\x19\x17\x08\x01\x10\x64\"\x11[A-Za-z0-9_.@/-]+R\x03key\"7\n\x11RevokeKeyResponse\x12\"\n\x03key\x18\x01 \x01(\x0b\x32\x10.hailwire.v1.KeyR\x03key\"E\n\x14ReadmitPersonRequest\x12-\n\x03key\x18\x01 \x01(\tB\x1b\xd2\xb2\x19\x17\x08\x01\x10\x64\"\x11[A-Za-z0-9_.@/-]+R\x03key\";\n\x15ReadmitPersonResponse\x12\"\n\x03key\x18\x01 \x01(\x0b\x32\x10.hailwire.v1.KeyR\x03key\"\x12\n\x10IssuePassRequest\"M\n\x11IssuePassResponse\x12\x38\n\x0bsigned_pass\x18\x01 \x01(\x0b\x32\x17.hailwire.v1.SignedPassR\nsignedPass\"g\n\nSignedPass\x12\x12\n\x04\x62ody\x18\x01 \x01(\x0cR\x04\x62ody\x12\x1c\n\tsignature\x18\x02 \x01(\x0cR\tsignature\x12\'\n\x0fother_signature\x18\x03 \x01(\x0cR\x0eotherSignature\"\xcc\x01\n\x04Pass\x12\"\n\x03key\x18\x01 \x01(\x0b\x32\x10.hailwire.v1.KeyR\x03key\x12(\n\x06\x62ounds\x18\x02 \x03(\x0b\x32\x10.hailwire.v1.KeyR\x06\x62ounds\x12\x39\n\nissue_time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.TimestampR\tissueTime\x12;\n\x0b\x65xpire_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.TimestampR\nexpireTime2\xf3\x04\n\nKeyService\x12P\n\tCreateKey\x12\x1d.hailwire.v1.CreateKeyRequest\x1a\x1e.hailwire.v1.CreateKeyResponse\"\x04\xe0\xb2\x19\x01\x12\x66\n\x0e\x43reateAgentKey\x12\".hailwire.v1.CreateAgentKeyRequest\x1a#.hailwire.v1.CreateAgentKeyResponse\"\x0b\x90\x02\x02\xd8\xb2\x19\x01\xe0\xb2\x19\x01\x12T\n\tIssuePass\x12\x1d.hailwire.v1.IssuePassRequest\x1a\x1e.hailwire.v1.IssuePassResponse\"\x08\xd8\xb2\x19\x01\xe0\xb2\x19\x01\x12P\n\x08ListKeys\x12\x1c.hailwire.v1.ListKeysRequest\x1a\x1d.hailwire.v1.ListKeysResponse\"\x07\x90\x02\x01\xe0\xb2\x19\x01\x12P\n\tRotateKey\x12\x1d.hailwire.v1.RotateKeyRequest\x1a\x1e.hailwire.v1.RotateKeyResponse\"\x04\xe0\xb2\x19\x01\x12S\n\tRevokeKey\x12\x1d.hailwire.v1.RevokeKeyRequest\x1a\x1e.hailwire.v1.RevokeKeyResponse\"\x07\x90\x02\x02\xe0\xb2\x19\x01\x12\\\n\rReadmitPerson\x12!.hailwire.v1.ReadmitPersonRequest\x1a\".hailwire.v1.ReadmitPersonResponse\"\x04\xe0\xb2\x19\x01\x42[\n\x0eio.hailwire.v1B\x08KeyProtoP\x01Z/example.com/hailwire/gen/hailwire/v1;hailwirev1\xaa\x02\x0bHailwire.V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15hailwire/v1/key.proto\x12\x0bhailwire.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x19hailwire/v1/options.proto\"\xb6\x03\n\x03Key\x12\x0e\n\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n\x04name\x18\x02 \x01(\tR\x04name\x12\x16\n\x06grants\x18\x03 \x03(\tR\x06grants\x12\x16\n\x06spaces\x18\x04 \x03(\tR\x06spaces\x12\x1b\n\tparent_id\x18\x05 \x01(\tR\x08parentId\x12;\n\x0b\x63reate_time\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.TimestampR\ncreateTime\x12;\n\x0brevoke_time\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.TimestampR\nrevokeTime\x12\x1d\n\npublic_key\x18\x08 \x01(\x0cR\tpublicKey\x12;\n\x0brotate_time\x18\t \x01(\x0b\x32\x1a.google.protobuf.TimestampR\nrotateTime\x12;\n\x0b\x65xpire_time\x18\n \x01(\x0b\x32\x1a.google.protobuf.TimestampR\nexpireTime\x12+\n\x06person\x18\x0b \x01(\x0b\x32\x13.hailwire.v1.PersonR\x06person\"\x96\x02\n\x06Person\x12\x16\n\x06issuer\x18\x01 \x01(\tR\x06issuer\x12\x18\n\x07subject\x18\x02 \x01(\tR\x07subject\x12\x30\n\x06\x63laims\x18\x03 \x03(\x0b\x32\x18.hailwire.v1.PersonClaimR\x06\x63laims\x12\x39\n\nissue_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.TimestampR\tissueTime\x12\x30\n\x06tokens\x18\x05 \x03(\x0b\x32\x18.hailwire.v1.TokenClaimsR\x06tokens\x12;\n\x0cspace_grants\x18\x06 \x03(\x0b\x32\x18.hailwire.v1.SpaceGrantsR\x0bspaceGrants\"\xbf\x01\n\x0bTokenClaims\x12\x1e\n\x0bis_id_token\x18\x01 \x01(\x08R\tisIdToken\x12\x30\n\x06\x63laims\x18\x02 \x03(\x0b\x32\x18.hailwire.v1.PersonClaimR\x06\x63laims\x12\x39\n\nissue_time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.TimestampR\tissueTime\x12#\n\rcarried_names\x18\x04 \x03(\tR\x0c\x63\x61rriedNames\"=\n\x0bSpaceGrants\x12\x16\n\x06grants\x18\x01 \x03(\tR\x06grants\x12\x16\n\x06spaces\x18\x02 \x03(\tR\x06spaces\"9\n\x0bPersonClaim\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n\x06values\x18\x02 \x03(\tR\x06values\"\xc4\x01\n\x10\x43reateKeyRequest\x12\x39\n\x04name\x18\x01 \x01(\tB%\xd2\xb2\x19!\x08\x01\x10@\"\x1b[A-Za-z0-9][A-Za-z0-9_.@-]*R\x04name\x12$\n\x06grants\x18\x02 \x03(\tB\x0c\xd2\xb2\x19\x08\x08\x01\x10\xac\x02\x18\xc8\x01R\x06grants\x12\"\n\x06spaces\x18\x03 \x03(\tB\n\xd2\xb2\x19\x06\x10\xc8\x01\x18\xc8\x01R\x06spaces\x12+\n\x0bttl_seconds\x18\x04 \x01(\rB\n\xd2\xb2\x19\x06\x10\x80\x86\xb0\x96\x01R\nttlSeconds\"O\n\x11\x43reateKeyResponse\x12\"\n\x03key\x18\x01 \x01(\x0b\x32\x10.hailwire.v1.KeyR\x03key\x12\x16\n\x06secret\x18\x02 \x01(\tR\x06secret\"\xa4\x01\n\x15\x43reateAgentKeyRequest\x12\x39\n\x05\x61gent\x18\x01 \x01(\tB#\xd2\xb2\x19\x1f\x08\x01\x10@\"\x19[A-Za-z0-9][A-Za-z0-9_-]*R\x05\x61gent\x12\"\n\x06spaces\x18\x02 \x03(\tB\n\xd2\xb2\x19\x06\x10\xc8\x01\x18\xc8\x01R\x06spaces\x12,\n\x0c\x65xtra_grants\x18\x03 \x03(\tB\t\xd2\xb2\x19\x05\x10\xc8\x01\x18\x14R\x0b\x65xtraGrants\"T\n\x16\x43reateAgentKeyResponse\x12\"\n\x03key\x18\x01 \x01(\x0b\x32\x10.hailwire.v1.KeyR\x03key\x12\x16\n\x06secret\x18\x02 \x01(\tR\x06secret\"\x88\x01\n\x0fListKeysRequest\x12\'\n\x0finclude_revoked\x18\x01 \x01(\x08R\x0eincludeRevoked\x12$\n\tpage_size\x18\x02 \x01(\rB\x07\xd2\xb2\x19\x03\x10\xe8\x07R\x08pageSize\x12&\n\npage_token\x18\x03 \x01(\tB\x07\xd2\xb2\x19\x03\x10\x90\x03R\tpageToken\"`\n\x10ListKeysResponse\x12$\n\x04keys\x18\x01 \x03(\x0b\x32\x10.hailwire.v1.KeyR\x04keys\x12&\n\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\x8e\x01\n\x10RotateKeyRequest\x12-\n\x03key\x18\x01 \x01(\tB\x1b\xd2\xb2\x19\x17\x08\x01\x10\x64\"\x11[A-Za-z0-9_.@/-]+R\x03key\x12\x37\n\x0foverlap_seconds\x18\x02 \x01(\rB\t\xd2\xb2\x19\x05\x10\x80\xce\xda\x03H\x00R\x0eoverlapSeconds\x88\x01\x01\x42\x12\n\x10_overlap_seconds\"O\n\x11RotateKeyResponse\x12\"\n\x03key\x18\x01 \x01(\x0b\x32\x10.hailwire.v1.KeyR\x03key\x12\x16\n\x06secret\x18\x02 \x01(\tR\x06secret\"A\n\x10RevokeKeyRequest\x12-\n\x03key\x18\x01 \x01(\tB\x1b\xd2\xb2\x19\x17\x08\x01\x10\x64\"\x11[A-Za-z0-9_.@/-]+R\x03key\"7\n\x11RevokeKeyResponse\x12\"\n\x03key\x18\x01 \x01(\x0b\x32\x10.hailwire.v1.KeyR\x03key\"E\n\x14ReadmitPersonRequest\x12-\n\x03key\x18\x01 \x01(\tB\x1b\xd2\xb2\x19\x17\x08\x01\x10\x64\"\x11[A-Za-z0-9_.@/-]+R\x03key\";\n\x15ReadmitPersonResponse\x12\"\n\x03key\x18\x01 \x01(\x0b\x32\x10.hailwire.v1.KeyR\x03key\"\x12\n\x10IssuePassRequest\"M\n\x11IssuePassResponse\x12\x38\n\x0bsigned_pass\x18\x01 \x01(\x0b\x32\x17.hailwire.v1.SignedPassR\nsignedPass\"g\n\nSignedPass\x12\x12\n\x04\x62ody\x18\x01 \x01(\x0cR\x04\x62ody\x12\x1c\n\tsignature\x18\x02 \x01(\x0cR\tsignature\x12\'\n\x0fother_signature\x18\x03 \x01(\x0cR\x0eotherSignature\"\xcc\x01\n\x04Pass\x12\"\n\x03key\x18\x01 \x01(\x0b\x32\x10.hailwire.v1.KeyR\x03key\x12(\n\x06\x62ounds\x18\x02 \x03(\x0b\x32\x10.hailwire.v1.KeyR\x06\x62ounds\x12\x39\n\nissue_time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.TimestampR\tissueTime\x12;\n\x0b\x65xpire_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.TimestampR\nexpireTime2\xf3\x04\n\nKeyService\x12P\n\tCreateKey\x12\x1d.hailwire.v1.CreateKeyRequest\x1a\x1e.hailwire.v1.CreateKeyResponse\"\x04\xe0\xb2\x19\x01\x12\x66\n\x0e\x43reateAgentKey\x12\".hailwire.v1.CreateAgentKeyRequest\x1a#.hailwire.v1.CreateAgentKeyResponse\"\x0b\x90\x02\x02\xd8\xb2\x19\x01\xe0\xb2\x19\x01\x12T\n\tIssuePass\x12\x1d.hailwire.v1.IssuePassRequest\x1a\x1e.hailwire.v1.IssuePassResponse\"\x08\xd8\xb2\x19\x01\xe0\xb2\x19\x01\x12P\n\x08ListKeys\x12\x1c.hailwire.v1.ListKeysRequest\x1a\x1d.hailwire.v1.ListKeysResponse\"\x07\x90\x02\x01\xe0\xb2\x19\x01\x12P\n\tRotateKey\x12\x1d.hailwire.v1.RotateKeyRequest\x1a\x1e.hailwire.v1.RotateKeyResponse\"\x04\xe0\xb2\x19\x01\x12S\n\tRevokeKey\x12\x1d.hailwire.v1.RevokeKeyRequest\x1a\x1e.hailwire.v1.RevokeKeyResponse\"\x07\x90\x02\x02\xe0\xb2\x19\x01\x12\\\n\rReadmitPerson\x12!.hailwire.v1.ReadmitPersonRequest\x1a\".hailwire.v1.ReadmitPersonResponse\"\x04\xe0\xb2\x19\x01\x42[\n\x0eio.hailwire.v1B\x08KeyProtoP\x01Z/example.com/hailwire/gen/hailwire/v1;hailwirev1\xaa\x02\x0bHailwire.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -68,41 +68,45 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_KEY']._serialized_start=99
   _globals['_KEY']._serialized_end=537
   _globals['_PERSON']._serialized_start=540
-  _globals['_PERSON']._serialized_end=707
-  _globals['_PERSONCLAIM']._serialized_start=709
-  _globals['_PERSONCLAIM']._serialized_end=766
-  _globals['_CREATEKEYREQUEST']._serialized_start=769
-  _globals['_CREATEKEYREQUEST']._serialized_end=965
-  _globals['_CREATEKEYRESPONSE']._serialized_start=967
-  _globals['_CREATEKEYRESPONSE']._serialized_end=1046
-  _globals['_CREATEAGENTKEYREQUEST']._serialized_start=1049
-  _globals['_CREATEAGENTKEYREQUEST']._serialized_end=1213
-  _globals['_CREATEAGENTKEYRESPONSE']._serialized_start=1215
-  _globals['_CREATEAGENTKEYRESPONSE']._serialized_end=1299
-  _globals['_LISTKEYSREQUEST']._serialized_start=1302
-  _globals['_LISTKEYSREQUEST']._serialized_end=1438
-  _globals['_LISTKEYSRESPONSE']._serialized_start=1440
-  _globals['_LISTKEYSRESPONSE']._serialized_end=1536
-  _globals['_ROTATEKEYREQUEST']._serialized_start=1539
-  _globals['_ROTATEKEYREQUEST']._serialized_end=1681
-  _globals['_ROTATEKEYRESPONSE']._serialized_start=1683
-  _globals['_ROTATEKEYRESPONSE']._serialized_end=1762
-  _globals['_REVOKEKEYREQUEST']._serialized_start=1764
-  _globals['_REVOKEKEYREQUEST']._serialized_end=1829
-  _globals['_REVOKEKEYRESPONSE']._serialized_start=1831
-  _globals['_REVOKEKEYRESPONSE']._serialized_end=1886
-  _globals['_READMITPERSONREQUEST']._serialized_start=1888
-  _globals['_READMITPERSONREQUEST']._serialized_end=1957
-  _globals['_READMITPERSONRESPONSE']._serialized_start=1959
-  _globals['_READMITPERSONRESPONSE']._serialized_end=2018
-  _globals['_ISSUEPASSREQUEST']._serialized_start=2020
-  _globals['_ISSUEPASSREQUEST']._serialized_end=2038
-  _globals['_ISSUEPASSRESPONSE']._serialized_start=2040
-  _globals['_ISSUEPASSRESPONSE']._serialized_end=2117
-  _globals['_SIGNEDPASS']._serialized_start=2119
-  _globals['_SIGNEDPASS']._serialized_end=2222
-  _globals['_PASS']._serialized_start=2225
-  _globals['_PASS']._serialized_end=2429
-  _globals['_KEYSERVICE']._serialized_start=2432
-  _globals['_KEYSERVICE']._serialized_end=3059
+  _globals['_PERSON']._serialized_end=818
+  _globals['_TOKENCLAIMS']._serialized_start=821
+  _globals['_TOKENCLAIMS']._serialized_end=1012
+  _globals['_SPACEGRANTS']._serialized_start=1014
+  _globals['_SPACEGRANTS']._serialized_end=1075
+  _globals['_PERSONCLAIM']._serialized_start=1077
+  _globals['_PERSONCLAIM']._serialized_end=1134
+  _globals['_CREATEKEYREQUEST']._serialized_start=1137
+  _globals['_CREATEKEYREQUEST']._serialized_end=1333
+  _globals['_CREATEKEYRESPONSE']._serialized_start=1335
+  _globals['_CREATEKEYRESPONSE']._serialized_end=1414
+  _globals['_CREATEAGENTKEYREQUEST']._serialized_start=1417
+  _globals['_CREATEAGENTKEYREQUEST']._serialized_end=1581
+  _globals['_CREATEAGENTKEYRESPONSE']._serialized_start=1583
+  _globals['_CREATEAGENTKEYRESPONSE']._serialized_end=1667
+  _globals['_LISTKEYSREQUEST']._serialized_start=1670
+  _globals['_LISTKEYSREQUEST']._serialized_end=1806
+  _globals['_LISTKEYSRESPONSE']._serialized_start=1808
+  _globals['_LISTKEYSRESPONSE']._serialized_end=1904
+  _globals['_ROTATEKEYREQUEST']._serialized_start=1907
+  _globals['_ROTATEKEYREQUEST']._serialized_end=2049
+  _globals['_ROTATEKEYRESPONSE']._serialized_start=2051
+  _globals['_ROTATEKEYRESPONSE']._serialized_end=2130
+  _globals['_REVOKEKEYREQUEST']._serialized_start=2132
+  _globals['_REVOKEKEYREQUEST']._serialized_end=2197
+  _globals['_REVOKEKEYRESPONSE']._serialized_start=2199
+  _globals['_REVOKEKEYRESPONSE']._serialized_end=2254
+  _globals['_READMITPERSONREQUEST']._serialized_start=2256
+  _globals['_READMITPERSONREQUEST']._serialized_end=2325
+  _globals['_READMITPERSONRESPONSE']._serialized_start=2327
+  _globals['_READMITPERSONRESPONSE']._serialized_end=2386
+  _globals['_ISSUEPASSREQUEST']._serialized_start=2388
+  _globals['_ISSUEPASSREQUEST']._serialized_end=2406
+  _globals['_ISSUEPASSRESPONSE']._serialized_start=2408
+  _globals['_ISSUEPASSRESPONSE']._serialized_end=2485
+  _globals['_SIGNEDPASS']._serialized_start=2487
+  _globals['_SIGNEDPASS']._serialized_end=2590
+  _globals['_PASS']._serialized_start=2593
+  _globals['_PASS']._serialized_end=2797
+  _globals['_KEYSERVICE']._serialized_start=2800
+  _globals['_KEYSERVICE']._serialized_end=3427
 # @@protoc_insertion_point(module_scope)

@@ -105,17 +105,29 @@ class Person(_message.Message):
     SUBJECT_FIELD_NUMBER: _builtins.int
     CLAIMS_FIELD_NUMBER: _builtins.int
     ISSUE_TIME_FIELD_NUMBER: _builtins.int
+    TOKENS_FIELD_NUMBER: _builtins.int
+    SPACE_GRANTS_FIELD_NUMBER: _builtins.int
     issuer: _builtins.str
     """The provider's URL."""
     subject: _builtins.str
     """The provider's id for them."""
     @_builtins.property
     def claims(self) -> _containers.RepeatedCompositeFieldContainer[Global___PersonClaim]:
-        """Those claims of their newest token that the server's rules read, sorted by name."""
+        """The claims that the server's rules read, sorted by name. Each is from the newest of the tokens
+        whose kind has ever carried it.
+        """
 
     @_builtins.property
     def issue_time(self) -> _timestamp_pb2.Timestamp:
-        """When that token was issued."""
+        """When their newest token was issued."""
+
+    @_builtins.property
+    def tokens(self) -> _containers.RepeatedCompositeFieldContainer[Global___TokenClaims]:
+        """Their newest token of each kind."""
+
+    @_builtins.property
+    def space_grants(self) -> _containers.RepeatedCompositeFieldContainer[Global___SpaceGrants]:
+        """Where each of the key's grants holds. Empty if they all hold in all of its spaces."""
 
     def __init__(
         self,
@@ -124,14 +136,86 @@ class Person(_message.Message):
         subject: _builtins.str = ...,
         claims: _abc.Iterable[Global___PersonClaim] | None = ...,
         issue_time: _timestamp_pb2.Timestamp | None = ...,
+        tokens: _abc.Iterable[Global___TokenClaims] | None = ...,
+        space_grants: _abc.Iterable[Global___SpaceGrants] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["issue_time", b"issue_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["claims", b"claims", "issue_time", b"issue_time", "issuer", b"issuer", "subject", b"subject"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["claims", b"claims", "issue_time", b"issue_time", "issuer", b"issuer", "space_grants", b"space_grants", "subject", b"subject", "tokens", b"tokens"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Person: _TypeAlias = Person  # noqa: Y015
+
+@_typing.final
+class TokenClaims(_message.Message):
+    """What one token said about a person."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    IS_ID_TOKEN_FIELD_NUMBER: _builtins.int
+    CLAIMS_FIELD_NUMBER: _builtins.int
+    ISSUE_TIME_FIELD_NUMBER: _builtins.int
+    CARRIED_NAMES_FIELD_NUMBER: _builtins.int
+    is_id_token: _builtins.bool
+    """It came from signing in to the console, and not as a bearer token."""
+    @_builtins.property
+    def claims(self) -> _containers.RepeatedCompositeFieldContainer[Global___PersonClaim]:
+        """Those that the server's rules read, sorted by name."""
+
+    @_builtins.property
+    def issue_time(self) -> _timestamp_pb2.Timestamp:
+        """By the provider's clock."""
+
+    @_builtins.property
+    def carried_names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The claims to which any of their tokens of this kind has given a value."""
+
+    def __init__(
+        self,
+        *,
+        is_id_token: _builtins.bool = ...,
+        claims: _abc.Iterable[Global___PersonClaim] | None = ...,
+        issue_time: _timestamp_pb2.Timestamp | None = ...,
+        carried_names: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["issue_time", b"issue_time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["carried_names", b"carried_names", "claims", b"claims", "is_id_token", b"is_id_token", "issue_time", b"issue_time"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___TokenClaims: _TypeAlias = TokenClaims  # noqa: Y015
+
+@_typing.final
+class SpaceGrants(_message.Message):
+    """What one of the server's rules gives a person."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    GRANTS_FIELD_NUMBER: _builtins.int
+    SPACES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def grants(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """As in a key."""
+
+    @_builtins.property
+    def spaces(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Where those hold."""
+
+    def __init__(
+        self,
+        *,
+        grants: _abc.Iterable[_builtins.str] | None = ...,
+        spaces: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["grants", b"grants", "spaces", b"spaces"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SpaceGrants: _TypeAlias = SpaceGrants  # noqa: Y015
 
 @_typing.final
 class PersonClaim(_message.Message):

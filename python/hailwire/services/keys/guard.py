@@ -66,6 +66,10 @@ class Guard:
             identity.require(call.method.grant)
         if call.method.needs_space:
             call.space = identity.choose_space(call.space)
+            if by_space := keyring.grants_by_space.get(identity.key_id):
+                call.identity = by_space.narrow(identity, call.space)
+                if call.method.grant:
+                    call.identity.require(call.method.grant)
         return proceed(request, call)
 
     def admit_forwarded(self, request: Any, call: Call, proceed: Handler) -> Awaitable[Any]:

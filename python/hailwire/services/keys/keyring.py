@@ -15,6 +15,7 @@ from hailwire.cluster.caches import Caches
 from hailwire.rpc.auth.identity import Identity, Patterns, grants_of
 from hailwire.rpc.auth.key_derivation import Purpose, derive
 from hailwire.rpc.auth.key_secrets import format_secret, is_jwt, parse_secret
+from hailwire.rpc.auth.space_grants import GrantsBySpace
 from hailwire.rpc.concurrency.hook import Hook
 from hailwire.rpc.concurrency.notifier import Notifier
 from hailwire.rpc.errors import AlreadyExists, Unauthenticated
@@ -28,6 +29,7 @@ EXPIRED = "this key or token has expired; get a new one"
 WITHDRAWN = "the provider has withdrawn the key that signed this token"
 CREDENTIAL_PREFIX = "hws_"
 TOPIC = "keys"
+MAX_ABSENCE_SECONDS = 30 * 86_400
 
 Arguments = TypeVarTuple("Arguments")
 Result = TypeVar("Result")
@@ -64,6 +66,12 @@ class Keyring:
         self._identify_token: Callable[[str], Awaitable[Identity]] = _refuse_token
         self._limits: dict[str, tuple[Patterns, Patterns]] = {}
         """Each person's grants and spaces. They change in place, to narrow work under way."""
+        self.grants_by_space: dict[str, GrantsBySpace] = {}
+        """By key id, for people whose grants differ by space, and for the keys that they made."""
+        self._person_ids: dict[str, str] = {}
+        self.max_absence_seconds: float = MAX_ABSENCE_SECONDS
+        self._current_until: dict[str, float] = {}
+        """By key id, the time until which `require_current` need not read the key again."""
         self._renew_event_keys()
         self.owner_changed = Notifier()
         caches.follow(TOPIC, self._catch_up)
@@ -164,6 +172,24 @@ class Keyring:
             return await self.identify_id(key_id)
         return self._admit(lineage)
 
+    async def require_current(self, key_id: str) -> None:
+        """For new work that starts under a key although nobody has shown its secret or a token."""
+        if time.time() < self._current_until.get(key_id, 0):
+            return
+        until = float("inf")
+        for key in await self._store.read(records.lineage, key_id):
+            if records.has_expired(key):
+                raise Unauthenticated(f"key {key.name!r} has expired")
+            until = min(until, records.expire_micros(key) / 1e6 or until)
+            if key.HasField("person"):  # A provider does not tell us when it disables someone.
+                until = min(until, key.person.issue_time.seconds + self.max_absence_seconds)
+                if until <= time.time():
+                    raise Unauthenticated(
+                        f"{key.name!r} has not signed in since "
+                        f"{key.person.issue_time.ToDatetime():%Y-%m-%d}, and must do so first"
+                    )
+        self._current_until[key_id] = until
+
     async def rotate(self, root_id: str, id_or_name: str, overlap_seconds: int) -> tuple[Key, str]:
         secret, end_micros = self.new_secret(), round((time.time() + overlap_seconds) * 1e6)
 
@@ -259,11 +285,21 @@ class Keyring:
         had = grants.listed, spaces.listed
         grants.replace_with(key.grants)
         spaces.replace_with(key.spaces)
-        if not (grants.covers(had[0]) and spaces.covers(had[1])):
+        by_space, was = GrantsBySpace(key.person.space_grants), self.grants_by_space.get(key.id)
+        for key_id in [each for each, its in self._person_ids.items() if its == key.id]:
+            self._set_grants_by_space(key_id, by_space)
+        is_split_anew = by_space.given and not (was and was.given == by_space.given)
+        if is_split_anew or not (grants.covers(had[0]) and spaces.covers(had[1])):
             subtree = {key.id}
             for _ in range(records.MAX_LINEAGE):
                 subtree |= {each.key.id for each in changes if each.key.parent_id in subtree}
             self.narrowed.emit(subtree)
+
+    def _set_grants_by_space(self, key_id: str, by_space: GrantsBySpace) -> None:
+        if by_space.given:
+            self.grants_by_space[key_id] = by_space
+        else:
+            self.grants_by_space.pop(key_id, None)
 
     def _end_by(self, end_micros: dict[bytes, int]) -> None:
         for public_key, micros in end_micros.items():
@@ -288,6 +324,8 @@ class Keyring:
             if each.HasField("person"):
                 limits = grants_of(each), Patterns(each.spaces)
                 identity = identity.limited_to(*self._limits.setdefault(each.id, limits))
+                self._person_ids[key.id] = each.id
+                self._set_grants_by_space(key.id, GrantsBySpace(each.person.space_grants))
         self._by_id[key.id] = identity
         return identity
 

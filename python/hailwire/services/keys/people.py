@@ -14,25 +14,15 @@ from sqlalchemy import Connection
 from hailwire.rpc.errors import FailedPrecondition, NotFound
 from hailwire.rpc.ids import new_id
 from hailwire.services.keys import records
-from hailwire.services.keys.oidc.rules import Claims, access_for, verified_email
+from hailwire.services.keys.oidc.rules import access_for, space_grants_for, verified_email
 from hailwire.services.keys.oidc.settings import Oidc
 from hailwire.services.keys.oidc.tokens import Token
 from hailwire.services.keys.records import NO_SERVER_KEY, OWNER_ID, PublicKeys, keys, public_keys
-from hailwire.v1.key_pb2 import Key, Person, PersonClaim
+from hailwire.services.keys.token_claims import claims_of, with_token
+from hailwire.v1.key_pb2 import Key, Person
 
 PREFIX = "person/"
 MAX_LABEL = 50
-
-
-def describe(issuer: str, subject: str, claims: Claims, issue_micros: int) -> Person:
-    listed = [PersonClaim(name=n, values=sorted(v)) for n, v in sorted(claims.items())]
-    person = Person(issuer=issuer, subject=subject, claims=listed)
-    person.issue_time.FromMicroseconds(issue_micros)
-    return person
-
-
-def claims_of(person: Person) -> Claims:
-    return {each.name: set(each.values) for each in person.claims}
 
 
 def find(connection: Connection, person: Person) -> Key | None:
@@ -40,41 +30,32 @@ def find(connection: Connection, person: Person) -> Key | None:
     return lineage[0] if lineage else None
 
 
-def newest(stored: Person, shown: Person) -> Person:
-    """Of two tokens from the same second, only what both say counts."""
-    was, now = stored.issue_time.ToMicroseconds(), shown.issue_time.ToMicroseconds()
-    if was != now:
-        return stored if was > now else shown
-    both = claims_of(stored)
-    for name, values in claims_of(shown).items():
-        both[name] = values & both.get(name, values)  # A name is absent if no rule read it then.
-    return describe(stored.issuer, stored.subject, both, now)
-
-
-def sign_in(connection: Connection, oidc: Oidc, person: Person, token: Token) -> Key:
+def sign_in(
+    connection: Connection, oidc: Oidc, person: Person, token: Token, is_id_token: bool
+) -> Key:
     """Makes their key, or brings it up to date with this token."""
     if key := find(connection, person):
         if not key.HasField("revoke_time"):
-            key.person.CopyFrom(newest(key.person, person))
+            key.person.CopyFrom(with_token(key.person, token, is_id_token))
             _save(connection, key, oidc)
         return key
     name = _new_name(connection, person, token)
-    grants, spaces = _access(oidc, person)
-    key = Key(id=new_id(), name=name, grants=grants, spaces=spaces, parent_id=OWNER_ID)
-    key.person.CopyFrom(person)
+    key = Key(id=new_id(), name=name, parent_id=OWNER_ID)
+    key.person.CopyFrom(with_token(person, token, is_id_token))
+    _apply_rules(key, oidc)
     key.create_time.GetCurrentTime()
     records.add(connection, key, PublicKeys(_handle(person), NO_SERVER_KEY), name)
     return key
 
 
-def out_of_date(connection: Connection, oidc: Oidc | None) -> list[Key]:
+def out_of_date(connection: Connection, oidc: Oidc) -> list[Key]:
     """Those to whom these settings give something other than what they have."""
     live = _people(connection, keys.c.live_name.is_not(None))
-    return [each for each in live if ([*each.grants], [*each.spaces]) != _access(oidc, each.person)]
+    return [each for each in live if _apply_rules(each, oidc)]
 
 
-def follow_settings(connection: Connection, oidc: Oidc | None) -> None:
-    for key in out_of_date(connection, oidc):
+def follow_settings(connection: Connection, oidc: Oidc) -> None:
+    for key in _people(connection, keys.c.live_name.is_not(None)):
         _save(connection, key, oidc)
 
 
@@ -112,10 +93,8 @@ def _new_name(connection: Connection, person: Person, token: Token) -> str:
     return f"{name}/{handle.hex()[-12:]}" if needs_suffix else name
 
 
-def _save(connection: Connection, key: Key, oidc: Oidc | None) -> None:
-    access = _access(oidc, key.person)
-    if ([*key.grants], [*key.spaces]) != access:
-        key.grants[:], key.spaces[:] = access
+def _save(connection: Connection, key: Key, oidc: Oidc) -> None:
+    if _apply_rules(key, oidc):
         # The keys that were made with it are bounded by it, so servers must read those again too.
         subtree = sa.select(keys.c.id).where(
             records.in_subtree(key.id), keys.c.live_name.is_not(None)
@@ -125,9 +104,14 @@ def _save(connection: Connection, key: Key, oidc: Oidc | None) -> None:
     connection.execute(sa.update(keys).filter_by(id=key.id).values(body=key.SerializeToString()))
 
 
-def _access(oidc: Oidc | None, person: Person) -> tuple[list[str], list[str]]:
-    rules = oidc.rules if oidc and oidc.issuer == person.issuer else []
-    return access_for(rules, claims_of(person))
+def _apply_rules(key: Key, oidc: Oidc) -> bool:
+    """Gives the key what the rules give its claims. True if that changes it."""
+    person, before = key.person, key.SerializeToString()
+    rules, claims = oidc.rules if oidc.issuer == person.issuer else [], claims_of(person)
+    key.grants[:], key.spaces[:] = access_for(rules, claims)
+    del person.space_grants[:]
+    person.space_grants.extend(space_grants_for(rules, claims))
+    return key.SerializeToString() != before
 
 
 def _people(connection: Connection, condition: sa.ColumnElement[bool]) -> list[Key]:

@@ -10,10 +10,12 @@ from hailwire.rpc.errors import (
     Aborted,
     AlreadyExists,
     DataLoss,
+    Error,
     FailedPrecondition,
     InvalidArgument,
     NotFound,
     PermissionDenied,
+    Unauthenticated,
 )
 from hailwire.rpc.ids import digest, new_id
 from hailwire.rpc.paging import DEFAULT_PAGE_SIZE, fill_page, page_position, page_token
@@ -132,7 +134,7 @@ class ScheduleService:
             _require_approver(row, call)
             _require_whole(row)
             run = StartRunRequest(task_id=new_id(), may_overlap=True, traceparent=call.traceparent)
-            if refusal := await request_run(self._peers, row, run):
+            if refusal := await self._request_run(row, run):
                 raise refusal
             await self._store.write(records.advance, [row])
         return pb.RunScheduleResponse(task_id=row.record.schedule.last_task_id)
@@ -223,11 +225,18 @@ class ScheduleService:
         if not row.is_damaged:
             run = StartRunRequest(due_micros=due_micros, may_overlap=_runs_once(row))
             run.task_id = digest(record.id, due_micros).hex()[:30]
-            if refusal := await request_run(self._peers, row, run):
+            if refusal := await self._request_run(row, run):
                 _pause(row, refusal)
             else:
                 row.is_over = _runs_once(row)
         self._plan_next(row, max(due_micros / 1e6, self._clock(), _due_in_new_zone(row)))
+
+    async def _request_run(self, row: Row, run: StartRunRequest) -> Error | None:
+        try:
+            await self._keyring.require_current(row.record.authority.task.caller_id)
+        except Unauthenticated as fault:
+            return FailedPrecondition(f"the schedule {row.name!r} cannot run: {fault}")
+        return await request_run(self._peers, row, run)
 
     def _plan_next(self, row: Row, after: float | None = None) -> None:
         schedule, row.due_micros = row.record.schedule, None

@@ -8,7 +8,9 @@ from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
+from hailwire.rpc.auth.space_grants import GrantsBySpace
 from hailwire.services.keys.patterns import is_space_pattern
+from hailwire.v1.key_pb2 import SpaceGrants
 
 Claims = dict[str, set[str]]
 """The values of each claim that a rule reads."""
@@ -108,6 +110,20 @@ def access_for(rules: Sequence[Rule], claims: Claims) -> tuple[list[str], list[s
     grants = (grant for rule in matching for grant in rule.grants)
     spaces = (s for rule in matching for template in rule.spaces for s in _fill(template, claims))
     return list(dict.fromkeys(grants)), list(dict.fromkeys(spaces))
+
+
+def space_grants_for(rules: Sequence[Rule], claims: Claims) -> list[SpaceGrants]:
+    """Each rule's grants with its own spaces. Empty if every grant holds in every space."""
+    given = [
+        SpaceGrants(
+            grants=rule.grants, spaces=access_for([rule], claims)[1] if rule.spaces else ["*"]
+        )
+        for rule in rules
+        if rule.matches(claims)
+    ]
+    grants, spaces = access_for(rules, claims)
+    by_space = GrantsBySpace(given)
+    return [] if all(by_space.get(each).covers(grants) for each in spaces) else given
 
 
 def deciding(rules: Sequence[Rule], claims: Claims) -> Claims:

@@ -5,6 +5,7 @@ from urllib.parse import urlsplit
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
+from hailwire.services.keys.keyring import MAX_ABSENCE_SECONDS
 from hailwire.services.keys.oidc.rules import Rule, Texts, check_apart
 from hailwire.services.keys.patterns import grant_faults
 from hailwire.settings import Settings, SetupError, is_local_url, read_table, seconds_in, variables
@@ -28,6 +29,9 @@ class Oidc(BaseModel):
     """The console's."""
     console_scopes: list[str] = ["openid", "profile", "email"]
     session_seconds: Seconds = Field(default=0, alias="console_session", le=30 * 86_400)
+    absence_seconds: Seconds = Field(
+        default=MAX_ABSENCE_SECONDS, alias="pause_schedules_after", gt=0
+    )
     refresh_seconds: Seconds = Field(default=300, alias="refresh_keys", ge=1, le=3600)
 
     @model_validator(mode="before")

@@ -18,7 +18,9 @@ from hailwire.services.keys.oidc.provider import Provider
 from hailwire.services.keys.oidc.rules import Claims, access_for, deciding
 from hailwire.services.keys.oidc.settings import Oidc
 from hailwire.services.keys.oidc.tokens import Token
+from hailwire.services.keys.token_claims import with_token
 from hailwire.store.store import Store
+from hailwire.v1.key_pb2 import Person
 
 MAX_CACHED = 10_000
 MAX_CACHED_BYTES = 32 * 2**20
@@ -34,6 +36,7 @@ class TokenKeys:
         self._box = SecretBox(derive(keyring.data_key, Purpose.SIGN_IN_CREDENTIALS, oidc.issuer))
         self._cache: dict[str, Identity] = {}
         self._cached_bytes = 0
+        keyring.max_absence_seconds = oidc.absence_seconds
         keyring.accept_tokens(self.identify)
         keyring.changed.add(self._forget_keys)
         provider.signers_withdrawn.add(self._forget_signers)
@@ -53,7 +56,7 @@ class TokenKeys:
 
         It never leaves the servers. With 0 seconds, it ends with the token.
         """
-        identity = await self._admit(token)
+        identity = await self._admit(token, is_id_token=True)
         expire_micros = round((time.time() + seconds) * 1e6) if seconds else token.expire_micros
         signer = b"" if seconds else token.signer
         claims = deciding(self._oidc.rules, token.claims)
@@ -76,17 +79,17 @@ class TokenKeys:
             await self._provider.require_signer(signer)
         return self._bounded(await self._keyring.identify_id(key_id), claims, expire_micros, signer)
 
-    async def _admit(self, token: Token) -> Identity:
+    async def _admit(self, token: Token, is_id_token: bool = False) -> Identity:
         oidc = self._oidc
-        person = people.describe(oidc.issuer, token.subject, token.claims, token.issue_micros)
+        person = Person(issuer=oidc.issuer, subject=token.subject)
         key = await self._store.read(people.find, person)
         # Some providers give anyone an account, so a stranger's token must store nothing.
         if not (key or all(access_for(oidc.rules, token.claims))):
             raise PermissionDenied(NO_ACCESS.format(token.label[:100]))
         if not key or not (
-            key.HasField("revoke_time") or people.newest(key.person, person) == key.person
+            key.HasField("revoke_time") or with_token(key.person, token, is_id_token) == key.person
         ):
-            key = await self._keyring.change(people.sign_in, oidc, person, token)
+            key = await self._keyring.change(people.sign_in, oidc, person, token, is_id_token)
         if key.HasField("revoke_time"):
             raise Unauthenticated.with_advice(
                 f"{key.name!r} has been revoked", "the owner can run `hailwire keys readmit`"

@@ -4,6 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from hailwire.rpc.auth.identity import Identity
+from hailwire.rpc.auth.space_grants import hold_in
 from hailwire.rpc.paging import page_position, page_token
 from hailwire.v1.task_pb2 import ListTasksRequest
 
@@ -40,6 +41,10 @@ class Query:
         request = self.request
         return (
             (space in self.caller.spaces if self.space is None else space == self.space)
+            and (
+                space == self.space
+                or hold_in(space, self.caller, (f"task:{agent}", f"oversee:{agent}"))
+            )
             and f"task:{agent}" in self.caller.grants
             and request.agent in ("", agent)
             and request.handler in ("", handler)

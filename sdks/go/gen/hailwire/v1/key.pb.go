@@ -165,10 +165,15 @@ type Person struct {
 	Issuer string `protobuf:"bytes,1,opt,name=issuer,proto3" json:"issuer,omitempty"`
 	// The provider's id for them.
 	Subject string `protobuf:"bytes,2,opt,name=subject,proto3" json:"subject,omitempty"`
-	// Those claims of their newest token that the server's rules read, sorted by name.
+	// The claims that the server's rules read, sorted by name. Each is from the newest of the tokens
+	// whose kind has ever carried it.
 	Claims []*PersonClaim `protobuf:"bytes,3,rep,name=claims,proto3" json:"claims,omitempty"`
-	// When that token was issued.
-	IssueTime     *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=issue_time,json=issueTime,proto3" json:"issue_time,omitempty"`
+	// When their newest token was issued.
+	IssueTime *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=issue_time,json=issueTime,proto3" json:"issue_time,omitempty"`
+	// Their newest token of each kind.
+	Tokens []*TokenClaims `protobuf:"bytes,5,rep,name=tokens,proto3" json:"tokens,omitempty"`
+	// Where each of the key's grants holds. Empty if they all hold in all of its spaces.
+	SpaceGrants   []*SpaceGrants `protobuf:"bytes,6,rep,name=space_grants,json=spaceGrants,proto3" json:"space_grants,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -231,6 +236,148 @@ func (x *Person) GetIssueTime() *timestamppb.Timestamp {
 	return nil
 }
 
+func (x *Person) GetTokens() []*TokenClaims {
+	if x != nil {
+		return x.Tokens
+	}
+	return nil
+}
+
+func (x *Person) GetSpaceGrants() []*SpaceGrants {
+	if x != nil {
+		return x.SpaceGrants
+	}
+	return nil
+}
+
+// What one token said about a person.
+type TokenClaims struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// It came from signing in to the console, and not as a bearer token.
+	IsIdToken bool `protobuf:"varint,1,opt,name=is_id_token,json=isIdToken,proto3" json:"is_id_token,omitempty"`
+	// Those that the server's rules read, sorted by name.
+	Claims []*PersonClaim `protobuf:"bytes,2,rep,name=claims,proto3" json:"claims,omitempty"`
+	// By the provider's clock.
+	IssueTime *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=issue_time,json=issueTime,proto3" json:"issue_time,omitempty"`
+	// The claims to which any of their tokens of this kind has given a value.
+	CarriedNames  []string `protobuf:"bytes,4,rep,name=carried_names,json=carriedNames,proto3" json:"carried_names,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TokenClaims) Reset() {
+	*x = TokenClaims{}
+	mi := &file_hailwire_v1_key_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TokenClaims) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TokenClaims) ProtoMessage() {}
+
+func (x *TokenClaims) ProtoReflect() protoreflect.Message {
+	mi := &file_hailwire_v1_key_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TokenClaims.ProtoReflect.Descriptor instead.
+func (*TokenClaims) Descriptor() ([]byte, []int) {
+	return file_hailwire_v1_key_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *TokenClaims) GetIsIdToken() bool {
+	if x != nil {
+		return x.IsIdToken
+	}
+	return false
+}
+
+func (x *TokenClaims) GetClaims() []*PersonClaim {
+	if x != nil {
+		return x.Claims
+	}
+	return nil
+}
+
+func (x *TokenClaims) GetIssueTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.IssueTime
+	}
+	return nil
+}
+
+func (x *TokenClaims) GetCarriedNames() []string {
+	if x != nil {
+		return x.CarriedNames
+	}
+	return nil
+}
+
+// What one of the server's rules gives a person.
+type SpaceGrants struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As in a key.
+	Grants []string `protobuf:"bytes,1,rep,name=grants,proto3" json:"grants,omitempty"`
+	// Where those hold.
+	Spaces        []string `protobuf:"bytes,2,rep,name=spaces,proto3" json:"spaces,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SpaceGrants) Reset() {
+	*x = SpaceGrants{}
+	mi := &file_hailwire_v1_key_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SpaceGrants) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SpaceGrants) ProtoMessage() {}
+
+func (x *SpaceGrants) ProtoReflect() protoreflect.Message {
+	mi := &file_hailwire_v1_key_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SpaceGrants.ProtoReflect.Descriptor instead.
+func (*SpaceGrants) Descriptor() ([]byte, []int) {
+	return file_hailwire_v1_key_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *SpaceGrants) GetGrants() []string {
+	if x != nil {
+		return x.Grants
+	}
+	return nil
+}
+
+func (x *SpaceGrants) GetSpaces() []string {
+	if x != nil {
+		return x.Spaces
+	}
+	return nil
+}
+
 // What a provider says about a person.
 type PersonClaim struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -244,7 +391,7 @@ type PersonClaim struct {
 
 func (x *PersonClaim) Reset() {
 	*x = PersonClaim{}
-	mi := &file_hailwire_v1_key_proto_msgTypes[2]
+	mi := &file_hailwire_v1_key_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -256,7 +403,7 @@ func (x *PersonClaim) String() string {
 func (*PersonClaim) ProtoMessage() {}
 
 func (x *PersonClaim) ProtoReflect() protoreflect.Message {
-	mi := &file_hailwire_v1_key_proto_msgTypes[2]
+	mi := &file_hailwire_v1_key_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -269,7 +416,7 @@ func (x *PersonClaim) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PersonClaim.ProtoReflect.Descriptor instead.
 func (*PersonClaim) Descriptor() ([]byte, []int) {
-	return file_hailwire_v1_key_proto_rawDescGZIP(), []int{2}
+	return file_hailwire_v1_key_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *PersonClaim) GetName() string {
@@ -309,7 +456,7 @@ type CreateKeyRequest struct {
 
 func (x *CreateKeyRequest) Reset() {
 	*x = CreateKeyRequest{}
-	mi := &file_hailwire_v1_key_proto_msgTypes[3]
+	mi := &file_hailwire_v1_key_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -321,7 +468,7 @@ func (x *CreateKeyRequest) String() string {
 func (*CreateKeyRequest) ProtoMessage() {}
 
 func (x *CreateKeyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_hailwire_v1_key_proto_msgTypes[3]
+	mi := &file_hailwire_v1_key_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -334,7 +481,7 @@ func (x *CreateKeyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateKeyRequest.ProtoReflect.Descriptor instead.
 func (*CreateKeyRequest) Descriptor() ([]byte, []int) {
-	return file_hailwire_v1_key_proto_rawDescGZIP(), []int{3}
+	return file_hailwire_v1_key_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *CreateKeyRequest) GetName() string {
@@ -378,7 +525,7 @@ type CreateKeyResponse struct {
 
 func (x *CreateKeyResponse) Reset() {
 	*x = CreateKeyResponse{}
-	mi := &file_hailwire_v1_key_proto_msgTypes[4]
+	mi := &file_hailwire_v1_key_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -390,7 +537,7 @@ func (x *CreateKeyResponse) String() string {
 func (*CreateKeyResponse) ProtoMessage() {}
 
 func (x *CreateKeyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_hailwire_v1_key_proto_msgTypes[4]
+	mi := &file_hailwire_v1_key_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -403,7 +550,7 @@ func (x *CreateKeyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateKeyResponse.ProtoReflect.Descriptor instead.
 func (*CreateKeyResponse) Descriptor() ([]byte, []int) {
-	return file_hailwire_v1_key_proto_rawDescGZIP(), []int{4}
+	return file_hailwire_v1_key_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *CreateKeyResponse) GetKey() *Key {
@@ -437,7 +584,7 @@ type CreateAgentKeyRequest struct {
 
 func (x *CreateAgentKeyRequest) Reset() {
 	*x = CreateAgentKeyRequest{}
-	mi := &file_hailwire_v1_key_proto_msgTypes[5]
+	mi := &file_hailwire_v1_key_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -449,7 +596,7 @@ func (x *CreateAgentKeyRequest) String() string {
 func (*CreateAgentKeyRequest) ProtoMessage() {}
 
 func (x *CreateAgentKeyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_hailwire_v1_key_proto_msgTypes[5]
+	mi := &file_hailwire_v1_key_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -462,7 +609,7 @@ func (x *CreateAgentKeyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateAgentKeyRequest.ProtoReflect.Descriptor instead.
 func (*CreateAgentKeyRequest) Descriptor() ([]byte, []int) {
-	return file_hailwire_v1_key_proto_rawDescGZIP(), []int{5}
+	return file_hailwire_v1_key_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *CreateAgentKeyRequest) GetAgent() string {
@@ -499,7 +646,7 @@ type CreateAgentKeyResponse struct {
 
 func (x *CreateAgentKeyResponse) Reset() {
 	*x = CreateAgentKeyResponse{}
-	mi := &file_hailwire_v1_key_proto_msgTypes[6]
+	mi := &file_hailwire_v1_key_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -511,7 +658,7 @@ func (x *CreateAgentKeyResponse) String() string {
 func (*CreateAgentKeyResponse) ProtoMessage() {}
 
 func (x *CreateAgentKeyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_hailwire_v1_key_proto_msgTypes[6]
+	mi := &file_hailwire_v1_key_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -524,7 +671,7 @@ func (x *CreateAgentKeyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateAgentKeyResponse.ProtoReflect.Descriptor instead.
 func (*CreateAgentKeyResponse) Descriptor() ([]byte, []int) {
-	return file_hailwire_v1_key_proto_rawDescGZIP(), []int{6}
+	return file_hailwire_v1_key_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *CreateAgentKeyResponse) GetKey() *Key {
@@ -556,7 +703,7 @@ type ListKeysRequest struct {
 
 func (x *ListKeysRequest) Reset() {
 	*x = ListKeysRequest{}
-	mi := &file_hailwire_v1_key_proto_msgTypes[7]
+	mi := &file_hailwire_v1_key_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -568,7 +715,7 @@ func (x *ListKeysRequest) String() string {
 func (*ListKeysRequest) ProtoMessage() {}
 
 func (x *ListKeysRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_hailwire_v1_key_proto_msgTypes[7]
+	mi := &file_hailwire_v1_key_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -581,7 +728,7 @@ func (x *ListKeysRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListKeysRequest.ProtoReflect.Descriptor instead.
 func (*ListKeysRequest) Descriptor() ([]byte, []int) {
-	return file_hailwire_v1_key_proto_rawDescGZIP(), []int{7}
+	return file_hailwire_v1_key_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *ListKeysRequest) GetIncludeRevoked() bool {
@@ -618,7 +765,7 @@ type ListKeysResponse struct {
 
 func (x *ListKeysResponse) Reset() {
 	*x = ListKeysResponse{}
-	mi := &file_hailwire_v1_key_proto_msgTypes[8]
+	mi := &file_hailwire_v1_key_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -630,7 +777,7 @@ func (x *ListKeysResponse) String() string {
 func (*ListKeysResponse) ProtoMessage() {}
 
 func (x *ListKeysResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_hailwire_v1_key_proto_msgTypes[8]
+	mi := &file_hailwire_v1_key_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -643,7 +790,7 @@ func (x *ListKeysResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListKeysResponse.ProtoReflect.Descriptor instead.
 func (*ListKeysResponse) Descriptor() ([]byte, []int) {
-	return file_hailwire_v1_key_proto_rawDescGZIP(), []int{8}
+	return file_hailwire_v1_key_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *ListKeysResponse) GetKeys() []*Key {
@@ -673,7 +820,7 @@ type RotateKeyRequest struct {
 
 func (x *RotateKeyRequest) Reset() {
 	*x = RotateKeyRequest{}
-	mi := &file_hailwire_v1_key_proto_msgTypes[9]
+	mi := &file_hailwire_v1_key_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -685,7 +832,7 @@ func (x *RotateKeyRequest) String() string {
 func (*RotateKeyRequest) ProtoMessage() {}
 
 func (x *RotateKeyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_hailwire_v1_key_proto_msgTypes[9]
+	mi := &file_hailwire_v1_key_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -698,7 +845,7 @@ func (x *RotateKeyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RotateKeyRequest.ProtoReflect.Descriptor instead.
 func (*RotateKeyRequest) Descriptor() ([]byte, []int) {
-	return file_hailwire_v1_key_proto_rawDescGZIP(), []int{9}
+	return file_hailwire_v1_key_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *RotateKeyRequest) GetKey() string {
@@ -728,7 +875,7 @@ type RotateKeyResponse struct {
 
 func (x *RotateKeyResponse) Reset() {
 	*x = RotateKeyResponse{}
-	mi := &file_hailwire_v1_key_proto_msgTypes[10]
+	mi := &file_hailwire_v1_key_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -740,7 +887,7 @@ func (x *RotateKeyResponse) String() string {
 func (*RotateKeyResponse) ProtoMessage() {}
 
 func (x *RotateKeyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_hailwire_v1_key_proto_msgTypes[10]
+	mi := &file_hailwire_v1_key_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -753,7 +900,7 @@ func (x *RotateKeyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RotateKeyResponse.ProtoReflect.Descriptor instead.
 func (*RotateKeyResponse) Descriptor() ([]byte, []int) {
-	return file_hailwire_v1_key_proto_rawDescGZIP(), []int{10}
+	return file_hailwire_v1_key_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *RotateKeyResponse) GetKey() *Key {
@@ -781,7 +928,7 @@ type RevokeKeyRequest struct {
 
 func (x *RevokeKeyRequest) Reset() {
 	*x = RevokeKeyRequest{}
-	mi := &file_hailwire_v1_key_proto_msgTypes[11]
+	mi := &file_hailwire_v1_key_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -793,7 +940,7 @@ func (x *RevokeKeyRequest) String() string {
 func (*RevokeKeyRequest) ProtoMessage() {}
 
 func (x *RevokeKeyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_hailwire_v1_key_proto_msgTypes[11]
+	mi := &file_hailwire_v1_key_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -806,7 +953,7 @@ func (x *RevokeKeyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeKeyRequest.ProtoReflect.Descriptor instead.
 func (*RevokeKeyRequest) Descriptor() ([]byte, []int) {
-	return file_hailwire_v1_key_proto_rawDescGZIP(), []int{11}
+	return file_hailwire_v1_key_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *RevokeKeyRequest) GetKey() string {
@@ -827,7 +974,7 @@ type RevokeKeyResponse struct {
 
 func (x *RevokeKeyResponse) Reset() {
 	*x = RevokeKeyResponse{}
-	mi := &file_hailwire_v1_key_proto_msgTypes[12]
+	mi := &file_hailwire_v1_key_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -839,7 +986,7 @@ func (x *RevokeKeyResponse) String() string {
 func (*RevokeKeyResponse) ProtoMessage() {}
 
 func (x *RevokeKeyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_hailwire_v1_key_proto_msgTypes[12]
+	mi := &file_hailwire_v1_key_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -852,7 +999,7 @@ func (x *RevokeKeyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeKeyResponse.ProtoReflect.Descriptor instead.
 func (*RevokeKeyResponse) Descriptor() ([]byte, []int) {
-	return file_hailwire_v1_key_proto_rawDescGZIP(), []int{12}
+	return file_hailwire_v1_key_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *RevokeKeyResponse) GetKey() *Key {
@@ -873,7 +1020,7 @@ type ReadmitPersonRequest struct {
 
 func (x *ReadmitPersonRequest) Reset() {
 	*x = ReadmitPersonRequest{}
-	mi := &file_hailwire_v1_key_proto_msgTypes[13]
+	mi := &file_hailwire_v1_key_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -885,7 +1032,7 @@ func (x *ReadmitPersonRequest) String() string {
 func (*ReadmitPersonRequest) ProtoMessage() {}
 
 func (x *ReadmitPersonRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_hailwire_v1_key_proto_msgTypes[13]
+	mi := &file_hailwire_v1_key_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -898,7 +1045,7 @@ func (x *ReadmitPersonRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadmitPersonRequest.ProtoReflect.Descriptor instead.
 func (*ReadmitPersonRequest) Descriptor() ([]byte, []int) {
-	return file_hailwire_v1_key_proto_rawDescGZIP(), []int{13}
+	return file_hailwire_v1_key_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ReadmitPersonRequest) GetKey() string {
@@ -919,7 +1066,7 @@ type ReadmitPersonResponse struct {
 
 func (x *ReadmitPersonResponse) Reset() {
 	*x = ReadmitPersonResponse{}
-	mi := &file_hailwire_v1_key_proto_msgTypes[14]
+	mi := &file_hailwire_v1_key_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -931,7 +1078,7 @@ func (x *ReadmitPersonResponse) String() string {
 func (*ReadmitPersonResponse) ProtoMessage() {}
 
 func (x *ReadmitPersonResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_hailwire_v1_key_proto_msgTypes[14]
+	mi := &file_hailwire_v1_key_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -944,7 +1091,7 @@ func (x *ReadmitPersonResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadmitPersonResponse.ProtoReflect.Descriptor instead.
 func (*ReadmitPersonResponse) Descriptor() ([]byte, []int) {
-	return file_hailwire_v1_key_proto_rawDescGZIP(), []int{14}
+	return file_hailwire_v1_key_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ReadmitPersonResponse) GetKey() *Key {
@@ -963,7 +1110,7 @@ type IssuePassRequest struct {
 
 func (x *IssuePassRequest) Reset() {
 	*x = IssuePassRequest{}
-	mi := &file_hailwire_v1_key_proto_msgTypes[15]
+	mi := &file_hailwire_v1_key_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -975,7 +1122,7 @@ func (x *IssuePassRequest) String() string {
 func (*IssuePassRequest) ProtoMessage() {}
 
 func (x *IssuePassRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_hailwire_v1_key_proto_msgTypes[15]
+	mi := &file_hailwire_v1_key_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -988,7 +1135,7 @@ func (x *IssuePassRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use IssuePassRequest.ProtoReflect.Descriptor instead.
 func (*IssuePassRequest) Descriptor() ([]byte, []int) {
-	return file_hailwire_v1_key_proto_rawDescGZIP(), []int{15}
+	return file_hailwire_v1_key_proto_rawDescGZIP(), []int{17}
 }
 
 // A new pass.
@@ -1002,7 +1149,7 @@ type IssuePassResponse struct {
 
 func (x *IssuePassResponse) Reset() {
 	*x = IssuePassResponse{}
-	mi := &file_hailwire_v1_key_proto_msgTypes[16]
+	mi := &file_hailwire_v1_key_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1014,7 +1161,7 @@ func (x *IssuePassResponse) String() string {
 func (*IssuePassResponse) ProtoMessage() {}
 
 func (x *IssuePassResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_hailwire_v1_key_proto_msgTypes[16]
+	mi := &file_hailwire_v1_key_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1027,7 +1174,7 @@ func (x *IssuePassResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use IssuePassResponse.ProtoReflect.Descriptor instead.
 func (*IssuePassResponse) Descriptor() ([]byte, []int) {
-	return file_hailwire_v1_key_proto_rawDescGZIP(), []int{16}
+	return file_hailwire_v1_key_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *IssuePassResponse) GetSignedPass() *SignedPass {
@@ -1052,7 +1199,7 @@ type SignedPass struct {
 
 func (x *SignedPass) Reset() {
 	*x = SignedPass{}
-	mi := &file_hailwire_v1_key_proto_msgTypes[17]
+	mi := &file_hailwire_v1_key_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1064,7 +1211,7 @@ func (x *SignedPass) String() string {
 func (*SignedPass) ProtoMessage() {}
 
 func (x *SignedPass) ProtoReflect() protoreflect.Message {
-	mi := &file_hailwire_v1_key_proto_msgTypes[17]
+	mi := &file_hailwire_v1_key_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1077,7 +1224,7 @@ func (x *SignedPass) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SignedPass.ProtoReflect.Descriptor instead.
 func (*SignedPass) Descriptor() ([]byte, []int) {
-	return file_hailwire_v1_key_proto_rawDescGZIP(), []int{17}
+	return file_hailwire_v1_key_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *SignedPass) GetBody() []byte {
@@ -1118,7 +1265,7 @@ type Pass struct {
 
 func (x *Pass) Reset() {
 	*x = Pass{}
-	mi := &file_hailwire_v1_key_proto_msgTypes[18]
+	mi := &file_hailwire_v1_key_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1130,7 +1277,7 @@ func (x *Pass) String() string {
 func (*Pass) ProtoMessage() {}
 
 func (x *Pass) ProtoReflect() protoreflect.Message {
-	mi := &file_hailwire_v1_key_proto_msgTypes[18]
+	mi := &file_hailwire_v1_key_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1143,7 +1290,7 @@ func (x *Pass) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pass.ProtoReflect.Descriptor instead.
 func (*Pass) Descriptor() ([]byte, []int) {
-	return file_hailwire_v1_key_proto_rawDescGZIP(), []int{18}
+	return file_hailwire_v1_key_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Pass) GetKey() *Key {
@@ -1196,13 +1343,24 @@ const file_hailwire_v1_key_proto_rawDesc = "" +
 	"\vexpire_time\x18\n" +
 	" \x01(\v2\x1a.google.protobuf.TimestampR\n" +
 	"expireTime\x12+\n" +
-	"\x06person\x18\v \x01(\v2\x13.hailwire.v1.PersonR\x06person\"\xa7\x01\n" +
+	"\x06person\x18\v \x01(\v2\x13.hailwire.v1.PersonR\x06person\"\x96\x02\n" +
 	"\x06Person\x12\x16\n" +
 	"\x06issuer\x18\x01 \x01(\tR\x06issuer\x12\x18\n" +
 	"\asubject\x18\x02 \x01(\tR\asubject\x120\n" +
 	"\x06claims\x18\x03 \x03(\v2\x18.hailwire.v1.PersonClaimR\x06claims\x129\n" +
 	"\n" +
-	"issue_time\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\tissueTime\"9\n" +
+	"issue_time\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\tissueTime\x120\n" +
+	"\x06tokens\x18\x05 \x03(\v2\x18.hailwire.v1.TokenClaimsR\x06tokens\x12;\n" +
+	"\fspace_grants\x18\x06 \x03(\v2\x18.hailwire.v1.SpaceGrantsR\vspaceGrants\"\xbf\x01\n" +
+	"\vTokenClaims\x12\x1e\n" +
+	"\vis_id_token\x18\x01 \x01(\bR\tisIdToken\x120\n" +
+	"\x06claims\x18\x02 \x03(\v2\x18.hailwire.v1.PersonClaimR\x06claims\x129\n" +
+	"\n" +
+	"issue_time\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\tissueTime\x12#\n" +
+	"\rcarried_names\x18\x04 \x03(\tR\fcarriedNames\"=\n" +
+	"\vSpaceGrants\x12\x16\n" +
+	"\x06grants\x18\x01 \x03(\tR\x06grants\x12\x16\n" +
+	"\x06spaces\x18\x02 \x03(\tR\x06spaces\"9\n" +
 	"\vPersonClaim\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06values\x18\x02 \x03(\tR\x06values\"\xc4\x01\n" +
@@ -1287,67 +1445,73 @@ func file_hailwire_v1_key_proto_rawDescGZIP() []byte {
 	return file_hailwire_v1_key_proto_rawDescData
 }
 
-var file_hailwire_v1_key_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
+var file_hailwire_v1_key_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
 var file_hailwire_v1_key_proto_goTypes = []any{
 	(*Key)(nil),                    // 0: hailwire.v1.Key
 	(*Person)(nil),                 // 1: hailwire.v1.Person
-	(*PersonClaim)(nil),            // 2: hailwire.v1.PersonClaim
-	(*CreateKeyRequest)(nil),       // 3: hailwire.v1.CreateKeyRequest
-	(*CreateKeyResponse)(nil),      // 4: hailwire.v1.CreateKeyResponse
-	(*CreateAgentKeyRequest)(nil),  // 5: hailwire.v1.CreateAgentKeyRequest
-	(*CreateAgentKeyResponse)(nil), // 6: hailwire.v1.CreateAgentKeyResponse
-	(*ListKeysRequest)(nil),        // 7: hailwire.v1.ListKeysRequest
-	(*ListKeysResponse)(nil),       // 8: hailwire.v1.ListKeysResponse
-	(*RotateKeyRequest)(nil),       // 9: hailwire.v1.RotateKeyRequest
-	(*RotateKeyResponse)(nil),      // 10: hailwire.v1.RotateKeyResponse
-	(*RevokeKeyRequest)(nil),       // 11: hailwire.v1.RevokeKeyRequest
-	(*RevokeKeyResponse)(nil),      // 12: hailwire.v1.RevokeKeyResponse
-	(*ReadmitPersonRequest)(nil),   // 13: hailwire.v1.ReadmitPersonRequest
-	(*ReadmitPersonResponse)(nil),  // 14: hailwire.v1.ReadmitPersonResponse
-	(*IssuePassRequest)(nil),       // 15: hailwire.v1.IssuePassRequest
-	(*IssuePassResponse)(nil),      // 16: hailwire.v1.IssuePassResponse
-	(*SignedPass)(nil),             // 17: hailwire.v1.SignedPass
-	(*Pass)(nil),                   // 18: hailwire.v1.Pass
-	(*timestamppb.Timestamp)(nil),  // 19: google.protobuf.Timestamp
+	(*TokenClaims)(nil),            // 2: hailwire.v1.TokenClaims
+	(*SpaceGrants)(nil),            // 3: hailwire.v1.SpaceGrants
+	(*PersonClaim)(nil),            // 4: hailwire.v1.PersonClaim
+	(*CreateKeyRequest)(nil),       // 5: hailwire.v1.CreateKeyRequest
+	(*CreateKeyResponse)(nil),      // 6: hailwire.v1.CreateKeyResponse
+	(*CreateAgentKeyRequest)(nil),  // 7: hailwire.v1.CreateAgentKeyRequest
+	(*CreateAgentKeyResponse)(nil), // 8: hailwire.v1.CreateAgentKeyResponse
+	(*ListKeysRequest)(nil),        // 9: hailwire.v1.ListKeysRequest
+	(*ListKeysResponse)(nil),       // 10: hailwire.v1.ListKeysResponse
+	(*RotateKeyRequest)(nil),       // 11: hailwire.v1.RotateKeyRequest
+	(*RotateKeyResponse)(nil),      // 12: hailwire.v1.RotateKeyResponse
+	(*RevokeKeyRequest)(nil),       // 13: hailwire.v1.RevokeKeyRequest
+	(*RevokeKeyResponse)(nil),      // 14: hailwire.v1.RevokeKeyResponse
+	(*ReadmitPersonRequest)(nil),   // 15: hailwire.v1.ReadmitPersonRequest
+	(*ReadmitPersonResponse)(nil),  // 16: hailwire.v1.ReadmitPersonResponse
+	(*IssuePassRequest)(nil),       // 17: hailwire.v1.IssuePassRequest
+	(*IssuePassResponse)(nil),      // 18: hailwire.v1.IssuePassResponse
+	(*SignedPass)(nil),             // 19: hailwire.v1.SignedPass
+	(*Pass)(nil),                   // 20: hailwire.v1.Pass
+	(*timestamppb.Timestamp)(nil),  // 21: google.protobuf.Timestamp
 }
 var file_hailwire_v1_key_proto_depIdxs = []int32{
-	19, // 0: hailwire.v1.Key.create_time:type_name -> google.protobuf.Timestamp
-	19, // 1: hailwire.v1.Key.revoke_time:type_name -> google.protobuf.Timestamp
-	19, // 2: hailwire.v1.Key.rotate_time:type_name -> google.protobuf.Timestamp
-	19, // 3: hailwire.v1.Key.expire_time:type_name -> google.protobuf.Timestamp
+	21, // 0: hailwire.v1.Key.create_time:type_name -> google.protobuf.Timestamp
+	21, // 1: hailwire.v1.Key.revoke_time:type_name -> google.protobuf.Timestamp
+	21, // 2: hailwire.v1.Key.rotate_time:type_name -> google.protobuf.Timestamp
+	21, // 3: hailwire.v1.Key.expire_time:type_name -> google.protobuf.Timestamp
 	1,  // 4: hailwire.v1.Key.person:type_name -> hailwire.v1.Person
-	2,  // 5: hailwire.v1.Person.claims:type_name -> hailwire.v1.PersonClaim
-	19, // 6: hailwire.v1.Person.issue_time:type_name -> google.protobuf.Timestamp
-	0,  // 7: hailwire.v1.CreateKeyResponse.key:type_name -> hailwire.v1.Key
-	0,  // 8: hailwire.v1.CreateAgentKeyResponse.key:type_name -> hailwire.v1.Key
-	0,  // 9: hailwire.v1.ListKeysResponse.keys:type_name -> hailwire.v1.Key
-	0,  // 10: hailwire.v1.RotateKeyResponse.key:type_name -> hailwire.v1.Key
-	0,  // 11: hailwire.v1.RevokeKeyResponse.key:type_name -> hailwire.v1.Key
-	0,  // 12: hailwire.v1.ReadmitPersonResponse.key:type_name -> hailwire.v1.Key
-	17, // 13: hailwire.v1.IssuePassResponse.signed_pass:type_name -> hailwire.v1.SignedPass
-	0,  // 14: hailwire.v1.Pass.key:type_name -> hailwire.v1.Key
-	0,  // 15: hailwire.v1.Pass.bounds:type_name -> hailwire.v1.Key
-	19, // 16: hailwire.v1.Pass.issue_time:type_name -> google.protobuf.Timestamp
-	19, // 17: hailwire.v1.Pass.expire_time:type_name -> google.protobuf.Timestamp
-	3,  // 18: hailwire.v1.KeyService.CreateKey:input_type -> hailwire.v1.CreateKeyRequest
-	5,  // 19: hailwire.v1.KeyService.CreateAgentKey:input_type -> hailwire.v1.CreateAgentKeyRequest
-	15, // 20: hailwire.v1.KeyService.IssuePass:input_type -> hailwire.v1.IssuePassRequest
-	7,  // 21: hailwire.v1.KeyService.ListKeys:input_type -> hailwire.v1.ListKeysRequest
-	9,  // 22: hailwire.v1.KeyService.RotateKey:input_type -> hailwire.v1.RotateKeyRequest
-	11, // 23: hailwire.v1.KeyService.RevokeKey:input_type -> hailwire.v1.RevokeKeyRequest
-	13, // 24: hailwire.v1.KeyService.ReadmitPerson:input_type -> hailwire.v1.ReadmitPersonRequest
-	4,  // 25: hailwire.v1.KeyService.CreateKey:output_type -> hailwire.v1.CreateKeyResponse
-	6,  // 26: hailwire.v1.KeyService.CreateAgentKey:output_type -> hailwire.v1.CreateAgentKeyResponse
-	16, // 27: hailwire.v1.KeyService.IssuePass:output_type -> hailwire.v1.IssuePassResponse
-	8,  // 28: hailwire.v1.KeyService.ListKeys:output_type -> hailwire.v1.ListKeysResponse
-	10, // 29: hailwire.v1.KeyService.RotateKey:output_type -> hailwire.v1.RotateKeyResponse
-	12, // 30: hailwire.v1.KeyService.RevokeKey:output_type -> hailwire.v1.RevokeKeyResponse
-	14, // 31: hailwire.v1.KeyService.ReadmitPerson:output_type -> hailwire.v1.ReadmitPersonResponse
-	25, // [25:32] is the sub-list for method output_type
-	18, // [18:25] is the sub-list for method input_type
-	18, // [18:18] is the sub-list for extension type_name
-	18, // [18:18] is the sub-list for extension extendee
-	0,  // [0:18] is the sub-list for field type_name
+	4,  // 5: hailwire.v1.Person.claims:type_name -> hailwire.v1.PersonClaim
+	21, // 6: hailwire.v1.Person.issue_time:type_name -> google.protobuf.Timestamp
+	2,  // 7: hailwire.v1.Person.tokens:type_name -> hailwire.v1.TokenClaims
+	3,  // 8: hailwire.v1.Person.space_grants:type_name -> hailwire.v1.SpaceGrants
+	4,  // 9: hailwire.v1.TokenClaims.claims:type_name -> hailwire.v1.PersonClaim
+	21, // 10: hailwire.v1.TokenClaims.issue_time:type_name -> google.protobuf.Timestamp
+	0,  // 11: hailwire.v1.CreateKeyResponse.key:type_name -> hailwire.v1.Key
+	0,  // 12: hailwire.v1.CreateAgentKeyResponse.key:type_name -> hailwire.v1.Key
+	0,  // 13: hailwire.v1.ListKeysResponse.keys:type_name -> hailwire.v1.Key
+	0,  // 14: hailwire.v1.RotateKeyResponse.key:type_name -> hailwire.v1.Key
+	0,  // 15: hailwire.v1.RevokeKeyResponse.key:type_name -> hailwire.v1.Key
+	0,  // 16: hailwire.v1.ReadmitPersonResponse.key:type_name -> hailwire.v1.Key
+	19, // 17: hailwire.v1.IssuePassResponse.signed_pass:type_name -> hailwire.v1.SignedPass
+	0,  // 18: hailwire.v1.Pass.key:type_name -> hailwire.v1.Key
+	0,  // 19: hailwire.v1.Pass.bounds:type_name -> hailwire.v1.Key
+	21, // 20: hailwire.v1.Pass.issue_time:type_name -> google.protobuf.Timestamp
+	21, // 21: hailwire.v1.Pass.expire_time:type_name -> google.protobuf.Timestamp
+	5,  // 22: hailwire.v1.KeyService.CreateKey:input_type -> hailwire.v1.CreateKeyRequest
+	7,  // 23: hailwire.v1.KeyService.CreateAgentKey:input_type -> hailwire.v1.CreateAgentKeyRequest
+	17, // 24: hailwire.v1.KeyService.IssuePass:input_type -> hailwire.v1.IssuePassRequest
+	9,  // 25: hailwire.v1.KeyService.ListKeys:input_type -> hailwire.v1.ListKeysRequest
+	11, // 26: hailwire.v1.KeyService.RotateKey:input_type -> hailwire.v1.RotateKeyRequest
+	13, // 27: hailwire.v1.KeyService.RevokeKey:input_type -> hailwire.v1.RevokeKeyRequest
+	15, // 28: hailwire.v1.KeyService.ReadmitPerson:input_type -> hailwire.v1.ReadmitPersonRequest
+	6,  // 29: hailwire.v1.KeyService.CreateKey:output_type -> hailwire.v1.CreateKeyResponse
+	8,  // 30: hailwire.v1.KeyService.CreateAgentKey:output_type -> hailwire.v1.CreateAgentKeyResponse
+	18, // 31: hailwire.v1.KeyService.IssuePass:output_type -> hailwire.v1.IssuePassResponse
+	10, // 32: hailwire.v1.KeyService.ListKeys:output_type -> hailwire.v1.ListKeysResponse
+	12, // 33: hailwire.v1.KeyService.RotateKey:output_type -> hailwire.v1.RotateKeyResponse
+	14, // 34: hailwire.v1.KeyService.RevokeKey:output_type -> hailwire.v1.RevokeKeyResponse
+	16, // 35: hailwire.v1.KeyService.ReadmitPerson:output_type -> hailwire.v1.ReadmitPersonResponse
+	29, // [29:36] is the sub-list for method output_type
+	22, // [22:29] is the sub-list for method input_type
+	22, // [22:22] is the sub-list for extension type_name
+	22, // [22:22] is the sub-list for extension extendee
+	0,  // [0:22] is the sub-list for field type_name
 }
 
 func init() { file_hailwire_v1_key_proto_init() }
@@ -1356,14 +1520,14 @@ func file_hailwire_v1_key_proto_init() {
 		return
 	}
 	file_hailwire_v1_options_proto_init()
-	file_hailwire_v1_key_proto_msgTypes[9].OneofWrappers = []any{}
+	file_hailwire_v1_key_proto_msgTypes[11].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_hailwire_v1_key_proto_rawDesc), len(file_hailwire_v1_key_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   19,
+			NumMessages:   21,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

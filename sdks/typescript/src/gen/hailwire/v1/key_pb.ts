@@ -13,7 +13,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file hailwire/v1/key.proto.
  */
 export const file_hailwire_v1_key: GenFile = /*@__PURE__*/
-  fileDesc("ChVoYWlsd2lyZS92MS9rZXkucHJvdG8SC2hhaWx3aXJlLnYxIs8CCgNLZXkSCgoCaWQYASABKAkSDAoEbmFtZRgCIAEoCRIOCgZncmFudHMYAyADKAkSDgoGc3BhY2VzGAQgAygJEhEKCXBhcmVudF9pZBgFIAEoCRIvCgtjcmVhdGVfdGltZRgGIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASLwoLcmV2b2tlX3RpbWUYByABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEhIKCnB1YmxpY19rZXkYCCABKAwSLwoLcm90YXRlX3RpbWUYCSABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEi8KC2V4cGlyZV90aW1lGAogASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIjCgZwZXJzb24YCyABKAsyEy5oYWlsd2lyZS52MS5QZXJzb24igwEKBlBlcnNvbhIOCgZpc3N1ZXIYASABKAkSDwoHc3ViamVjdBgCIAEoCRIoCgZjbGFpbXMYAyADKAsyGC5oYWlsd2lyZS52MS5QZXJzb25DbGFpbRIuCgppc3N1ZV90aW1lGAQgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcCIrCgtQZXJzb25DbGFpbRIMCgRuYW1lGAEgASgJEg4KBnZhbHVlcxgCIAMoCSKiAQoQQ3JlYXRlS2V5UmVxdWVzdBIzCgRuYW1lGAEgASgJQiXSshkhCAEQQCIbW0EtWmEtejAtOV1bQS1aYS16MC05Xy5ALV0qEhwKBmdyYW50cxgCIAMoCUIM0rIZCAgBEKwCGMgBEhoKBnNwYWNlcxgDIAMoCUIK0rIZBhDIARjIARIfCgt0dGxfc2Vjb25kcxgEIAEoDUIK0rIZBhCAhrCWASJCChFDcmVhdGVLZXlSZXNwb25zZRIdCgNrZXkYASABKAsyEC5oYWlsd2lyZS52MS5LZXkSDgoGc2VjcmV0GAIgASgJIogBChVDcmVhdGVBZ2VudEtleVJlcXVlc3QSMgoFYWdlbnQYASABKAlCI9KyGR8IARBAIhlbQS1aYS16MC05XVtBLVphLXowLTlfLV0qEhoKBnNwYWNlcxgCIAMoCUIK0rIZBhDIARjIARIfCgxleHRyYV9ncmFudHMYAyADKAlCCdKyGQUQyAEYFCJHChZDcmVhdGVBZ2VudEtleVJlc3BvbnNlEh0KA2tleRgBIAEoCzIQLmhhaWx3aXJlLnYxLktleRIOCgZzZWNyZXQYAiABKAkiYwoPTGlzdEtleXNSZXF1ZXN0EhcKD2luY2x1ZGVfcmV2b2tlZBgBIAEoCBIaCglwYWdlX3NpemUYAiABKA1CB9KyGQMQ6AcSGwoKcGFnZV90b2tlbhgDIAEoCUIH0rIZAxCQAyJLChBMaXN0S2V5c1Jlc3BvbnNlEh4KBGtleXMYASADKAsyEC5oYWlsd2lyZS52MS5LZXkSFwoPbmV4dF9wYWdlX3Rva2VuGAIgASgJInkKEFJvdGF0ZUtleVJlcXVlc3QSKAoDa2V5GAEgASgJQhvSshkXCAEQZCIRW0EtWmEtejAtOV8uQC8tXSsSJwoPb3ZlcmxhcF9zZWNvbmRzGAIgASgNQgnSshkFEIDO2gNIAIgBAUISChBfb3ZlcmxhcF9zZWNvbmRzIkIKEVJvdGF0ZUtleVJlc3BvbnNlEh0KA2tleRgBIAEoCzIQLmhhaWx3aXJlLnYxLktleRIOCgZzZWNyZXQYAiABKAkiPAoQUmV2b2tlS2V5UmVxdWVzdBIoCgNrZXkYASABKAlCG9KyGRcIARBkIhFbQS1aYS16MC05Xy5ALy1dKyIyChFSZXZva2VLZXlSZXNwb25zZRIdCgNrZXkYASABKAsyEC5oYWlsd2lyZS52MS5LZXkiQAoUUmVhZG1pdFBlcnNvblJlcXVlc3QSKAoDa2V5GAEgASgJQhvSshkXCAEQZCIRW0EtWmEtejAtOV8uQC8tXSsiNgoVUmVhZG1pdFBlcnNvblJlc3BvbnNlEh0KA2tleRgBIAEoCzIQLmhhaWx3aXJlLnYxLktleSISChBJc3N1ZVBhc3NSZXF1ZXN0IkEKEUlzc3VlUGFzc1Jlc3BvbnNlEiwKC3NpZ25lZF9wYXNzGAEgASgLMhcuaGFpbHdpcmUudjEuU2lnbmVkUGFzcyJGCgpTaWduZWRQYXNzEgwKBGJvZHkYASABKAwSEQoJc2lnbmF0dXJlGAIgASgMEhcKD290aGVyX3NpZ25hdHVyZRgDIAEoDCKoAQoEUGFzcxIdCgNrZXkYASABKAsyEC5oYWlsd2lyZS52MS5LZXkSIAoGYm91bmRzGAIgAygLMhAuaGFpbHdpcmUudjEuS2V5Ei4KCmlzc3VlX3RpbWUYAyABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEi8KC2V4cGlyZV90aW1lGAQgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcDLzBAoKS2V5U2VydmljZRJQCglDcmVhdGVLZXkSHS5oYWlsd2lyZS52MS5DcmVhdGVLZXlSZXF1ZXN0Gh4uaGFpbHdpcmUudjEuQ3JlYXRlS2V5UmVzcG9uc2UiBOCyGQESZgoOQ3JlYXRlQWdlbnRLZXkSIi5oYWlsd2lyZS52MS5DcmVhdGVBZ2VudEtleVJlcXVlc3QaIy5oYWlsd2lyZS52MS5DcmVhdGVBZ2VudEtleVJlc3BvbnNlIguQAgLYshkB4LIZARJUCglJc3N1ZVBhc3MSHS5oYWlsd2lyZS52MS5Jc3N1ZVBhc3NSZXF1ZXN0Gh4uaGFpbHdpcmUudjEuSXNzdWVQYXNzUmVzcG9uc2UiCNiyGQHgshkBElAKCExpc3RLZXlzEhwuaGFpbHdpcmUudjEuTGlzdEtleXNSZXF1ZXN0Gh0uaGFpbHdpcmUudjEuTGlzdEtleXNSZXNwb25zZSIHkAIB4LIZARJQCglSb3RhdGVLZXkSHS5oYWlsd2lyZS52MS5Sb3RhdGVLZXlSZXF1ZXN0Gh4uaGFpbHdpcmUudjEuUm90YXRlS2V5UmVzcG9uc2UiBOCyGQESUwoJUmV2b2tlS2V5Eh0uaGFpbHdpcmUudjEuUmV2b2tlS2V5UmVxdWVzdBoeLmhhaWx3aXJlLnYxLlJldm9rZUtleVJlc3BvbnNlIgeQAgLgshkBElwKDVJlYWRtaXRQZXJzb24SIS5oYWlsd2lyZS52MS5SZWFkbWl0UGVyc29uUmVxdWVzdBoiLmhhaWx3aXJlLnYxLlJlYWRtaXRQZXJzb25SZXNwb25zZSIE4LIZAUJbCg5pby5oYWlsd2lyZS52MUIIS2V5UHJvdG9QAVovZXhhbXBsZS5jb20vaGFpbHdpcmUvZ2VuL2hhaWx3aXJlL3YxO2hhaWx3aXJldjGqAgtIYWlsd2lyZS5WMWIGcHJvdG8z", [file_google_protobuf_timestamp, file_hailwire_v1_options]);
+  fileDesc("ChVoYWlsd2lyZS92MS9rZXkucHJvdG8SC2hhaWx3aXJlLnYxIs8CCgNLZXkSCgoCaWQYASABKAkSDAoEbmFtZRgCIAEoCRIOCgZncmFudHMYAyADKAkSDgoGc3BhY2VzGAQgAygJEhEKCXBhcmVudF9pZBgFIAEoCRIvCgtjcmVhdGVfdGltZRgGIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASLwoLcmV2b2tlX3RpbWUYByABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEhIKCnB1YmxpY19rZXkYCCABKAwSLwoLcm90YXRlX3RpbWUYCSABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEi8KC2V4cGlyZV90aW1lGAogASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIjCgZwZXJzb24YCyABKAsyEy5oYWlsd2lyZS52MS5QZXJzb24i3QEKBlBlcnNvbhIOCgZpc3N1ZXIYASABKAkSDwoHc3ViamVjdBgCIAEoCRIoCgZjbGFpbXMYAyADKAsyGC5oYWlsd2lyZS52MS5QZXJzb25DbGFpbRIuCgppc3N1ZV90aW1lGAQgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIoCgZ0b2tlbnMYBSADKAsyGC5oYWlsd2lyZS52MS5Ub2tlbkNsYWltcxIuCgxzcGFjZV9ncmFudHMYBiADKAsyGC5oYWlsd2lyZS52MS5TcGFjZUdyYW50cyKTAQoLVG9rZW5DbGFpbXMSEwoLaXNfaWRfdG9rZW4YASABKAgSKAoGY2xhaW1zGAIgAygLMhguaGFpbHdpcmUudjEuUGVyc29uQ2xhaW0SLgoKaXNzdWVfdGltZRgDIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASFQoNY2FycmllZF9uYW1lcxgEIAMoCSItCgtTcGFjZUdyYW50cxIOCgZncmFudHMYASADKAkSDgoGc3BhY2VzGAIgAygJIisKC1BlcnNvbkNsYWltEgwKBG5hbWUYASABKAkSDgoGdmFsdWVzGAIgAygJIqIBChBDcmVhdGVLZXlSZXF1ZXN0EjMKBG5hbWUYASABKAlCJdKyGSEIARBAIhtbQS1aYS16MC05XVtBLVphLXowLTlfLkAtXSoSHAoGZ3JhbnRzGAIgAygJQgzSshkICAEQrAIYyAESGgoGc3BhY2VzGAMgAygJQgrSshkGEMgBGMgBEh8KC3R0bF9zZWNvbmRzGAQgASgNQgrSshkGEICGsJYBIkIKEUNyZWF0ZUtleVJlc3BvbnNlEh0KA2tleRgBIAEoCzIQLmhhaWx3aXJlLnYxLktleRIOCgZzZWNyZXQYAiABKAkiiAEKFUNyZWF0ZUFnZW50S2V5UmVxdWVzdBIyCgVhZ2VudBgBIAEoCUIj0rIZHwgBEEAiGVtBLVphLXowLTldW0EtWmEtejAtOV8tXSoSGgoGc3BhY2VzGAIgAygJQgrSshkGEMgBGMgBEh8KDGV4dHJhX2dyYW50cxgDIAMoCUIJ0rIZBRDIARgUIkcKFkNyZWF0ZUFnZW50S2V5UmVzcG9uc2USHQoDa2V5GAEgASgLMhAuaGFpbHdpcmUudjEuS2V5Eg4KBnNlY3JldBgCIAEoCSJjCg9MaXN0S2V5c1JlcXVlc3QSFwoPaW5jbHVkZV9yZXZva2VkGAEgASgIEhoKCXBhZ2Vfc2l6ZRgCIAEoDUIH0rIZAxDoBxIbCgpwYWdlX3Rva2VuGAMgASgJQgfSshkDEJADIksKEExpc3RLZXlzUmVzcG9uc2USHgoEa2V5cxgBIAMoCzIQLmhhaWx3aXJlLnYxLktleRIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkieQoQUm90YXRlS2V5UmVxdWVzdBIoCgNrZXkYASABKAlCG9KyGRcIARBkIhFbQS1aYS16MC05Xy5ALy1dKxInCg9vdmVybGFwX3NlY29uZHMYAiABKA1CCdKyGQUQgM7aA0gAiAEBQhIKEF9vdmVybGFwX3NlY29uZHMiQgoRUm90YXRlS2V5UmVzcG9uc2USHQoDa2V5GAEgASgLMhAuaGFpbHdpcmUudjEuS2V5Eg4KBnNlY3JldBgCIAEoCSI8ChBSZXZva2VLZXlSZXF1ZXN0EigKA2tleRgBIAEoCUIb0rIZFwgBEGQiEVtBLVphLXowLTlfLkAvLV0rIjIKEVJldm9rZUtleVJlc3BvbnNlEh0KA2tleRgBIAEoCzIQLmhhaWx3aXJlLnYxLktleSJAChRSZWFkbWl0UGVyc29uUmVxdWVzdBIoCgNrZXkYASABKAlCG9KyGRcIARBkIhFbQS1aYS16MC05Xy5ALy1dKyI2ChVSZWFkbWl0UGVyc29uUmVzcG9uc2USHQoDa2V5GAEgASgLMhAuaGFpbHdpcmUudjEuS2V5IhIKEElzc3VlUGFzc1JlcXVlc3QiQQoRSXNzdWVQYXNzUmVzcG9uc2USLAoLc2lnbmVkX3Bhc3MYASABKAsyFy5oYWlsd2lyZS52MS5TaWduZWRQYXNzIkYKClNpZ25lZFBhc3MSDAoEYm9keRgBIAEoDBIRCglzaWduYXR1cmUYAiABKAwSFwoPb3RoZXJfc2lnbmF0dXJlGAMgASgMIqgBCgRQYXNzEh0KA2tleRgBIAEoCzIQLmhhaWx3aXJlLnYxLktleRIgCgZib3VuZHMYAiADKAsyEC5oYWlsd2lyZS52MS5LZXkSLgoKaXNzdWVfdGltZRgDIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASLwoLZXhwaXJlX3RpbWUYBCABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wMvMECgpLZXlTZXJ2aWNlElAKCUNyZWF0ZUtleRIdLmhhaWx3aXJlLnYxLkNyZWF0ZUtleVJlcXVlc3QaHi5oYWlsd2lyZS52MS5DcmVhdGVLZXlSZXNwb25zZSIE4LIZARJmCg5DcmVhdGVBZ2VudEtleRIiLmhhaWx3aXJlLnYxLkNyZWF0ZUFnZW50S2V5UmVxdWVzdBojLmhhaWx3aXJlLnYxLkNyZWF0ZUFnZW50S2V5UmVzcG9uc2UiC5ACAtiyGQHgshkBElQKCUlzc3VlUGFzcxIdLmhhaWx3aXJlLnYxLklzc3VlUGFzc1JlcXVlc3QaHi5oYWlsd2lyZS52MS5Jc3N1ZVBhc3NSZXNwb25zZSII2LIZAeCyGQESUAoITGlzdEtleXMSHC5oYWlsd2lyZS52MS5MaXN0S2V5c1JlcXVlc3QaHS5oYWlsd2lyZS52MS5MaXN0S2V5c1Jlc3BvbnNlIgeQAgHgshkBElAKCVJvdGF0ZUtleRIdLmhhaWx3aXJlLnYxLlJvdGF0ZUtleVJlcXVlc3QaHi5oYWlsd2lyZS52MS5Sb3RhdGVLZXlSZXNwb25zZSIE4LIZARJTCglSZXZva2VLZXkSHS5oYWlsd2lyZS52MS5SZXZva2VLZXlSZXF1ZXN0Gh4uaGFpbHdpcmUudjEuUmV2b2tlS2V5UmVzcG9uc2UiB5ACAuCyGQESXAoNUmVhZG1pdFBlcnNvbhIhLmhhaWx3aXJlLnYxLlJlYWRtaXRQZXJzb25SZXF1ZXN0GiIuaGFpbHdpcmUudjEuUmVhZG1pdFBlcnNvblJlc3BvbnNlIgTgshkBQlsKDmlvLmhhaWx3aXJlLnYxQghLZXlQcm90b1ABWi9leGFtcGxlLmNvbS9oYWlsd2lyZS9nZW4vaGFpbHdpcmUvdjE7aGFpbHdpcmV2MaoCC0hhaWx3aXJlLlYxYgZwcm90bzM", [file_google_protobuf_timestamp, file_hailwire_v1_options]);
 
 /**
  * A key, without its secret.
@@ -127,18 +127,33 @@ export type Person = Message<"hailwire.v1.Person"> & {
   subject: string;
 
   /**
-   * Those claims of their newest token that the server's rules read, sorted by name.
+   * The claims that the server's rules read, sorted by name. Each is from the newest of the tokens
+   * whose kind has ever carried it.
    *
    * @generated from field: repeated hailwire.v1.PersonClaim claims = 3;
    */
   claims: PersonClaim[];
 
   /**
-   * When that token was issued.
+   * When their newest token was issued.
    *
    * @generated from field: google.protobuf.Timestamp issue_time = 4;
    */
   issueTime?: Timestamp | undefined;
+
+  /**
+   * Their newest token of each kind.
+   *
+   * @generated from field: repeated hailwire.v1.TokenClaims tokens = 5;
+   */
+  tokens: TokenClaims[];
+
+  /**
+   * Where each of the key's grants holds. Empty if they all hold in all of its spaces.
+   *
+   * @generated from field: repeated hailwire.v1.SpaceGrants space_grants = 6;
+   */
+  spaceGrants: SpaceGrants[];
 };
 
 /**
@@ -147,6 +162,76 @@ export type Person = Message<"hailwire.v1.Person"> & {
  */
 export const PersonSchema: GenMessage<Person> = /*@__PURE__*/
   messageDesc(file_hailwire_v1_key, 1);
+
+/**
+ * What one token said about a person.
+ *
+ * @generated from message hailwire.v1.TokenClaims
+ */
+export type TokenClaims = Message<"hailwire.v1.TokenClaims"> & {
+  /**
+   * It came from signing in to the console, and not as a bearer token.
+   *
+   * @generated from field: bool is_id_token = 1;
+   */
+  isIdToken: boolean;
+
+  /**
+   * Those that the server's rules read, sorted by name.
+   *
+   * @generated from field: repeated hailwire.v1.PersonClaim claims = 2;
+   */
+  claims: PersonClaim[];
+
+  /**
+   * By the provider's clock.
+   *
+   * @generated from field: google.protobuf.Timestamp issue_time = 3;
+   */
+  issueTime?: Timestamp | undefined;
+
+  /**
+   * The claims to which any of their tokens of this kind has given a value.
+   *
+   * @generated from field: repeated string carried_names = 4;
+   */
+  carriedNames: string[];
+};
+
+/**
+ * Describes the message hailwire.v1.TokenClaims.
+ * Use `create(TokenClaimsSchema)` to create a new message.
+ */
+export const TokenClaimsSchema: GenMessage<TokenClaims> = /*@__PURE__*/
+  messageDesc(file_hailwire_v1_key, 2);
+
+/**
+ * What one of the server's rules gives a person.
+ *
+ * @generated from message hailwire.v1.SpaceGrants
+ */
+export type SpaceGrants = Message<"hailwire.v1.SpaceGrants"> & {
+  /**
+   * As in a key.
+   *
+   * @generated from field: repeated string grants = 1;
+   */
+  grants: string[];
+
+  /**
+   * Where those hold.
+   *
+   * @generated from field: repeated string spaces = 2;
+   */
+  spaces: string[];
+};
+
+/**
+ * Describes the message hailwire.v1.SpaceGrants.
+ * Use `create(SpaceGrantsSchema)` to create a new message.
+ */
+export const SpaceGrantsSchema: GenMessage<SpaceGrants> = /*@__PURE__*/
+  messageDesc(file_hailwire_v1_key, 3);
 
 /**
  * What a provider says about a person.
@@ -174,7 +259,7 @@ export type PersonClaim = Message<"hailwire.v1.PersonClaim"> & {
  * Use `create(PersonClaimSchema)` to create a new message.
  */
 export const PersonClaimSchema: GenMessage<PersonClaim> = /*@__PURE__*/
-  messageDesc(file_hailwire_v1_key, 2);
+  messageDesc(file_hailwire_v1_key, 4);
 
 /**
  * Describes a new key.
@@ -222,7 +307,7 @@ export type CreateKeyRequest = Message<"hailwire.v1.CreateKeyRequest"> & {
  * Use `create(CreateKeyRequestSchema)` to create a new message.
  */
 export const CreateKeyRequestSchema: GenMessage<CreateKeyRequest> = /*@__PURE__*/
-  messageDesc(file_hailwire_v1_key, 3);
+  messageDesc(file_hailwire_v1_key, 5);
 
 /**
  * A new key.
@@ -250,7 +335,7 @@ export type CreateKeyResponse = Message<"hailwire.v1.CreateKeyResponse"> & {
  * Use `create(CreateKeyResponseSchema)` to create a new message.
  */
 export const CreateKeyResponseSchema: GenMessage<CreateKeyResponse> = /*@__PURE__*/
-  messageDesc(file_hailwire_v1_key, 4);
+  messageDesc(file_hailwire_v1_key, 6);
 
 /**
  * Names the agent to run.
@@ -287,7 +372,7 @@ export type CreateAgentKeyRequest = Message<"hailwire.v1.CreateAgentKeyRequest">
  * Use `create(CreateAgentKeyRequestSchema)` to create a new message.
  */
 export const CreateAgentKeyRequestSchema: GenMessage<CreateAgentKeyRequest> = /*@__PURE__*/
-  messageDesc(file_hailwire_v1_key, 5);
+  messageDesc(file_hailwire_v1_key, 7);
 
 /**
  * An agent's key.
@@ -315,7 +400,7 @@ export type CreateAgentKeyResponse = Message<"hailwire.v1.CreateAgentKeyResponse
  * Use `create(CreateAgentKeyResponseSchema)` to create a new message.
  */
 export const CreateAgentKeyResponseSchema: GenMessage<CreateAgentKeyResponse> = /*@__PURE__*/
-  messageDesc(file_hailwire_v1_key, 6);
+  messageDesc(file_hailwire_v1_key, 8);
 
 /**
  * Asks for one page of keys.
@@ -350,7 +435,7 @@ export type ListKeysRequest = Message<"hailwire.v1.ListKeysRequest"> & {
  * Use `create(ListKeysRequestSchema)` to create a new message.
  */
 export const ListKeysRequestSchema: GenMessage<ListKeysRequest> = /*@__PURE__*/
-  messageDesc(file_hailwire_v1_key, 7);
+  messageDesc(file_hailwire_v1_key, 9);
 
 /**
  * One page of keys.
@@ -378,7 +463,7 @@ export type ListKeysResponse = Message<"hailwire.v1.ListKeysResponse"> & {
  * Use `create(ListKeysResponseSchema)` to create a new message.
  */
 export const ListKeysResponseSchema: GenMessage<ListKeysResponse> = /*@__PURE__*/
-  messageDesc(file_hailwire_v1_key, 8);
+  messageDesc(file_hailwire_v1_key, 10);
 
 /**
  * Names a key that is to have a new secret.
@@ -406,7 +491,7 @@ export type RotateKeyRequest = Message<"hailwire.v1.RotateKeyRequest"> & {
  * Use `create(RotateKeyRequestSchema)` to create a new message.
  */
 export const RotateKeyRequestSchema: GenMessage<RotateKeyRequest> = /*@__PURE__*/
-  messageDesc(file_hailwire_v1_key, 9);
+  messageDesc(file_hailwire_v1_key, 11);
 
 /**
  * The key's new secret.
@@ -434,7 +519,7 @@ export type RotateKeyResponse = Message<"hailwire.v1.RotateKeyResponse"> & {
  * Use `create(RotateKeyResponseSchema)` to create a new message.
  */
 export const RotateKeyResponseSchema: GenMessage<RotateKeyResponse> = /*@__PURE__*/
-  messageDesc(file_hailwire_v1_key, 10);
+  messageDesc(file_hailwire_v1_key, 12);
 
 /**
  * Names a key to end.
@@ -455,7 +540,7 @@ export type RevokeKeyRequest = Message<"hailwire.v1.RevokeKeyRequest"> & {
  * Use `create(RevokeKeyRequestSchema)` to create a new message.
  */
 export const RevokeKeyRequestSchema: GenMessage<RevokeKeyRequest> = /*@__PURE__*/
-  messageDesc(file_hailwire_v1_key, 11);
+  messageDesc(file_hailwire_v1_key, 13);
 
 /**
  * The key has ended.
@@ -476,7 +561,7 @@ export type RevokeKeyResponse = Message<"hailwire.v1.RevokeKeyResponse"> & {
  * Use `create(RevokeKeyResponseSchema)` to create a new message.
  */
 export const RevokeKeyResponseSchema: GenMessage<RevokeKeyResponse> = /*@__PURE__*/
-  messageDesc(file_hailwire_v1_key, 12);
+  messageDesc(file_hailwire_v1_key, 14);
 
 /**
  * Names a revoked person.
@@ -497,7 +582,7 @@ export type ReadmitPersonRequest = Message<"hailwire.v1.ReadmitPersonRequest"> &
  * Use `create(ReadmitPersonRequestSchema)` to create a new message.
  */
 export const ReadmitPersonRequestSchema: GenMessage<ReadmitPersonRequest> = /*@__PURE__*/
-  messageDesc(file_hailwire_v1_key, 13);
+  messageDesc(file_hailwire_v1_key, 15);
 
 /**
  * The person may sign in again.
@@ -518,7 +603,7 @@ export type ReadmitPersonResponse = Message<"hailwire.v1.ReadmitPersonResponse">
  * Use `create(ReadmitPersonResponseSchema)` to create a new message.
  */
 export const ReadmitPersonResponseSchema: GenMessage<ReadmitPersonResponse> = /*@__PURE__*/
-  messageDesc(file_hailwire_v1_key, 14);
+  messageDesc(file_hailwire_v1_key, 16);
 
 /**
  * Asks for a pass.
@@ -533,7 +618,7 @@ export type IssuePassRequest = Message<"hailwire.v1.IssuePassRequest"> & {
  * Use `create(IssuePassRequestSchema)` to create a new message.
  */
 export const IssuePassRequestSchema: GenMessage<IssuePassRequest> = /*@__PURE__*/
-  messageDesc(file_hailwire_v1_key, 15);
+  messageDesc(file_hailwire_v1_key, 17);
 
 /**
  * A new pass.
@@ -554,7 +639,7 @@ export type IssuePassResponse = Message<"hailwire.v1.IssuePassResponse"> & {
  * Use `create(IssuePassResponseSchema)` to create a new message.
  */
 export const IssuePassResponseSchema: GenMessage<IssuePassResponse> = /*@__PURE__*/
-  messageDesc(file_hailwire_v1_key, 16);
+  messageDesc(file_hailwire_v1_key, 18);
 
 /**
  * A pass, as it travels.
@@ -589,7 +674,7 @@ export type SignedPass = Message<"hailwire.v1.SignedPass"> & {
  * Use `create(SignedPassSchema)` to create a new message.
  */
 export const SignedPassSchema: GenMessage<SignedPass> = /*@__PURE__*/
-  messageDesc(file_hailwire_v1_key, 17);
+  messageDesc(file_hailwire_v1_key, 19);
 
 /**
  * What the server says about a key. It is of use only to whoever holds that key.
@@ -631,7 +716,7 @@ export type Pass = Message<"hailwire.v1.Pass"> & {
  * Use `create(PassSchema)` to create a new message.
  */
 export const PassSchema: GenMessage<Pass> = /*@__PURE__*/
-  messageDesc(file_hailwire_v1_key, 18);
+  messageDesc(file_hailwire_v1_key, 20);
 
 /**
  * Who may do what, and in which spaces. Send a key's secret as "authorization: Bearer SECRET" or
