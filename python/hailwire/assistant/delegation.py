@@ -1,11 +1,13 @@
 """Tools that hand work to other agents, subagents and wisps.
 
-Such work must be steps and children of the turn's own task, which a tool cannot make. So most tools
-here only declare a schema: calling one lets the server check grants, approvals and arguments. If
-the call succeeds, the turn runs the method of `Delegation` that is listed for that tool.
+Such work must be steps and children of the turn's own task, which an ordinary tool cannot make. So
+these tools are methods of `Delegation`, which the turn runs itself. It first sends each call to the
+server, which checks grants, approvals and arguments as for any tool.
 """
 
 import asyncio
+import functools
+import inspect
 from collections.abc import Awaitable, Callable
 from typing import Annotated, Any
 
@@ -34,95 +36,27 @@ SUBAGENT_CHILDREN = 20
 LISTED_SUBAGENTS = 10
 MAX_MINUTES = 525_600
 
-
-def add_delegating_tools(agent: Agent) -> None:
-    def require_turn(call: ToolCall) -> None:
-        if not call.idempotency_key:
-            raise FailedPrecondition(f"{call.tool} works only in the assistant's own turns")
-
-    def hands_work_on(function: Callable[..., Any]) -> None:
-        agent.tool(effect=Effect.IDEMPOTENT, open_world=False)(function)
-        agent.card.tools[-1].runs_instructions = True
-
-    # An agent's task may do anything, so this stands for it when approval is asked.
-    @agent.tool(effect=Effect.IDEMPOTENT, needs_approval=True)
-    async def invoke_agent(
-        agent_name: str,
-        message: str,
-        skill: str = "",
-        timeout_minutes: int = 60,
-        data: dict[str, Any] | None = None,
-    ) -> None:
-        """Give another agent a task, and wait for its result.
-
-        Args:
-            message: All that it needs to know. It sees nothing of this conversation.
-            skill: One of its skills. Empty means its first.
-            data: Structured input, for a skill that asks for it.
-        """
-
-    @hands_work_on
-    async def spawn_subagent(
-        call: ToolCall, description: str, context: str = "", timeout_minutes: int = 10
-    ) -> None:
-        """Have a copy of you do a long job in the background. Its report comes by itself later.
-
-        Args:
-            context: All that it needs to know. It sees nothing of this conversation.
-        """
-        require_turn(call)
-
-    @agent.tool(effect=Effect.READ_ONLY, open_world=False)
-    async def list_subagents(call: ToolCall) -> None:
-        """List this conversation's latest subagents, with their progress or results, and notes."""
-        require_turn(call)
-
-    @agent.tool(effect=Effect.IDEMPOTENT, open_world=False)
-    async def cancel_subagent(call: ToolCall, task_id: str) -> None:
-        """Stop one of this conversation's subagents."""
-        require_turn(call)
-
-    @agent.tool(effect=Effect.READ_ONLY, open_world=False)
-    async def report_progress(call: ToolCall, message: str) -> None:
-        """Tell the user in a line how a long job is going."""
-        require_turn(call)
-
-    @hands_work_on
-    async def spawn_wisps(call: ToolCall, definitions: Batch) -> None:
-        """Run fixed pipelines of tool calls side by side, and get only the last result of each.
-
-        Use wisps when you know all the steps beforehand: they cost almost no tokens.
-        """
-        require_turn(call)
-
-    # The id may be that of any file, such as an attachment, which an outsider may have written.
-    @agent.tool(effect=Effect.READ_ONLY, open_world=False, untrusted=True)
-    async def read_output_file(call: ToolCall, file_id: Annotated[str, Field(min_length=1)]) -> str:
-        """Read the text of a file that a wisp or a tool has stored."""
-        return await attachments.read(call.mesh, Part(file_id=file_id))
+Method = Callable[..., Awaitable[Any]]
 
 
 class Delegation:
+    """Models read the docstrings of the tools among these methods."""
+
     def __init__(self, task: Task, catalogues: Catalogues) -> None:
         self._task = task
         self._catalogues = catalogues
         self._spawning = asyncio.Lock()
         """So that each count takes in the spawns before it, once."""
 
-    def work_for(self, tool: str) -> Callable[..., Awaitable[Any]] | None:
-        """What the turn must run once the server has accepted a call to this tool, if anything."""
-        work: dict[str, Callable[..., Awaitable[Any]]] = {
-            "invoke_agent": self._invoke_agent,
-            "spawn_subagent": self._spawn_subagent,
-            "list_subagents": self._list_subagents,
-            "cancel_subagent": self._cancel_subagent,
-            "report_progress": self._report_progress,
-            "spawn_wisps": self._spawn_wisps,
-        }
+    async def call(self, tool: str, arguments: dict[str, Any]) -> Any:
+        """Calls any tool. For one of those below, the server only checks the call."""
+        result = await self._task.call(tool, arguments)
         agent, _, name = tool.partition(".")
-        return work.get(name) if agent == self._task.info.agent else None
+        if agent == self._task.info.agent and (method := _METHODS.get(name)):
+            return await method(self, **arguments)
+        return result
 
-    async def _invoke_agent(
+    async def invoke_agent(
         self,
         agent_name: str,
         message: str,
@@ -130,14 +64,26 @@ class Delegation:
         timeout_minutes: int = 60,
         data: dict[str, Any] | None = None,
     ) -> Any:
+        """Give another agent a task, and wait for its result.
+
+        Args:
+            message: All that it needs to know. It sees nothing of this conversation.
+            skill: One of its skills. Empty means its first.
+            data: Structured input, for a skill that asks for it.
+        """
         target = f"{agent_name}.{skill}" if skill else agent_name
         allowance = Allowance(seconds=_seconds(timeout_minutes))
         content = message if data is None else [Part(text=message), data]
         return await self._task.delegate(target, content, allowance=allowance)
 
-    async def _spawn_subagent(
+    async def spawn_subagent(
         self, description: str, context: str = "", timeout_minutes: int = 10
     ) -> Any:
+        """Have a copy of you do a long job in the background. Its report comes by itself later.
+
+        Args:
+            context: All that it needs to know. It sees nothing of this conversation.
+        """
         task = self._task
         if task.info.parent_id:
             raise FailedPrecondition("a subagent cannot have subagents; do the work yourself")
@@ -158,10 +104,13 @@ class Delegation:
                 )
             }
 
-    async def _list_subagents(self) -> Any:
+    async def list_subagents(self) -> Any:
+        """List this conversation's latest subagents, with their progress or results, and notes."""
         return await self._task.step("list subagents", self._described, effect=Effect.READ_ONLY)
 
-    async def _cancel_subagent(self, task_id: str) -> Any:
+    async def cancel_subagent(self, task_id: str) -> Any:
+        """Stop one of this conversation's subagents."""
+
         async def cancel(task_id: str) -> str:
             if task_id not in await self._running_ids():
                 raise NotFound(f"this conversation has no running subagent {task_id!r}")
@@ -170,11 +119,16 @@ class Delegation:
 
         return await self._task.step("cancel subagent", cancel, task_id, effect=Effect.IDEMPOTENT)
 
-    async def _report_progress(self, message: str) -> Any:
+    async def report_progress(self, message: str) -> Any:
+        """Tell the user in a line how a long job is going."""
         await self._task.progress(message)
         return "Told."
 
-    async def _spawn_wisps(self, definitions: Any) -> Any:
+    async def spawn_wisps(self, definitions: Batch) -> Any:
+        """Run fixed pipelines of tool calls side by side, and get only the last result of each.
+
+        Use wisps when you know all the steps beforehand: they cost almost no tokens.
+        """
         task = self._task
 
         async def list_tools() -> dict[str, Tool]:
@@ -187,7 +141,7 @@ class Delegation:
         return await run_wisps(task, parse_batch(definitions), list_tools)
 
     async def _running_ids(self) -> Any:
-        states = [each for each in TaskState.values()[1:] if each not in FINAL_STATES]
+        states = [each for each in TaskState.values() if each and each not in FINAL_STATES]
         return [each for state in states for each in await self._subagent_ids(state)]
 
     async def _described(self) -> Any:
@@ -213,6 +167,47 @@ class Delegation:
         request.parent_id = "" if info.conversation_id else info.id
         found = (await self._task.mesh.send("TaskService/ListTasks", request)).tasks
         return [each.id for each in found if each.handler == SUBAGENT]
+
+
+_READS = {"effect": Effect.READ_ONLY, "open_world": False}
+_CHANGES = {"effect": Effect.IDEMPOTENT, "open_world": False}
+_TOOL_OPTIONS: dict[Method, dict[str, Any]] = {
+    # An agent's task may do anything, so this stands for it when approval is asked.
+    Delegation.invoke_agent: {"effect": Effect.IDEMPOTENT, "needs_approval": True},
+    Delegation.spawn_subagent: _CHANGES,
+    Delegation.list_subagents: _READS,
+    Delegation.cancel_subagent: _CHANGES,
+    Delegation.report_progress: _READS,
+    Delegation.spawn_wisps: _CHANGES,
+}
+_METHODS = {method.__name__: method for method in _TOOL_OPTIONS}
+
+
+def add_delegating_tools(agent: Agent) -> None:
+    for method, options in _TOOL_OPTIONS.items():
+        agent.tool(**options)(_check_for(method))
+        if method in (Delegation.spawn_subagent, Delegation.spawn_wisps):
+            agent.card.tools[-1].runs_instructions = True
+
+    # The id may be that of any file, such as an attachment, which an outsider may have written.
+    @agent.tool(effect=Effect.READ_ONLY, open_world=False, untrusted=True)
+    async def read_output_file(call: ToolCall, file_id: Annotated[str, Field(min_length=1)]) -> str:
+        """Read the text of a file that a wisp or a tool has stored."""
+        return await attachments.read(call.mesh, Part(file_id=file_id))
+
+
+def _check_for(method: Method) -> Method:
+    """What the server calls. It has the method's name, docstring and arguments, but no work."""
+
+    @functools.wraps(method)
+    async def check(call: ToolCall, **_: Any) -> None:
+        if not call.idempotency_key:
+            raise FailedPrecondition(f"{call.tool} works only in the assistant's own turns")
+
+    own, *arguments = inspect.signature(method).parameters.values()
+    parameters = [own.replace(name="call", annotation=ToolCall), *arguments]
+    check.__signature__ = inspect.Signature(parameters, return_annotation=None)  # type: ignore[attr-defined]
+    return check
 
 
 def _seconds(minutes: float) -> float:

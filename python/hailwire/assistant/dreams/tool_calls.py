@@ -8,7 +8,7 @@ from pydantic_core import from_json, to_json
 
 from hailwire.assistant import history
 from hailwire.assistant.messages import shortened
-from hailwire.assistant.tool_use import UNTRUSTED
+from hailwire.assistant.tool_use import FAILED, UNTRUSTED
 from hailwire.sdk.mesh import Mesh
 from hailwire.v1.conversation_pb2 import Turn
 from hailwire.v1.message_pb2 import ROLE_AGENT
@@ -77,5 +77,5 @@ def _calls_in(turn: Turn) -> list[ToolCall]:
 def _call(made: dict[str, Any], result: str) -> ToolCall:
     result = result.removeprefix(UNTRUSTED)
     call = ToolCall(str(made["name"])[:64], False, str(made["arguments_json"]), result)
-    has_failed = result.startswith("Error: ") or (call.is_wisp and _FAILED_WISP.search(result))
+    has_failed = result.startswith(FAILED) or (call.is_wisp and _FAILED_WISP.search(result))
     return call._replace(has_failed=bool(has_failed))
