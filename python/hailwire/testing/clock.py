@@ -99,25 +99,24 @@ class SkippingClock(Clock):
                     f"the clock cannot advance: after {seconds:g} s, {activity}. It moves only "
                     "while every task waits. If this one is merely slow, pass a longer timeout."
                 )
-            if not self.server.services.tasks.engine.calls.running.tasks:
+            if not self.server.services.tasks.probe.is_calling_tools:
                 for execution in self._executions().values():
                     execution.park_at_once()
 
     def _activities(self) -> Iterator[str]:
         """Whatever may yet set a timer without time passing."""
-        engine, executions = self.server.services.tasks.engine, self._executions()
-        if engine.calls.running.tasks:
-            for live in list(engine.task_store.in_memory.values()):
-                for step in live.calls:
-                    yield f"{name_of(step)} of task {live.id} is still running"
-        for claim in engine.claims.by_id.values():
-            execution, task = executions.get(claim.id), claim.task.task
+        engine, executions = self.server.services.tasks.probe, self._executions()
+        if engine.is_calling_tools:
+            for task_id, step in engine.open_calls():
+                yield f"{name_of(step)} of task {task_id} is still running"
+        for claim_id, task in engine.claimed_tasks().items():
+            execution = executions.get(claim_id)
             whose = f"task {task.id} ({task.agent}.{task.handler})"
             for step in execution.steps.tasks if execution else ():
                 yield f"the step {name_of(step)!r} of {whose} is still running"
             if not (execution and execution.is_in_plain_sleep):
                 yield f"the handler of {whose} is still running"
-        if engine.task_store.is_busy:
+        if engine.is_saving:
             yield "the server is still saving tasks"
         for name, alarm in self._alarms().items():
             if alarm.next_micros <= self.micros():
@@ -125,7 +124,7 @@ class SkippingClock(Clock):
 
     def _alarms(self) -> dict[str, Alarm]:
         services = self.server.services
-        timers, schedules = services.tasks.engine.timers.alarm, services.schedules.alarm
+        timers, schedules = services.tasks.probe.timers_alarm, services.schedules.alarm
         sweeps = {"sweeps": services.retention.alarm} if services.retention else {}
         return {"timers": timers, "schedules": schedules, **sweeps}
 

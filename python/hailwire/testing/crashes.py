@@ -10,12 +10,10 @@ from hailwire.rpc.content import text_of
 from hailwire.rpc.errors import Aborted
 from hailwire.sdk.agent import Agent
 from hailwire.server.server import Server
-from hailwire.services.tasks.human_input import replies
 from hailwire.services.tasks.undo import was_cut_off
 from hailwire.testing.meshes import LocalMesh, local_mesh
 from hailwire.v1 import journal_pb2 as kinds
 from hailwire.v1.journal_pb2 import JournalEntry
-from hailwire.v1.task_pb2 import ResolveStepRequest
 from hailwire.v1.tool_pb2 import EFFECT_UNSAFE
 from hailwire.v1.worker_pb2 import AppendJournalRequest, AppendJournalResponse
 
@@ -68,7 +66,7 @@ class _Crash:
     async def intercept(self, request: Any, call: Call, proceed: Handler) -> Any:
         if not isinstance(request, AppendJournalRequest):
             return await proceed(request, call)
-        task_id = self.server.services.tasks.engine.claims.held(request.claim_id, call).task.id
+        task_id = self.server.services.tasks.probe.task_id_of(request.claim_id, call)
         last = request.entries[-1]
         if last.prompt.kind == kinds.PROMPT_KIND_CHANGED_CODE and not self.divergence.done():
             self.divergence.set_result(text_of(last.payload.message.parts))
@@ -82,7 +80,7 @@ class _Crash:
             key = task_id, last.step
             truth = self._results.get(key)
             if last.kind == kinds.ENTRY_KIND_STALLED and truth and self._undoable.get(key, True):
-                return await self._stall_and_resolve(request, call, truth)
+                return await self._stall_and_resolve(task_id, request, call, truth)
         elif (position := self._position_in(request, task_id)) is not None:
             lost = request.entries[position]
             kind = kinds.EntryKind.Name(lost.kind).removeprefix("ENTRY_KIND_")
@@ -112,27 +110,14 @@ class _Crash:
         return None
 
     async def _stall_and_resolve(
-        self, request: AppendJournalRequest, call: Call, truth: JournalEntry
+        self, task_id: str, request: AppendJournalRequest, call: Call, truth: JournalEntry
     ) -> Any:
-        """In one commit, so that the scenario never sees the prompt."""
-        engine = self.server.services.tasks.engine
-        owner = await engine.task_store.keyring.identify(self.server.owner_key)
-        claim = engine.claims.held(request.claim_id, call)
-        engine.worker_entries.append(claim, request)
-        decision = ResolveStepRequest(
-            prompt_id=claim.task.task.prompts[-1].id, resolution=kinds.RESOLUTION_DONE
-        )
-        is_undoable = (claim.task.id, truth.step) in self._undoable
-        if truth.kind == kinds.ENTRY_KIND_TRY_FAILED or (
+        is_undoable = (task_id, truth.step) in self._undoable
+        has_failed = truth.kind == kinds.ENTRY_KIND_TRY_FAILED or (
             is_undoable and truth.payload.HasField("error")
-        ):
-            decision.resolution = kinds.RESOLUTION_RETRY
-        await replies.resolve(
-            engine,
-            claim.task,
-            decision,
-            Call(call.method, caller="owner", identity=owner),
-            truth.payload,
         )
-        await engine.task_store.committed()
+        resolution = kinds.RESOLUTION_RETRY if has_failed else kinds.RESOLUTION_DONE
+        await self.server.services.tasks.probe.append_and_resolve(
+            request, call, self.server.owner_key, resolution, truth.payload
+        )
         return AppendJournalResponse()

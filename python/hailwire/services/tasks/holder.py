@@ -14,6 +14,7 @@ from hailwire.services.tasks.api import EngineApi
 from hailwire.services.tasks.calling_task import note_task
 from hailwire.services.tasks.engine import Engine
 from hailwire.services.tasks.flow_control.permits import NOTE_GRANTS
+from hailwire.services.tasks.probe import EngineProbe
 from hailwire.services.tasks.storage import records
 
 
@@ -38,6 +39,10 @@ class EngineHolder:
     def api(self) -> EngineApi:
         """For the other services. Raises Unavailable while the engine is being replaced."""
         return EngineApi(self.engine)
+
+    @property
+    def probe(self) -> EngineProbe:
+        return EngineProbe(self.engine)
 
     @property
     def engine(self) -> Engine:
