@@ -191,7 +191,11 @@ async def _models(settings: Settings, found: list[Finding]) -> list[Finding]:
         is_begun = any(name.startswith("llm_") for name in settings.model_fields_set)
         return [("model", False if is_begun else None, NO_MODEL)]
     from hailwire.server.model_checks import check_models
+    from hailwire.toolkits.mcp.checks import DISABLED, SUBJECT_PREFIX
+    from hailwire.toolkits.scripts.checks import SUBJECT as SANDBOX
 
-    working = [subject for subject, is_well, text in found if is_well and text != "disabled"]
-    agents = [each.split()[-1] for each in working if each.startswith("MCP server ")]
-    return [*await check_models(settings, agents + ["scripts"] * ("sandbox" in working))]
+    working = [subject for subject, is_well, text in found if is_well and text != DISABLED]
+    agents = [
+        each.removeprefix(SUBJECT_PREFIX) for each in working if each.startswith(SUBJECT_PREFIX)
+    ]
+    return [*await check_models(settings, agents + ["scripts"] * (SANDBOX in working))]

@@ -10,6 +10,7 @@ from hailwire.toolkits.state import State
 from hailwire.v1.tool_pb2 import Tool
 
 CHECK_SECONDS = 20
+SUBJECT_PREFIX, DISABLED = "MCP server ", "disabled"
 
 
 async def check(
@@ -22,7 +23,7 @@ async def check(
         return [("MCP servers", False, str(error))]
     found = await asyncio.gather(*(_check(each, settings, state) for each in servers.values()))
     changed = await changed_pins(settings, [name for name, each in servers.items() if each.entry])
-    return [*found, *((f"MCP server {name}", None, notice(pin)) for name, pin in changed.items())]
+    return [*found, *((SUBJECT_PREFIX + name, None, notice(pin)) for name, pin in changed.items())]
 
 
 async def offered_tools(server: Server, settings: Settings, state: State | None) -> list[Tool]:
@@ -36,10 +37,10 @@ async def offered_tools(server: Server, settings: Settings, state: State | None)
 
 
 async def _check(server: Server, settings: Settings, state: State | None) -> tuple[str, bool, str]:
-    subject = f"MCP server {server.name}"
+    subject = SUBJECT_PREFIX + server.name
     fix = "remove it and add it again" if server.record else f"fix its entry in {server.file}"
     if not server.entry:
-        return subject, not server.fault, f"{server.fault}; {fix}" if server.fault else "disabled"
+        return subject, not server.fault, f"{server.fault}; {fix}" if server.fault else DISABLED
     try:
         async with asyncio.timeout(CHECK_SECONDS):
             return subject, True, f"{len(await offered_tools(server, settings, state))} tools"

@@ -12,6 +12,7 @@ from hailwire.toolkits.scripts.sandbox import Sandbox
 
 TRIAL = {"script.py": b"import keyword; print(6 * 7)", ".stdin": b""}
 TRIAL_SECONDS = 10
+SUBJECT = "sandbox"
 
 
 async def working_sandbox(options: ScriptOptions, data: Path) -> Sandbox:
@@ -45,6 +46,6 @@ def _sandbox(name: str, options: ScriptOptions, data: Path) -> Sandbox:
 async def check(settings: Settings) -> list[tuple[str, bool, str]]:
     try:
         options = read_table(ScriptOptions, "scripts", settings.scripts)
-        return [("sandbox", True, (await working_sandbox(options, settings.data)).name)]
+        return [(SUBJECT, True, (await working_sandbox(options, settings.data)).name)]
     except SetupError as error:
-        return [("sandbox", False, f"{error}; or leave scripts out of the setting `toolkits`")]
+        return [(SUBJECT, False, f"{error}; or leave scripts out of the setting `toolkits`")]

@@ -17,7 +17,7 @@ from hailwire.v1.journal_pb2 import TaskState
 from hailwire.v1.task_pb2 import ListTasksRequest, ListTasksResponse, Task
 from hailwire.views.task_filter import describe_labels, labels_in, task_filter
 
-STATES = [state_name(state) for state in TaskState.values()[1:]]
+STATES = [state_name(state) for state in TaskState.values() if state]
 FILTERS = ("q", "agent", "state", "labels", "conversation", "parent", "newer", "older")
 # Instants, as in a link from the overview.
 BOUNDS = ("since", "before")
