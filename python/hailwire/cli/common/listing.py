@@ -11,7 +11,7 @@ from hailwire.cli.common.output import one_line, print_json, print_result, print
 
 MAX_PAGE_SIZE = 1000
 MAX_UINT32 = 2**32 - 1
-EXCERPT_CHARACTERS = 200
+SHOWN_CHARACTERS = 200
 
 Limit = Annotated[int, typer.Option(metavar="N", min=1, max=MAX_UINT32, help="The most to show.")]
 Words = Annotated[list[str], typer.Argument(metavar="WORD", help="Plain words or a question.")]
@@ -47,8 +47,8 @@ def print_items(
         print_table(headings, map(row, items), if_empty)
 
 
-def excerpt(text: str) -> str:
-    return text[:EXCERPT_CHARACTERS] + ("..." if len(text) > EXCERPT_CHARACTERS else "")
+def truncate(text: str) -> str:
+    return text[:SHOWN_CHARACTERS] + ("..." if len(text) > SHOWN_CHARACTERS else "")
 
 
 def print_removed(key: str, value: str, as_json: bool) -> None:

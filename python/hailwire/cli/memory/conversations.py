@@ -4,7 +4,7 @@ import typer
 
 from hailwire import Mesh, NotFound
 from hailwire.cli.common.connection import connected
-from hailwire.cli.common.listing import MAX_UINT32, Limit, Words, excerpt, first_items, print_items
+from hailwire.cli.common.listing import MAX_UINT32, Limit, Words, first_items, print_items, truncate
 from hailwire.cli.common.output import AsJson, escape_controls, one_line, print_json
 from hailwire.cli.memory.forgetting import forget_conversations
 from hailwire.v1 import conversation_pb2 as pb
@@ -82,7 +82,7 @@ async def search(
 
 def _hit_row(hit: pb.TurnResult) -> tuple[object, ...]:
     turn, score = hit.turn, f"{hit.score:.2f}"
-    return turn.conversation_id, turn.number, score, _speaker(turn), excerpt(turn.content)
+    return turn.conversation_id, turn.number, score, _speaker(turn), truncate(turn.content)
 
 
 def _speaker(turn: pb.Turn) -> str:

@@ -7,7 +7,7 @@ import typer
 
 from hailwire import Mesh, NotFound
 from hailwire.cli.common.connection import connected
-from hailwire.cli.common.listing import Version, excerpt
+from hailwire.cli.common.listing import Version, truncate
 from hailwire.cli.common.output import AsJson, one_line, print_fields, print_json
 from hailwire.views.items import (
     Source,
@@ -56,4 +56,4 @@ def _tree(sources: list[Source]) -> Iterable[str]:
 
 
 def _text(inner: Any) -> str:
-    return one_line(excerpt(text_of_item(inner)))
+    return one_line(truncate(text_of_item(inner)))

@@ -8,10 +8,10 @@ from hailwire.cli.common.listing import (
     MAX_UINT32,
     Limit,
     Words,
-    excerpt,
     first_items,
     print_items,
     print_removed,
+    truncate,
 )
 from hailwire.cli.common.output import AsJson, print_fields, print_json, print_result
 from hailwire.cli.common.stdin import text_or_stdin
@@ -178,4 +178,4 @@ async def categories(mesh: Mesh, limit: Limit = 1000, as_json: AsJson = False) -
 
 def _cells(memory: pb.Memory) -> tuple[str, str, str]:
     mark = "(superseded) " if memory.superseded_by else ""
-    return memory.category, ", ".join(memory.tags), mark + excerpt(memory.content)
+    return memory.category, ", ".join(memory.tags), mark + truncate(memory.content)

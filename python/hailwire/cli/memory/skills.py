@@ -13,10 +13,10 @@ from hailwire.cli.common.listing import (
     Limit,
     Version,
     Words,
-    excerpt,
     first_items,
     print_items,
     print_removed,
+    truncate,
 )
 from hailwire.cli.common.output import (
     AsJson,
@@ -151,7 +151,7 @@ def _print_skills(skills: Iterable[pb.Skill], as_json: bool, if_empty: str) -> N
             skill.name,
             skill.version or "starter",
             skill.use_count,
-            excerpt(skill.summary),
+            truncate(skill.summary),
         ),
         if_empty,
     )
