@@ -50,6 +50,8 @@ def house():
                 return [raw]
             case "bytes":
                 return DATA
+            case "digest":
+                return DATA[:32].hex().upper()
             case "stored":
                 return {"report": await task.mesh.upload(DATA, name="a.bin")}
             case "child":
@@ -122,6 +124,12 @@ async def test_a_file_can_be_downloaded_however_it_was_given(mesh, model, visito
     saved = await visitor.get(address)
     assert (saved.content, saved.headers["content-type"]) == (DATA, "application/octet-stream")
     assert saved.headers["content-disposition"].startswith("attachment;")
+
+
+async def test_a_digest_is_not_taken_for_bytes(mesh, visitor):
+    await finish(mesh, "orders.give", "digest")
+
+    assert not links(await chat_page(visitor), "file")
 
 
 async def test_bytes_need_the_grant_for_their_task_and_go_when_erased(

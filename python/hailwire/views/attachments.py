@@ -19,6 +19,7 @@ MIN_BASE64_CHARACTERS = 64
 
 _STORED_ID = re.compile(r"[0-9a-z]{1,64}")
 _MAY_NAME_A_FILE = re.compile(r'"(?:file_id|is_complete|filename)"')
+_IDENTIFIER = re.compile(r"[0-9a-z_-]+|[0-9A-F]+")
 _BASE64_STRING = re.compile(r'"([A-Za-z0-9_-]+)(={0,2})"')
 
 
@@ -67,7 +68,7 @@ def _bytes_in(result_json: str) -> bytes:
     if not (found := _BASE64_STRING.fullmatch(result_json)):
         return b""
     text, padding = found.groups()
-    is_likely = padding or (len(text) >= MIN_BASE64_CHARACTERS and text != text.lower())
+    is_likely = padding or (len(text) >= MIN_BASE64_CHARACTERS and not _IDENTIFIER.fullmatch(text))
     with suppress(ValueError):
         return base64.urlsafe_b64decode(text + padding) if is_likely else b""
     return b""
