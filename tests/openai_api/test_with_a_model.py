@@ -58,6 +58,15 @@ async def test_a_side_request_goes_to_the_low_tier_and_leaves_nothing(client, mo
     assert not (await ask(mesh, "ConversationService/ListConversations")).conversations
 
 
+async def test_usage_tells_input_from_output(client, model):
+    model.will(call("search_memories", query="tea"), "You like it green.")
+
+    asked = [user("How do I like my tea?")]
+    usage = (await client.chat.completions.create(model="assistant", messages=asked)).usage
+
+    assert (usage.prompt_tokens, usage.completion_tokens) == (200, 20)
+
+
 async def test_a_key_without_models_still_gets_answers(client, hailwire, model, mesh):
     client = client.with_options(api_key=await hailwire.new_key(["task:desk"]))
 

@@ -92,8 +92,10 @@ class RemoteTask:
     async def save_citations(self) -> None:
         """Its own server has done so before forwarding the call."""
 
-    def charge(self, token_count: int) -> None:
-        self._next_note().token_count += token_count
+    def charge(self, token_count: int, input_token_count: int) -> None:
+        note = self._next_note()
+        note.token_count += token_count
+        note.input_token_count += input_token_count
 
     def taint(self) -> None:
         if not self.info.is_untrusted:

@@ -1041,12 +1041,15 @@ class NoteTaskRequest(_message.Message):
     IS_UNTRUSTED_FIELD_NUMBER: _builtins.int
     SOURCE_IDS_FIELD_NUMBER: _builtins.int
     TOKEN_COUNT_FIELD_NUMBER: _builtins.int
+    INPUT_TOKEN_COUNT_FIELD_NUMBER: _builtins.int
     task_id: _builtins.str
     """From Origin.task."""
     is_untrusted: _builtins.bool
     """It has read untrusted content."""
     token_count: _builtins.int
     """To count against its allowance."""
+    input_token_count: _builtins.int
+    """How much of token_count was input."""
     @_builtins.property
     def source_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Its journal may come to hold these items."""
@@ -1058,10 +1061,11 @@ class NoteTaskRequest(_message.Message):
         is_untrusted: _builtins.bool = ...,
         source_ids: _abc.Iterable[_builtins.str] | None = ...,
         token_count: _builtins.int = ...,
+        input_token_count: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["is_untrusted", b"is_untrusted", "source_ids", b"source_ids", "task_id", b"task_id", "token_count", b"token_count"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["input_token_count", b"input_token_count", "is_untrusted", b"is_untrusted", "source_ids", b"source_ids", "task_id", b"task_id", "token_count", b"token_count"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

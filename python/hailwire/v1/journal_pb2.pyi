@@ -461,6 +461,7 @@ class JournalEntry(_message.Message):
     IS_UNDONE_FIELD_NUMBER: _builtins.int
     EFFECT_STEPS_FIELD_NUMBER: _builtins.int
     MORE_STEPS_FIELD_NUMBER: _builtins.int
+    INPUT_TOKEN_COUNT_FIELD_NUMBER: _builtins.int
     sequence: _builtins.int
     """From 1, with no gaps. Set by the server."""
     state: Global___TaskState.ValueType
@@ -507,6 +508,8 @@ class JournalEntry(_message.Message):
     """For a child, as in StartTaskRequest."""
     is_undone: _builtins.bool
     """The step was compensated, so it runs again under a new number. Set by the server."""
+    input_token_count: _builtins.int
+    """How much of token_count was input, if the server called the model. Set by the server."""
     @_builtins.property
     def time(self) -> _timestamp_pb2.Timestamp:
         """Set by the server."""
@@ -585,10 +588,11 @@ class JournalEntry(_message.Message):
         is_undone: _builtins.bool = ...,
         effect_steps: _abc.Iterable[_builtins.str] | None = ...,
         more_steps: _abc.Iterable[_builtins.str] | None = ...,
+        input_token_count: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_priority", b"_priority", "allowance", b"allowance", "payload", b"payload", "priority", b"priority", "prompt", b"prompt", "retry", b"retry", "time", b"time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_priority", b"_priority", "actor", b"actor", "allowance", b"allowance", "begun_count", b"begun_count", "child_id", b"child_id", "digest", b"digest", "effect", b"effect", "effect_steps", b"effect_steps", "has_undo", b"has_undo", "is_erased", b"is_erased", "is_restart", b"is_restart", "is_undone", b"is_undone", "kind", b"kind", "labels", b"labels", "more_steps", b"more_steps", "payload", b"payload", "priority", b"priority", "prompt", b"prompt", "replaces", b"replaces", "resolution", b"resolution", "retry", b"retry", "sequence", b"sequence", "signal_sequence", b"signal_sequence", "source_ids", b"source_ids", "state", b"state", "step", b"step", "target", b"target", "time", b"time", "token_count", b"token_count", "tries_again", b"tries_again", "try_number", b"try_number", "undo_steps", b"undo_steps", "unpatched_count", b"unpatched_count", "wait_ms", b"wait_ms"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_priority", b"_priority", "actor", b"actor", "allowance", b"allowance", "begun_count", b"begun_count", "child_id", b"child_id", "digest", b"digest", "effect", b"effect", "effect_steps", b"effect_steps", "has_undo", b"has_undo", "input_token_count", b"input_token_count", "is_erased", b"is_erased", "is_restart", b"is_restart", "is_undone", b"is_undone", "kind", b"kind", "labels", b"labels", "more_steps", b"more_steps", "payload", b"payload", "priority", b"priority", "prompt", b"prompt", "replaces", b"replaces", "resolution", b"resolution", "retry", b"retry", "sequence", b"sequence", "signal_sequence", b"signal_sequence", "source_ids", b"source_ids", "state", b"state", "step", b"step", "target", b"target", "time", b"time", "token_count", b"token_count", "tries_again", b"tries_again", "try_number", b"try_number", "undo_steps", b"undo_steps", "unpatched_count", b"unpatched_count", "wait_ms", b"wait_ms"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__priority: _TypeAlias = _typing.Literal["priority"]  # noqa: Y015
     _WhichOneofArgType__priority: _TypeAlias = _typing.Literal["_priority", b"_priority"]  # noqa: Y015

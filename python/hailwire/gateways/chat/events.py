@@ -83,12 +83,19 @@ class Waiting:
     prompts: tuple[Prompted, ...]
 
 
+@dataclass(slots=True)
+class Usage:
+    token_count: int = 0
+    input_token_count: int = 0
+    """The part that is known to be input. A handler that charges tokens gives only a total."""
+
+
 @dataclass(frozen=True, slots=True)
 class End:
     state: TaskState.ValueType
     error: str
     """Why the turn did not complete. Empty if it did."""
-    token_count: int
+    usage: Usage
 
 
 Event = (

@@ -43,4 +43,4 @@ async def follow(caller: Caller, task: Task) -> AsyncGenerator[Event]:
                     yield Waiting(journal.task_id, tuple(journal.prompts.values()))
         if not next_id:
             return
-        journal = JournalEvents(next_id, is_successor=True, token_count=journal.token_count)
+        journal = JournalEvents(next_id, is_successor=True, usage=journal.usage)

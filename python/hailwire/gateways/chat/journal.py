@@ -17,9 +17,11 @@ SPOKEN = (kinds.ENTRY_KIND_OUTPUT, kinds.ENTRY_KIND_PROMPTED, kinds.ENTRY_KIND_F
 
 
 class JournalEvents:
-    def __init__(self, task_id: str, is_successor: bool = False, token_count: int = 0) -> None:
+    def __init__(
+        self, task_id: str, is_successor: bool = False, usage: events.Usage | None = None
+    ) -> None:
         self.task_id = task_id
-        self.token_count = token_count
+        self.usage = usage or events.Usage()
         self.prompts: dict[str, events.Prompted] = {}
         """Those that are open as of the last entry."""
         self._is_successor = is_successor
@@ -62,7 +64,8 @@ class JournalEvents:
                     self._open_block = ""
                     yield events.UserMessage(entry_id, payload.message, is_answer=True)
             case kinds.ENTRY_KIND_USAGE:
-                self.token_count += entry.token_count
+                self.usage.token_count += entry.token_count
+                self.usage.input_token_count += entry.input_token_count
             case kinds.ENTRY_KIND_FINISHED if not entry.is_restart:
                 yield from self._finished(entry, entry_id)
 
@@ -123,7 +126,7 @@ class JournalEvents:
         else:
             cause = payload.error.message or text_of(payload.message.parts)
             error = cause or f"the turn ended as {state_name(entry.state)}"
-        yield events.End(entry.state, error, self.token_count)
+        yield events.End(entry.state, error, self.usage)
 
 
 def _result(result_json: str) -> list[Part]:

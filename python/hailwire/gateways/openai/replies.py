@@ -100,12 +100,13 @@ async def reply(caller: Caller, turn: Turn, is_streamed: bool) -> AsyncGenerator
                     answers_left -= is_own_answer(event)
                 case events.End(error=error) if error:
                     raise _failure(event, url)
-                case events.End():
+                case events.End(usage=usage):
                     if is_erased:
                         draft.add(notices.erased(url))
                     elif draft.text.endswith(notices.WAITING):
                         draft.add(notices.FINISHED)
-                    ending = Ending(completion_tokens=event.token_count)
+                    output_count = usage.token_count - usage.input_token_count
+                    ending = Ending("stop", usage.input_token_count, output_count)
                 case events.Prompted(prompt) if prompt.kind in QUESTIONS:
                     question = question_text(prompt)
                 case _ if answers_left:

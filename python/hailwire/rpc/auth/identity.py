@@ -107,7 +107,7 @@ class TaskContext(Protocol):
     async def save_citations(self) -> None:
         """Returns once the citations are on disk, where another server can find them."""
 
-    def charge(self, token_count: int) -> None:
+    def charge(self, token_count: int, input_token_count: int) -> None:
         """Counts model tokens against the task's allowance, which may end the task."""
 
     def taint(self) -> None:

@@ -137,7 +137,7 @@ class ModelService:
                 self.token_counts[model.id, "unpriced"] += token_count
             note_tokens(usage.input_tokens, usage.output_tokens)
             if task:
-                task.charge(token_count)
+                task.charge(token_count, usage.input_tokens)
 
         provider = await self._providers.of(model)
         if not (price := await self._prices.price_of(model)):

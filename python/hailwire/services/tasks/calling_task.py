@@ -61,8 +61,8 @@ class CallingTask:
     def is_untrusted(self) -> bool:
         return self.live.task.is_untrusted
 
-    def charge(self, token_count: int) -> None:
-        self._task_store.tokens_used.emit(self.live, token_count)
+    def charge(self, token_count: int, input_token_count: int) -> None:
+        self._task_store.tokens_used.emit(self.live, token_count, input_token_count)
 
     def taint(self) -> None:
         self._task_store.taint(self.live)
@@ -79,7 +79,7 @@ async def note_task(task_store: TaskStore, note: NoteTaskRequest) -> NoteTaskRes
         if note.is_untrusted:
             calling.taint()
         if note.token_count:
-            calling.charge(note.token_count)
+            calling.charge(note.token_count, note.input_token_count)
     return NoteTaskResponse()
 
 

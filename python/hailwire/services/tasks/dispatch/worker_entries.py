@@ -78,9 +78,10 @@ class WorkerEntries:
                     self._waits.withdraw(task, entry.step)
         return True
 
-    def charge_for_model(self, task: LiveTask, token_count: int) -> None:
+    def charge_for_model(self, task: LiveTask, token_count: int, input_token_count: int) -> None:
         if not task.is_finished:  # With a step, replay does not take it for the handler's own note.
             usage = JournalEntry(kind=kinds.ENTRY_KIND_USAGE, step="model", token_count=token_count)
+            usage.input_token_count = input_token_count
             self._task_store.append(task, usage, is_urgent=False)  # The step's result follows.
         self._charge(task, token_count)
 

@@ -62,7 +62,7 @@ class TaskStore:
         self.loaded: Hook[LiveTask] = Hook()
         self.duplicate_found: Hook[LiveTask] = Hook()
         """A new task is dropped, since another server has saved its id first."""
-        self.tokens_used: Hook[LiveTask, int] = Hook()
+        self.tokens_used: Hook[LiveTask, int, int] = Hook()
         self.timer_saved: Hook[int] = Hook()
         """With the time at which the timer is due, in microseconds."""
         # A task stays for as long as a claim, call, child, watcher or uncommitted change holds it.

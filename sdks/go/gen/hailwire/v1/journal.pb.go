@@ -509,9 +509,11 @@ type JournalEntry struct {
 	// arguments. Set by the server.
 	EffectSteps []string `protobuf:"bytes,32,rep,name=effect_steps,json=effectSteps,proto3" json:"effect_steps,omitempty"`
 	// Other steps whose errors ended the task, beside the one in `step`.
-	MoreSteps     []string `protobuf:"bytes,33,rep,name=more_steps,json=moreSteps,proto3" json:"more_steps,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	MoreSteps []string `protobuf:"bytes,33,rep,name=more_steps,json=moreSteps,proto3" json:"more_steps,omitempty"`
+	// How much of token_count was input, if the server called the model. Set by the server.
+	InputTokenCount uint64 `protobuf:"varint,34,opt,name=input_token_count,json=inputTokenCount,proto3" json:"input_token_count,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *JournalEntry) Reset() {
@@ -773,6 +775,13 @@ func (x *JournalEntry) GetMoreSteps() []string {
 		return x.MoreSteps
 	}
 	return nil
+}
+
+func (x *JournalEntry) GetInputTokenCount() uint64 {
+	if x != nil {
+		return x.InputTokenCount
+	}
+	return 0
 }
 
 // When a step or call that has failed is tried again. Each try has the same idempotency key. None
@@ -1308,8 +1317,7 @@ var File_hailwire_v1_journal_proto protoreflect.FileDescriptor
 
 const file_hailwire_v1_journal_proto_rawDesc = "" +
 	"\n" +
-	"\x19hailwire/v1/journal.proto\x12\vhailwire.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1ahailwire/v1/approval.proto\x1a\x1ahailwire/v1/envelope.proto\x1a\x19hailwire/v1/message.proto\x1a\x19hailwire/v1/options.proto\x1a\x16hailwire/v1/tool.proto\"\xeb\n" +
-	"\n" +
+	"\x19hailwire/v1/journal.proto\x12\vhailwire.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1ahailwire/v1/approval.proto\x1a\x1ahailwire/v1/envelope.proto\x1a\x19hailwire/v1/message.proto\x1a\x19hailwire/v1/options.proto\x1a\x16hailwire/v1/tool.proto\"\x9d\v\n" +
 	"\fJournalEntry\x12 \n" +
 	"\bsequence\x18\x01 \x01(\x04B\x04ز\x19\x01R\bsequence\x124\n" +
 	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampB\x04ز\x19\x01R\x04time\x122\n" +
@@ -1356,7 +1364,8 @@ const file_hailwire_v1_journal_proto_rawDesc = "" +
 	"\feffect_steps\x18  \x03(\tB\x04ز\x19\x01R\veffectSteps\x12)\n" +
 	"\n" +
 	"more_steps\x18! \x03(\tB\n" +
-	"Ҳ\x19\x06\x10\xac\x02\x18\xe8\aR\tmoreSteps\x1a9\n" +
+	"Ҳ\x19\x06\x10\xac\x02\x18\xe8\aR\tmoreSteps\x120\n" +
+	"\x11input_token_count\x18\" \x01(\x04B\x04ز\x19\x01R\x0finputTokenCount\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\v\n" +
