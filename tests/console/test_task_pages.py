@@ -490,6 +490,30 @@ async def test_a_fork_says_what_will_repeat_and_happens_once(mesh, visitor, shop
     assert shop.paid == ["tea", "tea"]
 
 
+async def test_the_forms_of_a_long_task_suggest_its_signal_and_take_any_step(
+    hailwire, mesh, visitor
+):
+    async def work(task):
+        await task.receive("early")
+        for number in range(2100):
+            await task.step("count", asyncio.sleep, 0, number, effect=hw.Effect.READ_ONLY)
+        await task.receive("paid")
+
+    await hailwire.run(agent_of(work))
+    run = await mesh.start("a")
+    await run.signal("early")
+    async for update in run:
+        if update.entry.target == "paid":
+            break
+
+    assert "is waiting for paid." in words_of(await visitor.get(f"tasks/{run.id}/signal"))
+    await run.signal("paid")
+    await run.result()
+    page = await visitor.get(f"tasks/{run.id}/rerun", params={"step": "count#2100"})
+    assert '<input name="step" value="count#2100"' in page.text
+    assert "Fork from count#2100" in page.text
+
+
 async def test_a_key_is_offered_only_what_it_may_do(hailwire, mesh, stranger):
     run = await mesh.start("shop.sell")
     await run.wait()

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import AsyncIterator, Iterable, Sequence
+from collections.abc import AsyncGenerator, Iterable, Sequence
 from typing import NamedTuple, Protocol
 
 import grpc
@@ -47,7 +47,7 @@ async def read_journal(
 
 async def stream_journal(
     client: Client, task_id: str, last: int, after: int = 0, for_replay: bool = False
-) -> AsyncIterator[JournalEntry]:
+) -> AsyncGenerator[JournalEntry]:
     """Like `read_journal`, but without holding all the entries in memory."""
     if after >= last:
         return

@@ -112,3 +112,11 @@ async def open_question(mesh: Mesh, task_id: str, prompt_id: str) -> Question | 
                 await load_prompt_content(mesh, task.id, prompt)
             return question
     return None
+
+
+async def open_questions(mesh: Mesh, task_id: str) -> dict[str, Question]:
+    """All of a task's questions, with their content, by the id of each prompt."""
+    task = await mesh.task(task_id).get()
+    for prompt in task.prompts:
+        await load_prompt_content(mesh, task.id, prompt)
+    return {each: question for question in questions_of(task.prompts) for each in question.ids}

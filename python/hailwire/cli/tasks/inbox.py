@@ -1,5 +1,6 @@
 """The commands for the inbox, which holds the results and prompts of unattended tasks."""
 
+import asyncio
 import sys
 from contextlib import suppress
 from typing import Annotated
@@ -16,8 +17,10 @@ from hailwire.v1.inbox_pb2_grpc import InboxServiceStub
 from hailwire.v1.journal_pb2 import PROMPT_KIND_UNDO_FAILED
 from hailwire.views.journal import visible
 from hailwire.views.prompts import UNDO_CHOICES
-from hailwire.views.questions import Question, open_question
+from hailwire.views.questions import Question, open_question, open_questions
 from hailwire.views.times import local_time
+
+DISMISSED_AT_ONCE = 100  # They share a commit.
 
 app = typer.Typer(name="inbox", help="Read what happened while you were away.")
 
@@ -33,10 +36,14 @@ async def list_entries(mesh: Mesh, as_json: AsJson = False) -> None:
     if not entries:
         print("The inbox is empty.", file=sys.stderr)
     shown_ids: set[str] = set()
+    questions: dict[str, Question] = {}
+    for task_id in {entry.task_id for entry in entries if entry.prompt_id}:
+        with suppress(NotFound):
+            questions |= await open_questions(mesh, task_id)
     for entry in entries:
         if entry.prompt_id in shown_ids:  # With the rest of its batch.
             continue
-        question = await question_for(mesh, entry)
+        question = questions.get(entry.prompt_id)
         shown_ids.update(question.ids if question else ())
         print(f"{entry.task_id}  {heading(entry)}\n{body(entry, question)}\n")
 
@@ -57,8 +64,9 @@ async def dismiss_entries(
     entries = [each for each in await list_inbox(mesh) if not task_ids or each.task_id in task_ids]
     if absent := set(task_ids or ()) - {each.task_id for each in entries}:
         raise NotFound(f"the inbox has nothing from task {min(absent)!r}; check the id")
-    for entry in entries:
-        await dismiss(mesh, entry)
+    for start in range(0, len(entries), DISMISSED_AT_ONCE):
+        batch = entries[start : start + DISMISSED_AT_ONCE]
+        await asyncio.gather(*(dismiss(mesh, entry) for entry in batch))
     print_result(entries, as_json, f"Dismissed {len(entries)}.")
 
 

@@ -8,7 +8,13 @@ import typer
 
 from hailwire import AlreadyExists, Mesh, NotFound
 from hailwire.cli.common.connection import connected
-from hailwire.cli.common.listing import Limit, first_items, print_items, print_removed
+from hailwire.cli.common.listing import (
+    MAX_PAGE_SIZE,
+    Limit,
+    first_items,
+    print_items,
+    print_removed,
+)
 from hailwire.cli.common.output import (
     AsJson,
     one_line,
@@ -21,10 +27,8 @@ from hailwire.cli.common.stdin import text_or_stdin
 from hailwire.cli.tasks import approvals
 from hailwire.rpc.errors import suggest
 from hailwire.rpc.ids import new_id
-from hailwire.rpc.paging import every_item
 from hailwire.v1 import schedule_pb2 as pb
 from hailwire.v1.approval_pb2 import StandingApproval
-from hailwire.v1.schedule_pb2_grpc import ScheduleServiceStub
 from hailwire.v1.task_pb2 import ListTasksRequest
 from hailwire.views.approvals import calls_of
 from hailwire.views.journal import display_state
@@ -134,12 +138,9 @@ async def add(
 @connected
 async def show(mesh: Mesh, name: Name, limit: Limit = 10, as_json: AsJson = False) -> None:
     """Show a schedule, its next times and its latest runs."""
-    stub, listing = ScheduleServiceStub(mesh.channel), pb.ListSchedulesRequest(page_size=1000)
-    named = {
-        e.definition.name: e for e in await every_item(stub.ListSchedules, listing, "schedules")
-    }
-    if not (schedule := named.get(name)):
-        raise NotFound(f"this space has no schedule {name!r}{suggest(name, named)}")
+    if not (schedule := (await _by_name(mesh, name=name)).get(name)):
+        others = await _by_name(mesh, page_size=MAX_PAGE_SIZE)
+        raise NotFound(f"this space has no schedule {name!r}{suggest(name, others)}")
     request = ListTasksRequest(conversation_id=schedule.conversation_id)
     tasks = await first_items(mesh, "TaskService/ListTasks", request, "tasks", limit)
     runs = [task for task in tasks if not task.parent_id]
@@ -180,6 +181,13 @@ async def remove(mesh: Mesh, name: Name, as_json: AsJson = False) -> None:
     """Remove a schedule. A run that has begun goes on."""
     await mesh.send("ScheduleService/DeleteSchedule", pb.DeleteScheduleRequest(name=name))
     print_removed("name", name, as_json)
+
+
+async def _by_name(mesh: Mesh, name: str = "", page_size: int = 0) -> dict[str, pb.Schedule]:
+    """One page of the schedules."""
+    request = pb.ListSchedulesRequest(name=name, page_size=page_size)
+    page = await mesh.send("ScheduleService/ListSchedules", request)
+    return {each.definition.name: each for each in page.schedules}
 
 
 async def _pause(mesh: Mesh, request: pb.PauseScheduleRequest, as_json: bool) -> None:

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator
 from contextlib import suppress
 from typing import Any
 
-from sqlalchemy import Connection, delete, func, select, update
+from sqlalchemy import Connection, bindparam, delete, func, select, update
 
 from hailwire.cluster.partitions import COORDINATOR
 from hailwire.cluster.peers import Peers, cluster_method
@@ -24,6 +24,7 @@ from hailwire.services.tasks.service import is_visible
 from hailwire.services.tasks.storage import records
 from hailwire.services.tasks.storage.tables import TO_ANNOUNCE, TO_SHOW, inbox, journal, tasks
 from hailwire.store.bad_rows import skipping_bad_row
+from hailwire.store.statements import Statement
 from hailwire.store.store import Store
 from hailwire.v1 import inbox_pb2 as pb
 from hailwire.v1.bus_pb2 import NewEvent, PublishEventsRequest
@@ -42,6 +43,12 @@ PAUSE_SECONDS_PER_ROW = 2e-5
 NOTE_INBOX = cluster_method("NoteInbox")
 _PUBLISH = method_at("/hailwire.v1.BusService/PublishEvents")
 _SERVER = Identity("", "server", Patterns([f"publish:{INBOX_TOPIC}"]), Patterns(["*"]))
+_KEEP_DUTIES = Statement(
+    update(inbox)
+    .filter_by(task_id=bindparam("id"), sequence=bindparam("at"))
+    .values(duties=inbox.c.duties.bitwise_and(bindparam("kept")))
+)
+_REMOVE_DISCHARGED = Statement(delete(inbox).filter_by(duties=0))
 
 
 class InboxService:
@@ -235,9 +242,7 @@ def _surplus(connection: Connection, space: str) -> list[Any]:
 
 
 def _discharge(connection: Connection, rows: list[Any], duties: int) -> None:
-    left = inbox.c.duties.bitwise_and((TO_SHOW | TO_ANNOUNCE) - duties)
+    kept = (TO_SHOW | TO_ANNOUNCE) - duties
     for task_id, sequence in rows:
-        connection.execute(
-            update(inbox).filter_by(task_id=task_id, sequence=sequence).values(duties=left)
-        )
-    connection.execute(delete(inbox).filter_by(duties=0))
+        _KEEP_DUTIES.rows(connection, id=task_id, at=sequence, kept=kept)
+    _REMOVE_DISCHARGED.rows(connection)

@@ -1,11 +1,12 @@
 """Starts, cancels, signals and reruns tasks. A form that is sent twice acts once."""
 
+from contextlib import aclosing
+
 from starlette.responses import Response
 
 from hailwire.gateways.console.pages.task_list import typed_labels
 from hailwire.gateways.console.rendering import state_label
 from hailwire.gateways.console.request_context import RequestContext, get, post
-from hailwire.gateways.console.timeline import read_waterfall
 from hailwire.rpc.content import FINAL_STATES, state_name
 from hailwire.rpc.errors import (
     AlreadyExists,
@@ -20,15 +21,18 @@ from hailwire.rpc.schemas.json_text import dump_json, load_json
 from hailwire.v1 import journal_pb2 as kinds
 from hailwire.v1.message_pb2 import ROLE_USER, Message, Part
 from hailwire.v1.registry_pb2 import TaskHandler
-from hailwire.views.calls import OPEN
+from hailwire.v1.task_pb2 import Task
+from hailwire.views.calls import OPEN, Calls
 from hailwire.views.errors import field_faults
 from hailwire.views.forms import read_form
-from hailwire.views.journal import UNDO
+from hailwire.views.journal import UNDO, stream_journal
 from hailwire.views.schemas import Schema
 
 # After one of these nothing was done, so the form comes back with what was typed.
 REFUSALS = (InvalidArgument, FailedPrecondition, ResourceExhausted, AlreadyExists)
 MAX_LISTED_STEPS = 1000
+# The signal form suggests the waits that began in this many of the latest journal entries.
+SEARCHED_ENTRIES = 2000
 
 
 @get("/start")
@@ -93,10 +97,13 @@ async def signal(ctx: RequestContext) -> Response:
             return ctx.go(ctx.url(f"/tasks/{task.id}"), f"The signal {name} {outcome}.")
         except REFUSALS as error:
             fault = error
-    calls = (await read_waterfall(ctx.mesh, task)).calls.values()
-    waits = (e.begun for e in calls if e.status in OPEN)
+    skipped = max(0, task.last_sequence - SEARCHED_ENTRIES)
+    calls = Calls(task.id)
+    async for entry in stream_journal(ctx.mesh, task.id, task.last_sequence, skipped):
+        calls.add(entry)
+    waits = (e.begun for e in calls.values() if e.status in OPEN)
     awaited = dict.fromkeys(e.target for e in waits if e.kind == kinds.ENTRY_KIND_RECEIVE)
-    return _form(ctx, "task_signal", fault, task=task, awaited=list(awaited))
+    return _form(ctx, "task_signal", fault, task=task, awaited=list(awaited), skipped=skipped)
 
 
 @get("/tasks/{id}/rerun")
@@ -116,8 +123,7 @@ async def rerun(ctx: RequestContext) -> Response:
             fork = await ctx.ask("TaskService/ForkTask", id=task.id, step=step, is_dry_run=True)
         except (*REFUSALS, NotFound, PermissionDenied) as error:
             fork_fault = error
-    calls = (await read_waterfall(ctx.mesh, task)).calls
-    steps = [each for each in calls if not each.startswith(UNDO)]
+    steps = await _first_steps(ctx, task) if task.state in FINAL_STATES else []
     return ctx.page(
         "task_rerun",
         task=task,
@@ -125,8 +131,8 @@ async def rerun(ctx: RequestContext) -> Response:
         retry_fault=retry_fault,
         fork=fork,
         fork_fault=fork_fault,
-        steps=steps[:MAX_LISTED_STEPS],
-        step_count=len(steps),
+        steps=steps,
+        has_too_many=len(steps) > MAX_LISTED_STEPS,
     )
 
 
@@ -153,6 +159,18 @@ async def fork(ctx: RequestContext) -> Response:
         request_id=ctx["request_id"],
     )
     return ctx.go(ctx.url(f"/tasks/{made.task.id}"), "This is the fork.")
+
+
+async def _first_steps(ctx: RequestContext, task: Task) -> list[str]:
+    """At most one more than the page can list."""
+    calls = Calls(task.id)
+    async with aclosing(stream_journal(ctx.mesh, task.id, task.last_sequence)) as entries:
+        async for entry in entries:
+            if not entry.step.startswith(UNDO):
+                calls.add(entry)
+            if len(calls) > MAX_LISTED_STEPS:
+                break
+    return list(calls)
 
 
 def _message(ctx: RequestContext, schema: Schema | None) -> Message:
