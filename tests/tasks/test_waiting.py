@@ -467,3 +467,18 @@ async def test_more_sleeping_branches_than_fit_in_memory_all_wake(monkeypatch):
     async with local_mesh(agent_of(work)) as mesh:
         for run in [await mesh.start("a") for _ in range(12)]:
             await run.result()
+
+
+@pytest.mark.slow
+async def test_each_open_question_has_its_own_text_among_answered_ones(hailwire, mesh):
+    texts = [f"{number} {'x' * 300_000}" for number in range(6)]  # More than a page of the journal.
+
+    async def work(task):
+        await asyncio.gather(*map(task.ask, texts))
+
+    await hailwire.run(agent_of(work))
+    await parked(run := await mesh.start("a"))
+    await run.answer("yes", (await run.get()).prompts[1].id)
+
+    shown = [each.message.parts[0].text for each in (await run.get()).prompts]
+    assert shown == [texts[0], *texts[2:]]

@@ -10,6 +10,7 @@ from hailwire.rpc.concurrency.backoff import backoff_seconds
 from hailwire.rpc.errors import Error
 from hailwire.v1.inbox_pb2 import InboxEntry, WatchInboxRequest
 from hailwire.v1.inbox_pb2_grpc import InboxServiceStub
+from hailwire.views.questions import Question
 
 
 class InboxFeed:
@@ -39,13 +40,14 @@ class InboxFeed:
     async def show(self) -> None:
         """Shows the held entries. A result is dismissed only once it is on the screen."""
         try:
-            while self.held:
-                await self._show(self.held.pop(0))
+            while entries := list(self.held):
+                questions = await inbox.questions_for(self._mesh, entries)
+                for entry in entries:
+                    await self._show(self.held.pop(0), questions.get(entry.prompt_id))
         finally:
             self.arrived.clear()
 
-    async def _show(self, entry: InboxEntry) -> None:
-        question = await inbox.question_for(self._mesh, entry)
+    async def _show(self, entry: InboxEntry, question: Question | None) -> None:
         if entry.prompt_id and not question:  # It was answered while it was held.
             return
         if entry.prompt_id not in self._shown_ids:

@@ -148,7 +148,8 @@ class Chat:
     async def _reply(self) -> None:
         shown = self._inbox_feed.prompts
         while shown:
-            if await inbox.question_for(self._mesh, entry := shown[0]):
+            entry = shown[0]
+            if entry.prompt_id in await inbox.questions_for(self._mesh, [entry]):
                 self._screen.print(inbox.heading(entry), "yellow")
                 run = self._mesh.task(entry.task_id)
                 await PromptHandler(self._mesh, run, self._screen, self._keyboard).handle(

@@ -17,7 +17,7 @@ from hailwire.v1.inbox_pb2_grpc import InboxServiceStub
 from hailwire.v1.journal_pb2 import PROMPT_KIND_UNDO_FAILED
 from hailwire.views.journal import visible
 from hailwire.views.prompts import UNDO_CHOICES
-from hailwire.views.questions import Question, open_question, open_questions
+from hailwire.views.questions import Question, open_questions
 from hailwire.views.times import local_time
 
 DISMISSED_AT_ONCE = 100  # They share a commit.
@@ -36,10 +36,7 @@ async def list_entries(mesh: Mesh, as_json: AsJson = False) -> None:
     if not entries:
         print("The inbox is empty.", file=sys.stderr)
     shown_ids: set[str] = set()
-    questions: dict[str, Question] = {}
-    for task_id in {entry.task_id for entry in entries if entry.prompt_id}:
-        with suppress(NotFound):
-            questions |= await open_questions(mesh, task_id)
+    questions = await questions_for(mesh, entries)
     for entry in entries:
         if entry.prompt_id in shown_ids:  # With the rest of its batch.
             continue
@@ -80,12 +77,13 @@ async def dismiss(mesh: Mesh, entry: InboxEntry) -> None:
     await mesh.send("InboxService/DismissInboxEntry", request)
 
 
-async def question_for(mesh: Mesh, entry: InboxEntry) -> Question | None:
-    """The entry's question, or None if it no longer waits for a reply."""
-    with suppress(NotFound):
-        if entry.prompt_id:
-            return await open_question(mesh, entry.task_id, entry.prompt_id)
-    return None
+async def questions_for(mesh: Mesh, entries: list[InboxEntry]) -> dict[str, Question]:
+    """The questions that the entries' tasks still ask, by prompt id. Each task is read once."""
+    questions: dict[str, Question] = {}
+    for task_id in {entry.task_id for entry in entries if entry.prompt_id}:
+        with suppress(NotFound):
+            questions |= await open_questions(mesh, task_id)
+    return questions
 
 
 def body(entry: InboxEntry, question: Question | None) -> str:

@@ -8,6 +8,7 @@ from hailwire.v1 import journal_pb2 as kinds
 from hailwire.v1.journal_pb2 import JournalEntry
 from hailwire.v1.task_pb2 import Task
 
+_ASKED = (kinds.ENTRY_KIND_PROMPTED,)
 _TALK = (kinds.ENTRY_KIND_CREATED, kinds.ENTRY_KIND_PROMPTED, kinds.ENTRY_KIND_PROMPT_CLOSED)
 _CONTENT = (*_TALK, kinds.ENTRY_KIND_OUTPUT, kinds.ENTRY_KIND_RETRACTED, kinds.ENTRY_KIND_PROGRESS)
 
@@ -28,13 +29,16 @@ async def with_content(task_store: TaskStore, live: LiveTask) -> Task:
         for ending in await task_store.entries(live, last - 1, last):
             _add_ending(task, ending)
             room -= ending.payload.ByteSize() + 32
+    asked: dict[int, JournalEntry] = {}
     for prompt in task.prompts:
-        for entry in await task_store.entries(live, prompt.sequence - 1, prompt.sequence):
-            if fits(entry, times=2):
-                prompt.message.CopyFrom(entry.payload.message)
-                prompt.arguments_json = entry.payload.json or entry.payload.step_arguments_json
-                if entry.payload.HasField("approval"):
-                    prompt.approval.CopyFrom(entry.payload.approval)
+        if prompt.sequence not in asked:  # One page usually has all of the later prompts too.
+            span = prompt.sequence - 1, task.prompts[-1].sequence
+            asked = {each.sequence: each for each in await task_store.entries(live, *span, _ASKED)}
+        if (entry := asked.get(prompt.sequence)) and fits(entry, times=2):
+            prompt.message.CopyFrom(entry.payload.message)
+            prompt.arguments_json = entry.payload.json or entry.payload.step_arguments_json
+            if entry.payload.HasField("approval"):
+                prompt.approval.CopyFrom(entry.payload.approval)
     entries: list[JournalEntry] = []
     while room >= 0 and (
         page := await task_store.entries(
