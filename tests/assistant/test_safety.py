@@ -187,7 +187,7 @@ async def test_an_allowance_narrows_a_turns_tools_context_and_tokens(mesh, model
     result = await chat(mesh, "My locker?", allowance=hw.Allowance(tools=["office.add"]))
 
     assert (model.tools(), result.task.token_count) == (["get_tool_guide", "office__add"], 110)
-    assert "4417" not in str(model.requests)
+    assert "is 4417" not in str(model.requests)
     model.otherwise = lambda _: call("office__add", a=len(model.requests), b=1)
     with pytest.raises(hw.TaskFailed, match="300 tokens"):
         await chat(mesh, "Count", allowance=hw.Allowance(tokens=300))

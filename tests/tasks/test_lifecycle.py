@@ -296,7 +296,7 @@ async def test_payloads_can_be_erased_by_their_source(hailwire, mesh):
         await run.result()
     shown = str([update.entry for update in await journal(run)])
     assert "kept" in shown
-    assert "4417" not in shown
+    assert "locker" not in shown
 
 
 async def test_a_conversations_tasks_take_turns_and_a_parked_one_yields(hailwire, mesh):
