@@ -6,6 +6,7 @@ import pytest
 import hailwire as hw
 from hailwire.v1 import file_pb2 as pb
 from hailwire.v1.file_pb2_grpc import FileServiceStub
+from tests.support.calls import ask
 
 
 async def content(mesh, file_id):
@@ -52,6 +53,24 @@ async def test_files_stay_in_their_space_until_deleted(mesh):
     await mesh.send("FileService/DeleteFile", deletion)
     with pytest.raises(hw.NotFound):
         await content(mesh, file.id)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("backend", ["sqlite", "postgresql"])
+async def test_a_spaces_files_have_a_quota(unstarted):
+    await unstarted.set(file_quota_gigabytes=4 / 1024).start()
+    mesh, megabyte = await unstarted.connect(), bytes(2**20)
+    first = await mesh.upload(megabyte)
+
+    with pytest.raises(hw.ResourceExhausted, match=r"'default'.*file_quota_gigabytes"):
+        await mesh.upload(megabyte * 3)
+    await mesh.space("other").upload(megabyte * 3)
+    await mesh.send("FileService/DeleteFile", pb.DeleteFileRequest(id=first.id))
+    await mesh.upload((megabyte * 4)[:-1024])
+    with pytest.raises(hw.ResourceExhausted):
+        await mesh.upload(b"")
+    await ask(mesh, "SpaceService/EraseSpace", space="default")
+    await mesh.upload(megabyte * 3)
 
 
 async def test_a_task_reads_and_emits_files(hailwire, mesh):

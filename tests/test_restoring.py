@@ -145,6 +145,22 @@ async def test_an_overwritten_working_entry_does_not_come_back(hailwire, mesh, n
         await ask(await (await new.start()).connect(), "WorkingMemoryService/GetEntry", **entry)
 
 
+async def test_an_erased_label_does_not_come_back(hailwire, mesh, new):
+    await hailwire.run(clerk)
+    runs = [await mesh.start("clerk", "hi", labels={"customer": "ada"}) for _ in range(2)]
+    for run in runs:
+        await run.result()
+    backup = await backed_up(hailwire)
+    await ask(mesh, "TaskService/ErasePayloads", id=runs[0].id)
+
+    await restored(backup, hailwire, new)
+
+    copy = await (await new.start()).connect()
+    labelled = await ask(copy, "TaskService/ListTasks", labels={"customer": "ada"})
+    assert [each.id for each in labelled.tasks] == [runs[1].id]
+    assert not (await ask(copy, "TaskService/GetTask", id=runs[0].id)).task.labels
+
+
 async def test_an_erasure_that_was_cut_short_is_finished(hailwire, mesh, new):
     async def is_erased():
         return not await found(copy.space("ada"), "tea")

@@ -83,6 +83,20 @@ async def test_forgetting_a_conversation_removes_what_was_learnt(hailwire, mesh,
         assert b"axolotl" not in file.read_bytes()
 
 
+@pytest.mark.slow
+@on_both
+async def test_deleting_an_item_erases_it_from_the_journals_of_dreams(mesh, model):
+    saved = await mesh.call("save_memory", content="Ada keeps axolotls")
+    model.otherwise = saving()
+    run = await mesh.start("assistant.dream", metadata={"passes": ["graph"]})
+    await run.result()
+    assert "axolotl" in str([update.entry async for update in run])
+
+    await ask(mesh, "MemoryService/DeleteMemory", id=saved["memory"]["id"])
+
+    assert "axolotl" not in str([update.entry async for update in run])
+
+
 async def test_a_dream_reads_only_its_spaces_news(mesh, model):
     assert (await dream(mesh), model.requests) == ([], [])
     await say(mesh, "c", "I keep axolotls")

@@ -122,6 +122,26 @@ async def test_a_file_goes_with_its_task_unless_it_is_used_elsewhere(retaining):
     assert await left_after(31) == {"shared", "remembered", "attached"}
 
 
+@pytest.mark.slow
+async def test_the_files_of_a_deleted_or_erased_task_go_with_no_retention_set(unstarted, agent):
+    retaining = Retaining(unstarted)
+    await unstarted.start(agent, clock=retaining.clock)
+    mesh = await unstarted.connect()
+    names = "deleted", "erased", "shared", "remembered", "kept"
+    runs = {name: await mesh.start("a.write", name) for name in names}
+    files = {name: (await run.result()).value for name, run in runs.items()}
+    await ask(mesh, "MemoryService/SaveMemory", content=f"The chart is {files['remembered']}.")
+
+    await ask(mesh, "TaskService/ErasePayloads", id=runs["erased"].id)
+    for name in ("deleted", "shared", "remembered"):
+        await runs[name].delete()
+    for _ in range(2):
+        await retaining.pass_days(1)
+
+    stored = {each.id for each in (await ask(mesh, "FileService/ListFiles")).files}
+    assert stored == {files[name] for name in ("shared", "remembered", "kept")}
+
+
 async def test_a_task_that_reads_a_file_of_a_removed_task_keeps_it(unstarted, retaining):
     mesh, reader = retaining.mesh, hw.Agent("reader")
     file_id = (await finished(mesh, "a.write")).value

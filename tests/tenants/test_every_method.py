@@ -43,6 +43,7 @@ TABLES_WITHOUT_SPACE = {
     "journal": "Reached through its task.",
     "citations": "Reached through its task.",
     "signal_ids": "Reached through its task.",
+    "forks": "Reached through its task.",
     "successors": "Reached through its task.",
     "permits": "Reached through its task. Those of no task are a deployment's, and name no space.",
     "file_parts": "Reached through its file.",

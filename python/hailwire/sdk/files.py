@@ -3,12 +3,14 @@
 import asyncio
 import io
 import mimetypes
+from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
 import grpc
 
-from hailwire.v1.file_pb2 import DownloadFileRequest, File, UploadFileRequest
+from hailwire.rpc.errors import Error, ResourceExhausted
+from hailwire.v1.file_pb2 import DeleteFileRequest, DownloadFileRequest, File, UploadFileRequest
 from hailwire.v1.file_pb2_grpc import FileServiceStub
 
 PART_BYTES = 2**20
@@ -35,7 +37,13 @@ async def upload(
         while True:
             part.data = await asyncio.to_thread(reader.read, PART_BYTES)
             part.has_more = len(part.data) == PART_BYTES
-            file: File = (await FileServiceStub(channel).UploadFile(part)).file
+            try:
+                file: File = (await FileServiceStub(channel).UploadFile(part)).file
+            except ResourceExhausted:
+                if part.id:  # Or the parts so far would use up the quota for a day.
+                    with suppress(Error):
+                        await FileServiceStub(channel).DeleteFile(DeleteFileRequest(id=part.id))
+                raise
             if file.is_complete:
                 return file
             part.id, part.offset_bytes = file.id, file.size_bytes

@@ -72,16 +72,15 @@ class Coordinator:
         inbox = Supervisor("inbox", "inbox announcements are held up")
         self._loops.start(inbox.run(services.inbox.announce))
         files = Supervisor("files", "temporary files are not being removed")
-        self._loops.start(files.run(services.files.remove_temporary))
+        self._loops.start(files.run(services.files.remove_expired))
         erasures = Supervisor("erasures", "a space is not wholly erased yet")
         self._loops.start(erasures.run(services.space_eraser.finish_erasures))
         forgetting = Supervisor("erasures", "copies of something forgotten may be left")
         self._loops.start(forgetting.run(services.eraser.finish_forgetting))
         samples = Supervisor("activity", "queued tasks are not being counted", backoff=(1, 60))
         self._loops.start(samples.run(lambda: services.history.alarm.run(samples.note_working)))
-        if retention := services.retention:
-            sweeps = Supervisor("retention", "old tasks are not being removed", backoff=(1, 60))
-            self._loops.start(sweeps.run(lambda: retention.alarm.run(sweeps.note_working)))
+        sweeps = Supervisor("retention", "old tasks or files are not removed", backoff=(1, 60))
+        self._loops.start(sweeps.run(lambda: services.retention.alarm.run(sweeps.note_working)))
 
     def take_over_later(self, a2a: A2aEndpoints, mesh: Mesh | None) -> None:
         """With the endpoints already open, since every caller would wait for a slow MCP server."""

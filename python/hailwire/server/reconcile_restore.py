@@ -17,7 +17,7 @@ from hailwire.services.approvals.records import approvals
 from hailwire.services.bus.subscriptions import can_succeed
 from hailwire.services.bus.tables import dead_letters, events, subscriptions
 from hailwire.services.dreams.cursors import cursors
-from hailwire.services.files.records import files, parts
+from hailwire.services.files import records as file_records
 from hailwire.services.forgetting import pending_spaces, task_artifacts
 from hailwire.services.forgetting.superseded import SupersededMemories, set_successor
 from hailwire.services.items.changes import Changes
@@ -33,20 +33,18 @@ from hailwire.services.registry.records import agents
 from hailwire.services.schedules.records import schedules
 from hailwire.services.spaces.time_zones import time_zones
 from hailwire.services.tasks.storage import records as task_records
-from hailwire.services.tasks.storage.tables import journal, tasks, webhooks
+from hailwire.services.tasks.storage.tables import journal, labels, tasks, webhooks
 from hailwire.services.toolkit_records import toolkit_records
 from hailwire.store.scrubber import require_scrub
 from hailwire.v1.bus_pb2 import Subscription
 from hailwire.v1.event_pb2 import Event, EventBatch
 from hailwire.v1.key_pb2 import Key
-from hailwire.v1.task_record_pb2 import ScheduleRecord
+from hailwire.v1.task_record_pb2 import ScheduleRecord, TaskRecord
 
 BATCH_ROWS = 400
 
 # Rows of these go if the newer copy lacks them. Those with a name are counted for the report.
 _REMOVABLE = {
-    files: "files",
-    parts: "",
     webhooks: "",
     time_zones: "",
     cursors: "",
@@ -113,6 +111,7 @@ def reapply_erasures(restored: Connection, newer: Connection) -> Counter[str]:
     gone = [row.id for row, later in _pairs(restored, newer, tasks) if later is None]
     task_records.remove(restored, gone)
     counts["tasks"] = len(gone)
+    _erase_labels(restored, newer)
     # Only an erasure rewrites a journal entry, and it makes the entry shorter.
     size, erased = func.length(journal.c.body).label("size"), set()
     for row, later in _pairs(restored, newer, journal, size):
@@ -124,6 +123,10 @@ def reapply_erasures(restored: Connection, newer: Connection) -> Counter[str]:
             erased.add(f"{row.task_id}/{row.sequence}")
     for space in restored.scalars(select(tasks.c.space).distinct()).all() if erased else ():
         task_artifacts.erase_announcements(restored, space, erased)
+    for row, later in _pairs(restored, newer, file_records.files):
+        if later is None:
+            file_records.remove(restored, row.space, row.id)
+            counts["files"] += 1
     for table, name in _REMOVABLE.items():
         if (count := _remove_missing(restored, newer, table)) and name:
             counts[name] = count
@@ -134,6 +137,16 @@ def reapply_erasures(restored: Connection, newer: Connection) -> Counter[str]:
             pending_spaces.add(restored, space, actor)
     require_scrub(restored)
     return counts
+
+
+def _erase_labels(restored: Connection, newer: Connection) -> None:
+    for row, later in _pairs(restored, newer, labels):
+        if later is None and (body := task_records.load(restored, row.task_id)):
+            record = TaskRecord.FromString(body)
+            record.task.labels.pop(row.name, None)
+            change = update(tasks).filter_by(id=row.task_id)
+            restored.execute(change.values(body=record.SerializeToString()))
+            restored.execute(delete(labels).filter_by(task_id=row.task_id, name=row.name))
 
 
 def _erase_agents(restored: Connection, newer: Connection) -> int:

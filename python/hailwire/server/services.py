@@ -95,7 +95,7 @@ class Services:
     registry: RegistryService
     files: FileService
     history: History
-    retention: Retention | None
+    retention: Retention
 
 
 async def build_services(
@@ -191,14 +191,14 @@ async def build_services(
     guard.access_lost.add(registry.dismiss)
 
     index_bytes = int(settings.index_megabytes * 2**20)
-    items = Items(store, caches, peers.partitions, index_bytes, embedder, reranker)
+    items = Items(store, caches, peers, index_bytes, embedder, reranker)
 
     task_service = TaskService(
         tasks, store, peers, settings.max_queued_tasks, lambda: addresses.http_url
     )
 
     schedules = ScheduleService(store, peers, keyring, tasks, tools)
-    files = FileService(store)
+    files = FileService(store, int(settings.file_quota_gigabytes * 2**30))
     models = ModelService(settings, store, providers)
 
     toolkit_state = ToolkitStateService(store, keyring.data_key)
@@ -280,5 +280,5 @@ async def build_services(
         registry,
         files,
         history,
-        Retention(peers, store, seconds_in(age)) if (age := settings.task_retention) else None,
+        Retention(peers, store, seconds_in(age) if (age := settings.task_retention) else None),
     )

@@ -1,6 +1,7 @@
-"""Removes the tasks that finished longer ago than `task_retention`, and the files they wrote."""
+"""Removes tasks that are older than `task_retention`, and the files of removed or erased tasks."""
 
 import re
+import time
 from collections.abc import Collection
 from typing import Any
 
@@ -21,6 +22,8 @@ from hailwire.v1.task_pb2 import ListTasksRequest
 
 SWEEPS_PER_PERIOD = 10
 LONGEST_PAUSE_MICROS = 600 * 10**6
+# A search reads most of the database, so the next waits this many times as long as it took.
+PAUSE_PER_SEARCH = 100
 SEARCHED_ROWS = 1000
 SEARCHED_BYTES = 2**20
 ID_LENGTH = 30
@@ -35,22 +38,28 @@ _EVERYONE = Identity("", "", Patterns(["*"]), Patterns(["*"]))
 
 
 class Retention:
-    def __init__(self, peers: Peers, store: Store, seconds: float) -> None:
+    def __init__(self, peers: Peers, store: Store, seconds: float | None) -> None:
+        """With no `seconds`, tasks stay until someone deletes them."""
         self._peers = peers
         self._store = store
-        self._period_micros = int(seconds * 1e6)
+        self._period_micros = None if seconds is None else int(seconds * 1e6)
+        self._orphans: dict[str, str] = {}
         self._files_due_micros = 0
         self.alarm = Alarm(self._sweep, store.clock.seconds)
 
     async def _sweep(self, now_micros: int) -> int:
-        cutoff = max(0, now_micros - self._period_micros)
-        pause = self._period_micros // SWEEPS_PER_PERIOD
-        # Files go first, so that one whose task goes now is safe until its readers have named it.
-        if now_micros >= self._files_due_micros:
-            await self._remove_files(cutoff)
-            self._files_due_micros = now_micros + pause
-        await self._remove_tasks(cutoff)
-        return now_micros + min(pause, LONGEST_PAUSE_MICROS)
+        # Only the last sweep's orphans go, so that their readers have had time to name them.
+        if self._orphans and now_micros >= self._files_due_micros:
+            began = time.monotonic()
+            await self._remove_files(self._orphans)
+            spent_micros = int((time.monotonic() - began) * 1e6)
+            self._files_due_micros = now_micros + spent_micros * PAUSE_PER_SEARCH
+        pause = LONGEST_PAUSE_MICROS
+        if self._period_micros is not None:
+            await self._remove_tasks(max(0, now_micros - self._period_micros))
+            pause = min(pause, self._period_micros // SWEEPS_PER_PERIOD)
+        self._orphans = await self._store.read(orphans.listed)
+        return now_micros + pause
 
     async def _remove_tasks(self, cutoff_micros: int) -> None:
         request = ListTasksRequest()
@@ -61,17 +70,20 @@ class Retention:
                 return
             request.page_token = batch.next_page_token
 
-    async def _remove_files(self, cutoff_micros: int) -> None:
+    async def _remove_files(self, candidates: dict[str, str]) -> None:
         """A search for their ids costs tasks nothing, where counting references would."""
-        unused = await self._store.read(orphans.written_before, cutoff_micros)
+        unused = dict(candidates)
         for column in _HOLDERS:
             after: Any = ()
             while unused and after is not None:
                 named, after = await self._store.read(_search, column, after, unused)
                 for file_id in named:
                     del unused[file_id]
+        needs_scrub = False
         for file_id, space in unused.items():
-            await self._store.write(orphans.remove, space, file_id)
+            needs_scrub |= await self._store.write(orphans.remove, space, file_id)
+        if needs_scrub:
+            await self._store.scrub()
 
 
 def _search(

@@ -69,6 +69,7 @@ class Settings(BaseModel):
     max_queued_events: Annotated[int, Field(gt=0)] = 1_000_000
     max_queued_tasks: Annotated[int, Field(gt=0)] = 1_000_000
     task_retention: str = ""
+    file_quota_gigabytes: Annotated[float, Field(gt=0, le=2**30)] = 20
     max_open_calls: Annotated[int, Field(gt=0)] = 100_000
     max_http_connections: Annotated[int, Field(gt=0)] = 10_000
     overload_seconds: Annotated[float, Field(gt=0, le=86_400)] = 30

@@ -1,25 +1,39 @@
-"""Files that a task wrote, and that have outlived it."""
+"""Files that a task wrote, and that have outlived it or its content."""
+
+from collections.abc import Collection
 
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
 from hailwire.rpc.auth.identity import Identity
-from hailwire.rpc.ids import min_id_at
 from hailwire.services.files import records
 from hailwire.services.files.records import files
 from hailwire.services.tasks.storage.tables import tasks
-from hailwire.store.statements import Statement
+from hailwire.store.scrubber import require_scrub
+from hailwire.store.statements import Among, Statement
 
-_ORPHANS = sa.select(files.c.id, files.c.space).where(
+_ERASED = ""  # In place of the id of a task whose content was erased.
+
+_ORPHANS = sa.select(files.c.id, files.c.space, files.c.task_id).where(
     files.c.task_id.is_not(None), ~sa.exists().where(tasks.c.id == files.c.task_id)
 )
 _ONE = Statement(_ORPHANS.filter_by(space=sa.bindparam("space"), id=sa.bindparam("id")))
+_DISOWN = Statement(
+    sa.update(files)
+    .where(files.c.space == sa.bindparam("in_space"), Among(files.c.task_id))
+    .values(task_id=sa.bindparam("new_id"))
+)
 
 
-def written_before(connection: Connection, micros: int) -> dict[str, str]:
+def listed(connection: Connection) -> dict[str, str]:
     """The space of each, by its id."""
-    rows = connection.execute(_ORPHANS.where(files.c.id < min_id_at(micros)))
-    return {row.id: row.space for row in rows}
+    return {row.id: row.space for row in connection.execute(_ORPHANS)}
+
+
+def disown(connection: Connection, space: str, task_ids: Collection[str]) -> None:
+    """Makes orphans of the files of these tasks, whose content has been erased."""
+    if task_ids:
+        _DISOWN.rows(connection, in_space=space, new_id=_ERASED, among=[*task_ids])
 
 
 def is_orphan(connection: Connection, space: str, file_id: str) -> bool:
@@ -32,7 +46,11 @@ def adopt(connection: Connection, space: str, file_id: str, task_id: str, reader
     connection.execute(sa.update(files).filter_by(space=space, id=file_id).values(task_id=task_id))
 
 
-def remove(connection: Connection, space: str, file_id: str) -> None:
-    """Unless a task has adopted it meanwhile."""
-    if is_orphan(connection, space, file_id):
-        records.remove(connection, space, file_id)
+def remove(connection: Connection, space: str, file_id: str) -> bool:
+    """Unless a task has adopted it meanwhile. Gives whether a scrub must follow."""
+    if not (row := _ONE.first(connection, space=space, id=file_id)):
+        return False
+    records.remove(connection, space, file_id)
+    if is_erased := bool(row[2] == _ERASED):
+        require_scrub(connection)
+    return is_erased

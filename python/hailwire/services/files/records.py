@@ -7,6 +7,7 @@ from sqlalchemy import Connection
 
 from hailwire.rpc.auth.identity import Identity
 from hailwire.rpc.errors import FailedPrecondition, NotFound, OutOfRange, ResourceExhausted
+from hailwire.services.files import quota
 from hailwire.services.files.access import may_change, may_read
 from hailwire.store.schema import metadata
 from hailwire.store.statements import Statement
@@ -40,17 +41,20 @@ _BY_ID = Statement(
 
 
 def create(
-    connection: Connection, space: str, file: File, first: UploadFileRequest, task_id: str | None
+    connection: Connection,
+    space: str,
+    file: File,
+    first: UploadFileRequest,
+    task_id: str | None,
+    quota_bytes: int,
 ) -> File:
-    abandoned = sa.select(files.c.space, files.c.id).where(files.c.expire_seconds < time.time())
-    for row in connection.execute(abandoned.limit(4)).all():
-        remove(connection, *row)
+    quota.take(connection, space, quota.FILE_OVERHEAD_BYTES, quota_bytes)
     connection.execute(
         sa.insert(files).values(
             space=space, id=file.id, task_id=task_id, body=file.SerializeToString()
         )
     )
-    return write(connection, space, file.id, first)
+    return write(connection, space, file.id, first, quota_bytes)
 
 
 def write(
@@ -58,6 +62,7 @@ def write(
     space: str,
     file_id: str,
     part: UploadFileRequest,
+    quota_bytes: int,
     is_untrusted: bool = False,
 ) -> File:
     file, data = _get(connection, space, file_id), part.data
@@ -72,6 +77,7 @@ def write(
     if part.offset_bytes != file.size_bytes:
         raise OutOfRange(f"the next part of file {file_id} must start at {file.size_bytes}")
     if data:
+        quota.take(connection, space, len(data), quota_bytes)
         connection.execute(sa.insert(parts).values(file_id=file_id, end_bytes=end, data=data))
     file.size_bytes, file.is_complete = end, not part.has_more
     file.is_untrusted |= is_untrusted
@@ -123,13 +129,19 @@ def page(connection: Connection, space: str, after: str, size: int, reader: Iden
     return found[:size]
 
 
-def temporary(connection: Connection, expired_by: float) -> list[tuple[str, str]]:
-    """Their spaces and ids."""
-    rows = connection.execute(sa.select(files).where(files.c.expire_seconds < expired_by))
-    return [(row.space, row.id) for row in rows if File.FromString(row.body).is_temporary]
+def expired(connection: Connection, least_expiry: float) -> list[tuple[str, str]]:
+    """Their spaces and ids. A temporary file also counts if it expires before `least_expiry`."""
+    now = time.time()
+    query = sa.select(files).where(files.c.expire_seconds < max(now, least_expiry))
+    return [
+        (row.space, row.id)
+        for row in connection.execute(query)
+        if row.expire_seconds < now or File.FromString(row.body).is_temporary
+    ]
 
 
 def remove(connection: Connection, space: str, file_id: str) -> None:
-    _get(connection, space, file_id)
+    size_bytes = _get(connection, space, file_id).size_bytes
+    quota.give_back(connection, space, size_bytes + quota.FILE_OVERHEAD_BYTES)
     connection.execute(sa.delete(files).filter_by(space=space, id=file_id))
     connection.execute(sa.delete(parts).filter_by(file_id=file_id))

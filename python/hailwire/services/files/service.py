@@ -16,8 +16,9 @@ EXPIRY_CHECK_SECONDS = 60
 
 
 class FileService:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, quota_bytes: int) -> None:
         self._store = store
+        self._quota_bytes = quota_bytes
         # Every temporary file from before this start expires by then.
         self._least_expiry = time.time() + records.TEMPORARY_SECONDS
 
@@ -25,11 +26,10 @@ class FileService:
         """Lets those from before this start expire, since other servers' clients may use them."""
         self._least_expiry = 0
 
-    async def remove_temporary(self) -> None:
-        """Runs for ever, for the files of clients that died before they could delete them."""
+    async def remove_expired(self) -> None:
+        """Runs for ever, for the files that clients did not live to complete or delete."""
         while True:
-            expired_by = max(time.time(), self._least_expiry)
-            for space, file_id in await self._store.read(records.temporary, expired_by):
+            for space, file_id in await self._store.read(records.expired, self._least_expiry):
                 with suppress(NotFound):
                     await self._store.write(records.remove, space, file_id)
             self._least_expiry = 0
@@ -43,7 +43,7 @@ class FileService:
             if file.owner_id not in ("", call.identity.key_id):
                 raise PermissionDenied(f"only the key that began file {file.id} can add to it")
             written = self._store.write(
-                records.write, call.space, request.id, request, is_untrusted
+                records.write, call.space, request.id, request, self._quota_bytes, is_untrusted
             )
         else:
             file = pb.File(id=new_id(), name=request.name, media_type=request.media_type)
@@ -52,7 +52,9 @@ class FileService:
             file.agent = task.info.agent if task else ""
             file.create_time.GetCurrentTime()
             task_id = task.info.id if task and not file.is_shared else None
-            written = self._store.write(records.create, call.space, file, request, task_id)
+            written = self._store.write(
+                records.create, call.space, file, request, task_id, self._quota_bytes
+            )
         return pb.UploadFileResponse(file=await written)
 
     async def download_file(

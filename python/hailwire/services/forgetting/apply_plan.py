@@ -10,7 +10,6 @@ from hailwire.services.items import kinds
 from hailwire.services.items.changes import Changes
 from hailwire.services.items.kinds import CONVERSATION, TURN
 from hailwire.services.schedules import records as schedule_records
-from hailwire.services.tasks.deletion import redaction
 from hailwire.v1.message_pb2 import ROLE_AGENT
 
 
@@ -30,7 +29,7 @@ def apply_plan(plan: ErasurePlan, changes: Changes) -> None:
     for row in plan.schedules.values():
         schedule_records.remove(connection, row)
     for task_id, entries in plan.payloads.items():
-        redaction.erase(connection, task_id, entries)
+        plan.tasks.erase(task_id, entries)
     if plan.caller_id:
         _mask_request(plan)
     if erased := {f"{t}/{e.sequence}" for t, each in plan.payloads.items() for e in each}:
@@ -44,4 +43,4 @@ def _mask_request(plan: ErasurePlan) -> None:
         is_answer = kind is TURN and item and item.role == ROLE_AGENT
         if item and not is_answer and plan.reasons[item_id] != REQUEST:
             terms |= word_matching.terms_of(kind.text_of(item))
-    redaction.mask(plan.connection, plan.caller_id, lambda text: word_matching.masked(text, terms))
+    plan.tasks.mask_message(plan.caller_id, lambda text: word_matching.masked(text, terms))

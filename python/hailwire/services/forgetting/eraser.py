@@ -27,7 +27,7 @@ from hailwire.services.forgetting.item_queries import (
 from hailwire.services.forgetting.pending import Pending, PendingErasures
 from hailwire.services.forgetting.plan import ErasurePlan
 from hailwire.services.forgetting.quotes import Quotes
-from hailwire.services.forgetting.readers import Readers, tree_of
+from hailwire.services.forgetting.readers import Readers
 from hailwire.services.forgetting.target import Target
 from hailwire.services.forgetting.task_owners import NOTE_ERASURE, STOP_TASKS, TaskOwners
 from hailwire.services.items import conversation_access, reads
@@ -41,11 +41,10 @@ from hailwire.services.items.kinds import (
     conversation_item_id,
 )
 from hailwire.services.schedules.records import Row
-from hailwire.services.tasks.deletion import redaction
 from hailwire.services.tasks.holder import EngineHolder
 from hailwire.services.tasks.live_task import LiveTask
 from hailwire.services.tasks.service import is_visible
-from hailwire.services.tasks.storage import records
+from hailwire.services.tasks.stored_tasks import StoredTasks
 from hailwire.store.scrubber import require_scrub
 from hailwire.v1 import cluster_pb2 as pb
 from hailwire.v1.conversation_pb2 import ForgetConversationRequest
@@ -261,8 +260,9 @@ class Eraser:
         return pb.EraseQuotesResponse()
 
     async def _own(self, task_ids: Iterable[str], partitions: Iterable[int]) -> list[str]:
-        found, own = await self._store.read(records.partitions_of, [*task_ids]), set(partitions)
-        return [task_id for task_id, partition in found if partition in own]
+        wanted, own = [*task_ids], set(partitions)
+        found = await self._store.read(lambda c: StoredTasks(c).partitions_of(wanted))
+        return [task_id for task_id, partition in found.items() if partition in own]
 
     async def _second_pass(self, key: tuple[str, str], task: LiveTask, claim_id: str) -> None:
         try:
@@ -283,11 +283,11 @@ class Eraser:
         await tasks.committed()
         target, readers = Target(left.space, "", quotes=left.quotes), Readers(left.space)
         readers.conversation_ids.update(filter(None, [task.task.conversation_id]))
-        readers.task_ids.update(await self._store.read(tree_of, task.id))
+        readers.task_ids.update(await self._store.read(lambda c: StoredTasks(c).tree_of(task.id)))
 
         def erase(connection: Connection) -> ErasurePlan:
             if is_caller:
-                redaction.erase_chosen(connection, task.id, lambda entry: entry.sequence == 1)
+                StoredTasks(connection).erase_message(task.id)
             return _erase(connection, target, readers)
 
         plan = await self._items.indexes.erase(target.space, erase)
@@ -331,7 +331,8 @@ def _target(call: Call, item_id: str, conversation_id: str) -> Target:
 def _require_own(connection: Connection, call: Call, conversation_id: str) -> None:
     """Forgetting also erases the tasks with that id, which may have recorded no turn."""
     conversation_access.require_open(connection, call, conversation_id)
-    for record in records.latest_in(connection, call.space, conversation_id, reads.LAST_POSITION):
+    tasks = StoredTasks(connection)
+    for record in tasks.latest_in(call.space, conversation_id, reads.LAST_POSITION):
         task = record.task
         is_own = task.parent_id or task.caller == call.caller
         if not (is_own or is_visible(task, call)):

@@ -6,10 +6,10 @@ from typing import Any
 from sqlalchemy import Connection
 
 from hailwire.rpc.ids import digest
-from hailwire.services.forgetting.readers import root_of
 from hailwire.services.forgetting.word_matching import shared, terms_of
 from hailwire.services.items import reads, reinforcements
 from hailwire.services.items.kinds import TURN, Kind
+from hailwire.services.tasks.stored_tasks import StoredTasks
 from hailwire.v1.conversation_pb2 import Turn
 from hailwire.v1.message_pb2 import ROLE_USER
 
@@ -31,7 +31,7 @@ class Origins:
         """The user's message that a task took, and its answers. Nothing if it took several."""
         if not (conversation_id and task_id):
             return []
-        root_id = root_of(self._connection, task_id)
+        root_id = StoredTasks(self._connection).root_of(task_id)
         turns = [t for t in self.turns_in(conversation_id) if t.provenance.task_id == root_id]
         return turns if sum(turn.role == ROLE_USER for turn in turns) == 1 else []
 

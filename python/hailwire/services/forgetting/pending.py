@@ -9,11 +9,11 @@ from collections.abc import Iterable
 from typing import Any
 
 from nacl.secret import SecretBox
-from sqlalchemy import Column, Connection, LargeBinary, Table, Text, delete, exists, select
+from sqlalchemy import Column, Connection, LargeBinary, Table, Text, delete, select
 
 from hailwire.services.forgetting.quotes import Quotes
 from hailwire.services.forgetting.readers import Readers
-from hailwire.services.tasks.storage.tables import tasks
+from hailwire.services.tasks.stored_tasks import StoredTasks
 from hailwire.store.schema import metadata
 from hailwire.store.scrubber import require_scrub
 from hailwire.store.sql import insert_rows
@@ -68,8 +68,9 @@ class PendingErasures:
 def listed(connection: Connection) -> list[Any]:
     """The id, task and space of each, and whether that task still exists."""
     own = pending_erasures.c
-    query = select(own.id, own.task_id, own.space, exists().where(tasks.c.id == own.task_id))
-    return [*connection.execute(query)]
+    rows = connection.execute(select(own.id, own.task_id, own.space)).all()
+    stored = StoredTasks(connection).partitions_of(row.task_id for row in rows)
+    return [(*row, row.task_id in stored) for row in rows]
 
 
 def remove(connection: Connection, erasure_id: str, task_id: str) -> bool:

@@ -18,7 +18,7 @@ from hailwire.services.forgetting.item_queries import (
 )
 from hailwire.services.forgetting.origins import Origins
 from hailwire.services.forgetting.quotes import Quotes
-from hailwire.services.forgetting.readers import Readers, citing
+from hailwire.services.forgetting.readers import Readers
 from hailwire.services.forgetting.reasons import (
     ATTACHED,
     COPY,
@@ -43,13 +43,11 @@ from hailwire.services.items import kinds, reads
 from hailwire.services.items.items import whole_kind
 from hailwire.services.items.kinds import CONVERSATION, MEMORY, TURN, WORKING_ENTRY, Kind
 from hailwire.services.schedules import records as schedule_records
-from hailwire.services.tasks.deletion import endings, redaction
-from hailwire.services.tasks.storage import records, restart_chains
+from hailwire.services.tasks.stored_tasks import StoredTasks
 from hailwire.v1.conversation_pb2 import Turn
 from hailwire.v1.file_pb2 import File
 from hailwire.v1.journal_pb2 import JournalEntry
 from hailwire.v1.message_pb2 import ROLE_AGENT, ROLE_USER
-from hailwire.v1.task_record_pb2 import TaskRecord
 
 # Each of these says one thing, so it need not go with a turn that said several.
 FACTS = (MEMORY, kinds.TRIPLE, kinds.ENTITY, kinds.SKILL, kinds.RULE)
@@ -59,6 +57,7 @@ class ErasurePlan:
     def __init__(self, connection: Connection, target: Target, readers: Readers | None) -> None:
         """A later pass gives `readers`, and then finds only the copies that those have made."""
         self.connection = connection
+        self.tasks = StoredTasks(connection)
         self._target = target
         self.space = space = target.space
         self._quotes = target.quotes
@@ -68,13 +67,11 @@ class ErasurePlan:
         self._kinds: set[Kind] = set()
         self._kinds_with_turns: set[Kind] = set()
         self.readers = copy.deepcopy(readers) or Readers(space)
-        self.readers.task_ids = restart_chains.with_successors(connection, self.readers.task_ids)
+        self.readers.task_ids = self.tasks.with_successors(self.readers.task_ids)
         if not readers:
             self.readers.of_turns = Readers(space)
         self._turn_readers = self.readers.of_turns or self.readers
-        self._turn_readers.task_ids |= restart_chains.with_successors(
-            connection, self._turn_readers.task_ids
-        )
+        self._turn_readers.task_ids |= self.tasks.with_successors(self._turn_readers.task_ids)
         self._writer_ids = set(self.readers.task_ids) if readers else self.readers.task_ids
         self._is_later = readers is not None
         self.items: dict[str, reads.Stored] = {}
@@ -102,9 +99,7 @@ class ErasurePlan:
         self.ending_ids = [
             task_id
             for task_id, entries in self.payloads.items()
-            if endings.may_copy(
-                connection, task_id, self._quotes_for(task_id).are_in_entry, bool(entries)
-            )
+            if self.tasks.may_copy(task_id, self._quotes_for(task_id).are_in_entry, bool(entries))
         ]
 
     @property
@@ -140,8 +135,7 @@ class ErasurePlan:
             self._follow(
                 [e.id for e in (*self._origins.turns_in(conversation_id), *scratch)], OWNED
             )
-            states = records.states(self.connection, self.space, conversation_id)
-            self._own_task_ids = {row[0] for row in states}
+            self._own_task_ids = self.tasks.ids_in(self.space, conversation_id)
         elif item and kind is TURN and item.role == ROLE_USER:
             if self._origins.exchange(item.conversation_id, item.provenance.task_id):
                 self._follow(self._saved_with(item), DERIVED)
@@ -191,8 +185,8 @@ class ErasurePlan:
         if self._is_later or not self.items:
             return
         caller_id = self._target.caller_id
-        for task_id in {caller_id, *citing(self.connection, self._target.citation)} - {""}:
-            task = self._record(task_id).task
+        for task_id in {caller_id, *self.tasks.citing(self.space, self._target.citation)} - {""}:
+            task = self.tasks.record(task_id).task
             if task.space == self.space and task_id not in self._own_task_ids:
                 turns = self._origins.exchange(task.conversation_id, task_id)
                 self._follow_turns(turns if self._target.may_erase_origins else [], REQUEST)
@@ -247,9 +241,10 @@ class ErasurePlan:
             self._erase_journal(task_id)
 
     def _erase_journal(self, task_id: str) -> None:
-        task = self._record(task_id).task
-        if task.space == self.space and task.state in FINAL_STATES:
-            self._whole_task_ids.add(task_id)
+        for each in (task_id, *self.tasks.forks_of(task_id)):
+            task = self.tasks.record(each).task
+            if task.space == self.space and task.state in FINAL_STATES:
+                self._whole_task_ids.add(each)
 
     def _follow(self, item_ids: Iterable[str], reason: str) -> None:
         """Adds these items, all that is derived from them, and their readers."""
@@ -371,7 +366,7 @@ class ErasurePlan:
                 self.schedules[name], self.reasons[name] = row, reason
                 # Each run was started with its text.
                 self._quotes.add_text(schedule.definition.description)
-                saver = self._record(saver_id).task
+                saver = self.tasks.record(saver_id).task
                 self._turn_readers.add_task(self.connection, saver_id, saver.conversation_id)
                 for readers in (self.readers, self._turn_readers):
                     readers.add_conversation(self.connection, schedule.conversation_id)
@@ -416,14 +411,12 @@ class ErasurePlan:
 
     def _payloads_of(self, task_id: str) -> list[JournalEntry]:
         if task_id in self._whole_task_ids:
-            return list(redaction.with_payloads(self.connection, task_id))
-        quoting = redaction.quoting(
-            self.connection, task_id, self._quotes_for(task_id).are_in_entry
-        )
+            return list(self.tasks.with_payloads(task_id))
+        quoting = self.tasks.quoting(task_id, self._quotes_for(task_id).are_in_entry)
         if task_id != self.caller_id:
             return quoting
         # Until it has finished, it needs its message, its other calls and its open questions.
-        record, quoted = self._record(task_id), {entry.sequence for entry in quoting}
+        record, quoted = self.tasks.record(task_id), {entry.sequence for entry in quoting}
         asking = {prompt.step for prompt in record.task.prompts}
 
         def is_needed(entry: JournalEntry) -> bool:
@@ -431,10 +424,7 @@ class ErasurePlan:
             is_harmless = entry.sequence not in quoted or step in asking
             return entry.sequence == 1 or (step in record.waits and is_harmless)
 
-        return [e for e in redaction.with_payloads(self.connection, task_id) if not is_needed(e)]
-
-    def _record(self, task_id: str) -> TaskRecord:
-        return TaskRecord.FromString(records.load(self.connection, task_id) or b"")
+        return [e for e in self.tasks.with_payloads(task_id) if not is_needed(e)]
 
 
 def _text_of(kind: Kind, item: Any) -> bytes:

@@ -5,19 +5,9 @@ Content passes freely within a conversation or a tree of tasks, so one reader st
 
 from typing import Any, Self
 
-from sqlalchemy import Connection, bindparam, select
+from sqlalchemy import Connection
 
-from hailwire.services.tasks.storage import records, restart_chains
-from hailwire.services.tasks.storage.tables import citations, tasks
-from hailwire.store.statements import Statement
-
-_READERS = Statement(
-    select(tasks.c.id, tasks.c.conversation_id, tasks.c.space)
-    .join_from(citations, tasks, citations.c.task_id == tasks.c.id)
-    .where(citations.c.source_id == bindparam("id"))
-)
-_PARENT = Statement(select(tasks.c.parent_id).filter_by(id=bindparam("id")))
-_CHILDREN = Statement(select(tasks.c.id).filter_by(parent_id=bindparam("id")))
+from hailwire.services.tasks.stored_tasks import StoredTasks
 
 
 class Readers:
@@ -42,9 +32,9 @@ class Readers:
 
     def add_those_of(self, connection: Connection, source_id: str) -> None:
         self._source_ids.add(source_id)
-        for task_id, conversation_id, space in _READERS.rows(connection, id=source_id):
-            if space == self._space:
-                self.add_task(connection, task_id, conversation_id)
+        citing = StoredTasks(connection).citing(self._space, source_id)
+        for task_id, conversation_id in citing.items():
+            self.add_task(connection, task_id, conversation_id)
 
     def add_latecomers(self, connection: Connection) -> None:
         """Those whose citations have been saved since it looked."""
@@ -57,28 +47,9 @@ class Readers:
         if conversation_id:
             self.add_conversation(connection, conversation_id)
         elif task_id not in self.task_ids:
-            self.task_ids.update(tree_of(connection, task_id))
+            self.task_ids.update(StoredTasks(connection).tree_of(task_id))
 
     def add_conversation(self, connection: Connection, conversation_id: str) -> None:
         if conversation_id not in self.conversation_ids:
             self.conversation_ids.add(conversation_id)
-            self.task_ids.update(
-                r[0] for r in records.states(connection, self._space, conversation_id)
-            )
-
-
-def citing(connection: Connection, source_id: str) -> list[str]:
-    return [row[0] for row in _READERS.rows(connection, id=source_id)]
-
-
-def root_of(connection: Connection, task_id: str) -> str:
-    while (row := _PARENT.first(connection, id=task_id)) and row[0]:
-        task_id = row[0]
-    return task_id
-
-
-def tree_of(connection: Connection, task_id: str) -> list[str]:
-    tree = [*restart_chains.with_successors(connection, [root_of(connection, task_id)])]
-    for each in tree:
-        tree += _CHILDREN.column(connection, id=each)
-    return tree
+            self.task_ids.update(StoredTasks(connection).ids_in(self._space, conversation_id))

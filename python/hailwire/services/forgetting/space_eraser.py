@@ -13,6 +13,7 @@ from hailwire.services.approvals.records import approvals
 from hailwire.services.bus.sql_queues import SqlQueues
 from hailwire.services.bus.tables import dead_letters
 from hailwire.services.dreams.cursors import cursors
+from hailwire.services.files.quota import file_totals
 from hailwire.services.files.records import files, parts
 from hailwire.services.forgetting import pending_spaces
 from hailwire.services.forgetting.pending import pending_erasures
@@ -111,6 +112,7 @@ def _erase_space(connection: Connection, space: str) -> EraseSpaceResponse:
     connection.execute(delete(parts).where(parts.c.file_id.in_(file_ids)))
     for table in (
         files,
+        file_totals,
         dead_letters,
         pending_erasures,
         approvals,

@@ -9,12 +9,10 @@ from hailwire.services.bus.subscriptions import INBOX_TOPIC
 from hailwire.services.bus.tables import dead_letters, events
 from hailwire.services.files.records import files, parts
 from hailwire.services.schedules import records as schedules
-from hailwire.services.tasks.storage import records
-from hailwire.services.tasks.storage.tables import journal, tasks
+from hailwire.services.tasks.stored_tasks import StoredTasks
 from hailwire.v1.bus_pb2 import DeadLetter
 from hailwire.v1.event_pb2 import Event, EventBatch
 from hailwire.v1.file_pb2 import File
-from hailwire.v1.journal_pb2 import JournalEntry
 
 SEARCHED_BYTES = 4 * 2**20
 ERASED = "(erased)"
@@ -22,12 +20,7 @@ ERASED = "(erased)"
 
 def files_of(connection: Connection, space: str, task_ids: Collection[str]) -> dict[str, File]:
     """Those that these tasks wrote or were started with, by id."""
-    attached = {
-        part.file_id
-        for task_id in task_ids
-        for first in records.entries(connection, task_id, 0, 1, None)
-        for part in first.payload.message.parts
-    }
+    attached = StoredTasks(connection).attachment_ids(task_ids)
     rows = connection.execute(select(files).filter_by(space=space)) if task_ids else ()
     found = (File.FromString(r.body) for r in rows if r.task_id in task_ids or r.id in attached)
     # An assistant's turns in all conversations share its prompt, which they need to resume.
@@ -40,17 +33,8 @@ def attached_elsewhere(
     """The ids of the uploads among them that a message of another conversation still has."""
     if not (file_ids := {file.id for file in candidates if not file.agent}):
         return set()
-    messages = (
-        select(journal.c.body)
-        .join(tasks, tasks.c.id == journal.c.task_id)
-        .where(tasks.c.space == space, tasks.c.conversation_id != conversation_id)
-        .where(tasks.c.parent_id.is_(None), journal.c.sequence == 1)
-    )
-    return file_ids.intersection(
-        part.file_id
-        for body in connection.scalars(messages)
-        for part in JournalEntry.FromString(body).payload.message.parts
-    )
+    attached = StoredTasks(connection).attachment_ids_outside(space, conversation_id)
+    return file_ids.intersection(attached)
 
 
 def start_of(connection: Connection, file: File) -> bytes:

@@ -13,7 +13,7 @@ from hailwire.rpc.request_ids import RequestId
 from hailwire.rpc.schemas.field_rules import check_rules
 from hailwire.services.items import reads, reinforcements
 from hailwire.services.items.decay import MAX_REINFORCEMENTS
-from hailwire.services.items.kinds import CONVERSATION, MEMORY, Kind
+from hailwire.services.items.kinds import CONVERSATION, MEMORY, WORKING_ENTRY, Kind
 from hailwire.services.items.rows import (
     Content,
     Reading,
@@ -83,6 +83,8 @@ class Changes:
         self.author = author or Provenance()
         self._is_approved = is_approved
         self._readings = readings
+        self.deleted: dict[str, reads.Stored] = {}
+        """What a caller has deleted, by id, if a dream may have read it."""
         self._spare = self.reserve(2)
 
     def reserve(self, count: int) -> list[int]:
@@ -183,6 +185,8 @@ class Changes:
         """Removes it at a caller's wish."""
         self.require_may_change(kind, item, by)
         self.remove(kind, item.id)
+        if kind is not WORKING_ENTRY:
+            self.deleted[item.id] = reads.Stored(kind, item)
 
     def remove(self, kind: Kind, item_id: str, leaves_tombstone: bool = False) -> None:
         row = self._row(item_id)
@@ -261,3 +265,4 @@ def delete_by_id(changes: Changes, kind: Kind, item_id: str) -> None:
         changes.delete(kind, stored.item)
     else:  # A dream may have retired it, which keeps its versions.
         changes.remove(kind, item_id)
+        changes.deleted[item_id] = stored

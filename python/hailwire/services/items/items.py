@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from sqlalchemy import Connection, select
 
 from hailwire.cluster.caches import Caches
-from hailwire.cluster.partitions import COORDINATOR, Partitions
+from hailwire.cluster.partitions import COORDINATOR
+from hailwire.cluster.peers import Peers
 from hailwire.rpc.call import Call
 from hailwire.rpc.concurrency.background_tasks import BackgroundTasks
 from hailwire.rpc.concurrency.supervisor import Supervisor
@@ -25,7 +26,7 @@ from hailwire.search.embedders import Embedder
 from hailwire.search.entries import TIME
 from hailwire.search.index import Filter, Index
 from hailwire.search.reranker import CANDIDATES, Reranker
-from hailwire.services.items import reads
+from hailwire.services.items import dream_copies, reads
 from hailwire.services.items.changes import Changes
 from hailwire.services.items.indexes import Indexes, sized
 from hailwire.services.items.kinds import CONVERSATION, TURN, WORKING_ENTRY, Kind
@@ -53,7 +54,7 @@ class Items:
         self,
         store: Store,
         caches: Caches,
-        partitions: Partitions,
+        peers: Peers,
         max_index_bytes: int,
         embedder: Embedder | None,
         reranker: Reranker | None,
@@ -63,7 +64,7 @@ class Items:
         self.lacks_vectors = asyncio.Event()
         self._embedder = embedder
         self._reranker = reranker
-        self._partitions = partitions
+        self._peers = peers
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -72,7 +73,9 @@ class Items:
         background.start(expiry.run(self._keep_sweeping))
         if self._embedder:
             background.start(
-                keep_embedding(self.store, self._embedder, self.lacks_vectors, self._partitions)
+                keep_embedding(
+                    self.store, self._embedder, self.lacks_vectors, self._peers.partitions
+                )
             )
         try:
             yield
@@ -94,15 +97,19 @@ class Items:
             author.conversation_id = task.info.conversation_id
         author.is_untrusted = call.identity.is_untrusted and not call.is_endorsed
         now = self.store.clock.micros()
-        written = self.store.write_in(
-            call.space,
-            lambda connection: change(
-                Changes(connection, call.space, author, readings, call.is_approved, now), *arguments
-            ),
-        )
+
+        def apply(connection: Connection) -> tuple[Result, set[str]]:
+            changes = Changes(connection, call.space, author, readings, call.is_approved, now)
+            result = change(changes, *arguments)
+            return result, dream_copies.erase(connection, call.space, changes.deleted)
+
+        written = self.store.write_in(call.space, apply)
         if self._embedder:
             written.add_done_callback(lambda _: self.lacks_vectors.set())
-        return await asyncio.shield(written) if self._embedder else await written
+        result, dream_ids = await (asyncio.shield(written) if self._embedder else written)
+        if dream_ids:
+            await asyncio.shield(dream_copies.drop_cached(self._peers, dream_ids))
+        return result
 
     async def search(
         self, call: Call, kind: Kind, query: str, limit: int, wanted: Filter, is_whole: bool = True
@@ -205,7 +212,7 @@ class Items:
     async def _keep_sweeping(self) -> None:
         while True:
             await asyncio.sleep(SWEEP_SECONDS)
-            if COORDINATOR not in self._partitions.owned:
+            if COORDINATOR not in self._peers.partitions.owned:
                 continue
             self.lacks_vectors.set()  # Another server may have died before it made some.
             while await self.store.read(_expired, now := self.store.clock.micros()):

@@ -259,7 +259,7 @@ class TaskService:
     ) -> pb.ErasePayloadsResponse:
         engine, task = await self._find(request.id, call, or_successor=True)
         erasure = payloads.erase_payloads(
-            engine, request.id, task.partition, set(request.source_ids)
+            engine, request.id, call.space, task.partition, set(request.source_ids)
         )
         erased_count = await asyncio.shield(engine.task_store.background.start(erasure))
         await self._store.scrub()

@@ -1,30 +1,36 @@
-"""Erases the payloads of a task and of its successors, which have copies."""
+"""Erases the payloads of a task and of its successors and forks, which have copies."""
 
 from sqlalchemy import Connection
 
+from hailwire.services.files import orphans
 from hailwire.services.tasks.deletion import endings, redaction
 from hailwire.services.tasks.engine import Engine
-from hailwire.services.tasks.storage import restart_chains
+from hailwire.services.tasks.storage import lineage
 from hailwire.v1.journal_pb2 import JournalEntry
 
 
-async def erase_payloads(engine: Engine, task_id: str, partition: int, source_ids: set[str]) -> int:
+async def erase_payloads(
+    engine: Engine, task_id: str, space: str, partition: int, source_ids: set[str]
+) -> int:
     """With no ids, all of them. Gives how many entries that was."""
 
     def chooses(entry: JournalEntry) -> bool:
         return not source_ids or not source_ids.isdisjoint(entry.source_ids)
 
     def erase(connection: Connection) -> tuple[dict[str, int], list[str]]:
-        chain = restart_chains.with_successors(connection, [task_id])
-        counts = {each: redaction.erase_chosen(connection, each, chooses) for each in chain}
-        return counts, [e for e in chain if endings.may_copy(connection, e, chooses, counts[e] > 0)]
+        task_ids = lineage.with_copies(connection, [task_id])
+        counts = {each: redaction.erase_chosen(connection, each, chooses) for each in task_ids}
+        orphans.disown(connection, space, [each for each in task_ids if counts[each]])
+        return counts, [
+            e for e in task_ids if endings.may_copy(connection, e, chooses, counts[e] > 0)
+        ]
 
     task_store, total = engine.task_store, 0
     await task_store.committed()
     while True:
-        counts, ending_ids = await task_store.write_as_owner([partition], erase)
+        counts, record_ids = await task_store.write_as_owner([partition], erase)
         engine.note_erasure(counts)
         total += sum(counts.values())
-        if not ending_ids:
+        if not record_ids:
             return total
-        await endings.erase(task_store, ending_ids, chooses)
+        await endings.erase(task_store, record_ids, chooses)

@@ -40,6 +40,7 @@ def erase(connection: Connection, task_id: str, entries: Sequence[JournalEntry])
     """The arguments of all of the task's steps go too, since any could have come from these."""
     for entry in entries:
         entry.ClearField("payload")
+        entry.ClearField("labels")
         entry.is_erased = True
         _rewrite(connection, task_id, entry)
     for entry in with_payloads(connection, task_id) if entries else ():

@@ -2,12 +2,13 @@
 
 from collections.abc import Collection
 
-from sqlalchemy import Connection, delete, select
+from sqlalchemy import Connection, delete, exists, select
 
 from hailwire.rpc.content import FINAL_STATES
 from hailwire.rpc.errors import Cancelled
+from hailwire.services.tasks.deletion import endings
 from hailwire.services.tasks.engine import Engine
-from hailwire.services.tasks.storage.tables import TABLES_OF_TASK, tasks
+from hailwire.services.tasks.storage.tables import TABLES_OF_TASK, labels, tasks
 from hailwire.store.scrubber import require_scrub
 from hailwire.v1.cluster_pb2 import StopTasksRequest, StopTasksResponse
 from hailwire.v1.journal_pb2 import TASK_STATE_CANCELED
@@ -16,6 +17,9 @@ from hailwire.v1.journal_pb2 import TASK_STATE_CANCELED
 async def stop_tasks(engine: Engine, request: StopTasksRequest) -> StopTasksResponse:
     task_store, space, partitions = engine.task_store, request.space, set(request.partitions)
     await _cancel(engine, request)
+    if request.conversation_id:  # It is being forgotten.
+        labelled = await task_store.store.read(_labelled, request)
+        await endings.erase(task_store, labelled, lambda _: True)
     if not request.deletes:
         return StopTasksResponse()
     task_store.forget_space(space, partitions)  # First, or a change could save one of them again.
@@ -53,6 +57,12 @@ def _unfinished(connection: Connection, request: StopTasksRequest) -> list[str]:
         query = query.filter_by(conversation_id=request.conversation_id)
     is_open = tasks.c.state.not_in(FINAL_STATES)
     return [*connection.scalars(query.where(is_open, tasks.c.partition.in_([*request.partitions])))]
+
+
+def _labelled(connection: Connection, request: StopTasksRequest) -> list[str]:
+    own = select(tasks.c.id).filter_by(space=request.space, conversation_id=request.conversation_id)
+    has_label = exists().where(labels.c.task_id == tasks.c.id)
+    return [*connection.scalars(own.where(has_label, tasks.c.partition.in_([*request.partitions])))]
 
 
 def _delete(connection: Connection, space: str, partitions: Collection[int]) -> int:

@@ -8,13 +8,13 @@ from sqlalchemy import Connection, select
 from hailwire.rpc.call import Call
 from hailwire.rpc.content import state_name
 from hailwire.rpc.errors import FailedPrecondition, NotFound, ResourceExhausted, suggest
-from hailwire.services.forgetting.readers import tree_of
 from hailwire.services.tasks.deletion import redaction
 from hailwire.services.tasks.engine import Engine
 from hailwire.services.tasks.human_input import replies
 from hailwire.services.tasks.live_task import LiveTask
 from hailwire.services.tasks.rerunning import reruns
 from hailwire.services.tasks.rerunning.rerun_plan import Plan, RecordedSteps, plan_fork
+from hailwire.services.tasks.storage import lineage
 from hailwire.services.tasks.storage.tables import citations
 from hailwire.store.sql import insert_rows
 from hailwire.store.statements import Among, Statement
@@ -135,8 +135,9 @@ def _find_step(source: LiveTask, steps: RecordedSteps, wanted: str) -> str:
 
 
 def _carry_over(source_id: str, task_id: str, count: int, connection: Connection) -> list[str]:
-    """Lets forgetting find the copy. Gives its id if some had been erased since it was read."""
-    cited = _CITED.column(connection, among=tree_of(connection, source_id))
+    """Lets an erasure find the copy. Gives its id if some had been erased since it was read."""
+    lineage.add_fork(connection, source_id, task_id)
+    cited = _CITED.column(connection, among=lineage.tree_of(connection, source_id))
     insert_rows(connection, citations, [(task_id, each) for each in cited], or_skip=True)
     left = {entry.sequence for entry in redaction.with_payloads(connection, source_id)}
     copies = redaction.with_payloads(connection, task_id)

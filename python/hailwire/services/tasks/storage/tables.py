@@ -107,6 +107,15 @@ successors = Table(
     Index("successors_in_order", "first_id", "position"),
 )
 
+# The tasks that each fork has copies from: its source, that one's source, and so on.
+forks = Table(
+    "forks",
+    metadata,
+    Column("task_id", Text, primary_key=True),
+    Column("source_id", Text, primary_key=True),
+    Index("forks_by_source", "source_id"),
+)
+
 # Who holds or waits for a permit of a limit or a rate.
 permits = Table(
     "permits",
@@ -141,4 +150,14 @@ webhooks = Table(
 )
 
 # Their rows go when their task does.
-TABLES_OF_TASK = (journal, labels, citations, inbox, webhooks, signal_ids, successors, permits)
+TABLES_OF_TASK = (
+    journal,
+    labels,
+    citations,
+    inbox,
+    webhooks,
+    signal_ids,
+    successors,
+    forks,
+    permits,
+)
