@@ -1,9 +1,11 @@
 """`hailwire doctor`, `hailwire toolkit`, and the toolkits side by side."""
 
+import datetime
 import re
 import signal
 
 import pytest
+import trustme
 
 from hailwire import Agent, PermissionDenied
 from hailwire.server.checks import check_all
@@ -214,3 +216,27 @@ async def test_a_toolkit_refuses_to_double_the_servers_and_stops_cleanly(unstart
     apart = await shell.start(*HAILWIRE, "toolkit", "wisps").says("Ctrl-C stops")
     apart.signal(signal.SIGTERM)
     assert await apart.status() == 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("last_year", "is_trusted", "verdict", "text"),
+    [
+        (2999, True, True, "valid for localhost until"),
+        (2999, False, None, "give clients `tls_ca`"),
+        (2001, True, False, "certificate has expired"),
+    ],
+)
+async def test_the_certificate_is_tried(tmp_path, last_year, is_trusted, verdict, text):
+    authority, pem, ca = trustme.CA(), tmp_path / "server.pem", tmp_path / "ca.pem"
+    end = datetime.datetime(last_year, 1, 1, tzinfo=datetime.UTC)
+    issued = authority.issue_cert("localhost", not_after=end)
+    issued.private_key_and_cert_chain_pem.write_to_path(pem)
+    authority.cert_pem.write_to_path(ca)
+    tls = {"tls_cert": pem, "tls_key": pem, "tls_ca": ca if is_trusted else None}
+
+    findings = await check_all(Settings(data=tmp_path / "data", toolkits=[], **tls))
+
+    [found] = [each for each in findings if each[0] == "TLS"]
+    assert found[1] is verdict
+    assert text in found[2]

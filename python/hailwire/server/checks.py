@@ -17,6 +17,7 @@ from hailwire.search.embedders import open_embedder
 from hailwire.search.reranker import open_reranker
 from hailwire.server.installation import check_workers
 from hailwire.server.listeners import check_exposure
+from hailwire.server.tls_check import check_certificate
 from hailwire.server.toolkit_state import open_state
 from hailwire.services.keys.oidc.provider import Provider
 from hailwire.services.keys.oidc.settings import read_oidc
@@ -53,6 +54,7 @@ async def check_all(settings: Settings) -> list[Finding]:
             "the setting `data` names the folder",
         ),
         _finding("database", asyncio.to_thread(_database, settings), "see the setting `database`"),
+        _tls(settings),
         _peer(settings),
         _broker(settings),
         _sign_in(settings),
@@ -106,6 +108,12 @@ def _database(settings: Settings) -> str:
         return check_database(engine)
     finally:
         engine.dispose()
+
+
+async def _tls(settings: Settings) -> list[Finding]:
+    if not settings.tls_cert:
+        return []
+    return [("TLS", *await asyncio.to_thread(check_certificate, settings))]
 
 
 async def _peer(settings: Settings) -> list[Finding]:
