@@ -155,3 +155,24 @@ async def test_a_conversation_without_an_owner_is_its_first_writers(hailwire, me
     assert sorted(await listed(mesh)) == ["kim", "owner"]
     with pytest.raises(hw.NotFound):
         await turns_of(guest, "owner")
+
+
+@pytest.mark.parametrize(
+    ("grants", "reads"),
+    [
+        (["oversee:*", RECORDS], False),
+        (["oversee:assistant", "method:*"], False),
+        (["oversee:*", "method:*"], True),
+    ],
+)
+async def test_a_dreams_task_shows_only_what_the_key_could_read(
+    hailwire, mesh, model, grants, reads
+):
+    await say(mesh, "c", SECRET)
+    model.will(json.dumps({"save": [{"content": SECRET, "sources": [1]}]}))
+    dream = await mesh.start("assistant.dream", metadata={"passes": ["mining"], "dry_run": True})
+    await dream.result()
+    other = await hailwire.connect_as(["task:assistant", *grants])
+
+    for method in ("WatchTask", "GetTask"):
+        assert ("Zugzwang" in str(await ask(other, f"TaskService/{method}", id=dream.id))) == reads

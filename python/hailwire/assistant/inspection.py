@@ -36,7 +36,9 @@ async def model_calls(mesh: Mesh, task_id: str) -> Iterator[ModelCall]:
     if transcript.dream_calls:
         return map(_as_recorded, transcript.dream_calls)
     if transcript.plan is None:
-        raise FailedPrecondition(f"task {task_id} has no recorded context, or that has been erased")
+        raise FailedPrecondition(
+            f"task {task_id} has no recorded context, or that is erased or hidden from this key"
+        )
     message = task.history[0] if task.history else Message()
     return _replayed(await Context.restore(mesh, transcript.plan, message), transcript)
 

@@ -19,7 +19,7 @@ def may_read(call: Call, kind: Kind, item: Any, clock: Clock) -> bool:
     """It needs the grant for some method of the kind's service that only reads."""
     if kind is WORKING_ENTRY and not is_open_to(item, call, clock):
         return False
-    return _reads(call, kind)
+    return reads_kind(call, kind)
 
 
 def is_open_to(entry: Any, call: Call, clock: Clock) -> bool:
@@ -50,12 +50,12 @@ def own_namespace(call: Call) -> str:
 
 def may_use(namespace: str, call: Call) -> bool:
     if namespace.startswith(SUMMARY_NAMESPACES):
-        return _reads(call, TURN)
+        return reads_kind(call, TURN)
     is_open = not (call.identity.task and namespace.startswith(PRIVATE_NAMESPACES))
     return is_open or namespace == own_namespace(call)
 
 
-def _reads(call: Call, kind: Kind) -> bool:
+def reads_kind(call: Call, kind: Kind) -> bool:
     return any(grant in call.identity.grants for grant in _reading_grants(kind))
 
 

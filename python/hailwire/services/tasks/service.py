@@ -23,6 +23,7 @@ from hailwire.rpc.errors import (
 from hailwire.rpc.ids import new_id
 from hailwire.rpc.request_ids import RequestId
 from hailwire.services.tasks.deletion import payloads, removal
+from hailwire.services.tasks.dream_access import hides_results
 from hailwire.services.tasks.engine import Engine
 from hailwire.services.tasks.holder import EngineHolder
 from hailwire.services.tasks.human_input import replies
@@ -46,6 +47,7 @@ from hailwire.v1.journal_pb2 import (
 BACKLOG_RETRY_SECONDS = 5
 
 _RESULTS = (ENTRY_KIND_RESULT, ENTRY_KIND_OUTCOME)
+_QUOTING = (*_RESULTS, ENTRY_KIND_FINISHED)
 
 
 class TaskService:
@@ -141,6 +143,7 @@ class TaskService:
             if call.identity.task:
                 raise PermissionDenied("a task cannot read the data that is kept for workers")
         reader = JournalReader(engine.task_store, task)
+        is_hidden = hides_results(task.task, call)
         while True:
             saved = task.saved_task()
             if after < saved.last_sequence:
@@ -153,6 +156,9 @@ class TaskService:
                 for entry in () if request.wants_worker_data else response.entries:
                     if entry.kind in _RESULTS and entry.HasField("payload"):
                         entry.payload.ClearField("worker_data")
+                for entry in response.entries if is_hidden else ():
+                    if entry.kind in _QUOTING and entry.payload.json:
+                        entry.payload.json = ""
                 await call.send(response)
                 if entries[-1].kind == ENTRY_KIND_FINISHED:  # Even if a retry has come since.
                     return
@@ -300,6 +306,8 @@ class TaskService:
 
     async def _read(self, engine: Engine, task: LiveTask, call: Call) -> pb.Task:
         shown = await with_content(engine.task_store, task)
+        if hides_results(shown, call):
+            shown.result_json = ""
         _pass_on_mark(task, call)
         return shown
 
