@@ -184,6 +184,43 @@ async def test_it_outlasts_restarts_and_rotations_but_not_revocation(unstarted, 
     assert (await http.post(url, json=4)).status_code == 410
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("backend", ["sqlite", "two-servers"], indirect=True)
+async def test_a_rotation_withdraws_one_names_urls_for_good(hailwire, mesh, http):
+    async def work(task):
+        return task.restart(await task.receive("next"))
+
+    await hailwire.run(agent_of(work))
+    await parked(run := await mesh.start("a"))
+    leaked, other = await run.signal_url("next"), await run.signal_url("other")
+
+    new = await run.signal_url("next", rotate=True)
+
+    assert [(await http.post(e, json="x")).status_code for e in (leaked, new)] == [410, 200]
+
+    async def successor():
+        return (await ask(mesh, "TaskService/ListTasks")).tasks[1:]
+
+    await until(successor)
+    assert await run.signal_url("next") == new
+    newest = await run.signal_url("next", rotate=True)
+    statuses = [(await http.post(e, json="x")).status_code for e in (leaked, new, other, newest)]
+    assert statuses == [410, 410, 200, 200]
+
+
+@pytest.mark.slow
+@only_sqlite
+async def test_an_overseers_url_ends_with_its_key(hailwire, run, http):
+    overseer = await hailwire.connect_as(["task:a", "oversee:a"], name="auditor")
+    theirs, own = await overseer.task(run.id).signal_url("paid"), await run.signal_url("paid")
+    assert (await http.post(theirs)).status_code == 200
+
+    await ask(hailwire.server.mesh, "KeyService/RevokeKey", key="auditor")
+
+    tried = theirs, theirs.partition("--")[0], own
+    assert [(await http.post(each)).status_code for each in tried] == [410, 404, 200]
+
+
 @only_sqlite
 async def test_a_child_with_few_tools_has_one_under_the_public_url(unstarted, http):
     agent, urls = hw.Agent("a"), []

@@ -1,5 +1,7 @@
 """`POST /signals/TOKEN`, which is how a system with no key calls `TaskService.SignalTask`."""
 
+from dataclasses import replace
+
 from sqlalchemy import Connection
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
@@ -23,7 +25,7 @@ from hailwire.rpc.method import method_at
 from hailwire.rpc.router import Router
 from hailwire.services.keys.keyring import Keyring
 from hailwire.services.tasks.storage import records, restart_chains
-from hailwire.services.tasks.waiting.signal_urls import PATH, subject_of
+from hailwire.services.tasks.waiting.signal_urls import PATH, Subject, subject_of
 from hailwire.store.store import Store
 from hailwire.v1.task_pb2 import SignalTaskRequest
 from hailwire.v1.task_record_pb2 import TaskRecord
@@ -54,39 +56,44 @@ class SignalEndpoint:
         token = request.scope["path"].removeprefix(PATH)
         if not (subject := subject_of(self._keyring, token)):
             return json_refusal(NotFound("this is not a signal URL of this server"))
-        (task_id, name), headers = subject, request.headers
-        signal = SignalTaskRequest(id=task_id, name=name, is_untrusted=True)
+        headers = request.headers
+        signal = SignalTaskRequest(id=subject.first_id, name=subject.name, is_untrusted=True)
         signal.signal_id = (
             headers.get("idempotency-key")
             or headers.get("webhook-id")
             or request.query_params.get("id", "")
         )
-        call = await self._call_for(task_id)
         signal.data_json = await read_data(request)
+        call = await self._call_for(subject)  # Only now, since a sender can delay its body.
         sent = await self._router.dispatch(signal, call)
         return JSONResponse({"isRepeat": sent.is_repeat})
 
-    async def _call_for(self, task_id: str) -> Call:
-        """It counts as a call by the task's key, so the router's limits and revocation apply."""
-        if not (body := await self._store.peek(_first_or_latest, task_id)):
-            raise NotFound(f"task {task_id} has been deleted")
-        task = TaskRecord.FromString(body).task
+    async def _call_for(self, subject: Subject) -> Call:
+        """It counts as a call by the key that got the URL, so limits and revocation apply."""
+        if not (body := await self._store.peek(_latest, subject.first_id)):
+            raise NotFound(f"task {subject.first_id} has been deleted")
+        record = TaskRecord.FromString(body)
+        if record.signal_url_nonces.get(subject.name, "") != subject.nonce:
+            raise NotFound("this URL has been withdrawn")
+        task = record.task
         await self._keyring.identify_id(task.caller_id)
-        grants, spaces = Patterns([f"task:{task.agent}"]), Patterns([task.space])
-        identity = Identity(task.caller_id, ACTOR, grants, spaces)
+        if subject.overseer_id:
+            await self._keyring.require_current(subject.overseer_id)
+            identity = replace(await self._keyring.identify_id(subject.overseer_id), name=ACTOR)
+        else:
+            grants, spaces = Patterns([f"task:{task.agent}"]), Patterns([task.space])
+            identity = Identity(task.caller_id, ACTOR, grants, spaces)
         return Call(SIGNAL_TASK, task.space, identity=identity)
 
 
-def _first_or_latest(connection: Connection, first_id: str) -> bytes | None:
-    return records.load(connection, first_id) or records.load(
-        connection, restart_chains.latest_id(connection, first_id) or ""
-    )
+def _latest(connection: Connection, first_id: str) -> bytes | None:
+    return records.load(connection, restart_chains.latest_id(connection, first_id) or first_id)
 
 
 def _refusal(error: Error) -> Response:
     """Only 429 and 5xx invite a retry. An outsider learns nothing of the task, key or disk."""
     if isinstance(error, NotFound | FailedPrecondition | Unauthenticated | PermissionDenied):
-        return json_refusal(FailedPrecondition("this task takes no more signals"), 410)
+        return json_refusal(FailedPrecondition("this URL takes no more signals"), 410)
     if isinstance(error, ResourceExhausted):
         if (seconds := retry_seconds_of(error)) is None:
             return json_refusal(error, 413)

@@ -203,9 +203,12 @@ class Run(Generic[Output]):
         )
         return not (await self._ask("SignalTask", request)).is_repeat
 
-    async def signal_url(self, name: str) -> str:
-        """A secret URL to which a system with no key can POST this signal."""
-        request = pb.GetSignalUrlRequest(id=self.id, name=name)
+    async def signal_url(self, name: str, *, rotate: bool = False) -> str:
+        """A secret URL to which a system with no key can POST this signal.
+
+        `rotate` withdraws the earlier URLs for this name.
+        """
+        request = pb.GetSignalUrlRequest(id=self.id, name=name, rotates=rotate)
         return str((await self._ask("GetSignalUrl", request)).url)
 
     async def approve(self, prompt_id: str, *more_ids: str, choice: str = "") -> None:

@@ -32,7 +32,7 @@ _ACTIONS = {
     "TaskService/RetryTask": ("id", ""),
     "TaskService/ForkTask": ("id step may_repeat_effects is_dry_run", "task.id"),
     "TaskService/ResolveStep": ("id prompt_id resolution", ""),
-    "TaskService/GetSignalUrl": ("id name", ""),
+    "TaskService/GetSignalUrl": ("id name rotates", ""),
     "ApprovalService/CreateApproval": ("approval.tool", "approval.id"),
     "ApprovalService/RevokeApproval": ("id", ""),
     "PinService/SetPin": ("pin.agent", ""),

@@ -182,8 +182,8 @@ class TaskServiceServicer:
 
     def GetSignalUrl(self, request, context):
         """Gives a secret URL. An HTTP POST to it needs no key, and sends this task an untrusted signal of
-        this name. It is the same each time, also after the task has restarted, and works until the task
-        ends or the key that started the task is revoked.
+        this name. A key gets the same one each time, also after the task has restarted. It works until
+        it is rotated, the task ends, or the key that started the task or asked for it is revoked.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -71,8 +71,8 @@ class TaskServiceStub:
     """
     GetSignalUrl: _grpc.UnaryUnaryMultiCallable[_task_pb2.GetSignalUrlRequest, _task_pb2.GetSignalUrlResponse]
     """Gives a secret URL. An HTTP POST to it needs no key, and sends this task an untrusted signal of
-    this name. It is the same each time, also after the task has restarted, and works until the task
-    ends or the key that started the task is revoked.
+    this name. A key gets the same one each time, also after the task has restarted. It works until
+    it is rotated, the task ends, or the key that started the task or asked for it is revoked.
     """
     CancelTask: _grpc.UnaryUnaryMultiCallable[_task_pb2.CancelTaskRequest, _task_pb2.CancelTaskResponse]
     """Cancels a task and all below it. A task with steps to compensate ends once that is done, which
@@ -148,8 +148,8 @@ class TaskServiceAsyncStub(TaskServiceStub):
     """
     GetSignalUrl: _aio.UnaryUnaryMultiCallable[_task_pb2.GetSignalUrlRequest, _task_pb2.GetSignalUrlResponse]  # type: ignore[assignment]
     """Gives a secret URL. An HTTP POST to it needs no key, and sends this task an untrusted signal of
-    this name. It is the same each time, also after the task has restarted, and works until the task
-    ends or the key that started the task is revoked.
+    this name. A key gets the same one each time, also after the task has restarted. It works until
+    it is rotated, the task ends, or the key that started the task or asked for it is revoked.
     """
     CancelTask: _aio.UnaryUnaryMultiCallable[_task_pb2.CancelTaskRequest, _task_pb2.CancelTaskResponse]  # type: ignore[assignment]
     """Cancels a task and all below it. A task with steps to compensate ends once that is done, which
@@ -282,8 +282,8 @@ class TaskServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_task_pb2.GetSignalUrlResponse, _abc.Awaitable[_task_pb2.GetSignalUrlResponse]]:
         """Gives a secret URL. An HTTP POST to it needs no key, and sends this task an untrusted signal of
-        this name. It is the same each time, also after the task has restarted, and works until the task
-        ends or the key that started the task is revoked.
+        this name. A key gets the same one each time, also after the task has restarted. It works until
+        it is rotated, the task ends, or the key that started the task or asked for it is revoked.
         """
 
     @_abc_1.abstractmethod

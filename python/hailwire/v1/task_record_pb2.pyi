@@ -92,6 +92,26 @@ class TaskRecord(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class SignalUrlNoncesEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     TASK_FIELD_NUMBER: _builtins.int
     BOUNDS_FIELD_NUMBER: _builtins.int
     WORKER_KEY_ID_FIELD_NUMBER: _builtins.int
@@ -123,6 +143,7 @@ class TaskRecord(_message.Message):
     EARLIER_CHILDREN_FIELD_NUMBER: _builtins.int
     TIMEOUT_MICROS_FIELD_NUMBER: _builtins.int
     IS_CLEANED_UP_FIELD_NUMBER: _builtins.int
+    SIGNAL_URL_NONCES_FIELD_NUMBER: _builtins.int
     worker_key_id: _builtins.str
     """The key of its latest worker."""
     ready_micros: _builtins.int
@@ -207,6 +228,10 @@ class TaskRecord(_message.Message):
     def earlier_children(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """By step, the children from before a retry. Each is retried once that step is begun again."""
 
+    @_builtins.property
+    def signal_url_nonces(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """By the signal's name, what its current URLs must carry. Only for those that have been rotated."""
+
     def __init__(
         self,
         *,
@@ -241,10 +266,11 @@ class TaskRecord(_message.Message):
         earlier_children: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         timeout_micros: _builtins.int = ...,
         is_cleaned_up: _builtins.bool | None = ...,
+        signal_url_nonces: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_is_cleaned_up", b"_is_cleaned_up", "_partition", b"_partition", "dropped_waits", b"dropped_waits", "end_after_undo", b"end_after_undo", "is_cleaned_up", b"is_cleaned_up", "partition", b"partition", "pending_end", b"pending_end", "task", b"task"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_is_cleaned_up", b"_is_cleaned_up", "_partition", b"_partition", "approvals", b"approvals", "bounds", b"bounds", "dropped_waits", b"dropped_waits", "earlier_children", b"earlier_children", "end_after_undo", b"end_after_undo", "has_trusted_message", b"has_trusted_message", "has_undo", b"has_undo", "inbox_title", b"inbox_title", "is_cleaned_up", b"is_cleaned_up", "is_closing", b"is_closing", "is_quiet", b"is_quiet", "link_bits", b"link_bits", "needs_clean_up", b"needs_clean_up", "outcome_sequence", b"outcome_sequence", "parent_step", b"parent_step", "partition", b"partition", "pending_end", b"pending_end", "permits", b"permits", "queued_due_micros", b"queued_due_micros", "queued_sequence", b"queued_sequence", "ready_micros", b"ready_micros", "signals", b"signals", "silence_count", b"silence_count", "task", b"task", "timeout_micros", b"timeout_micros", "traceparent", b"traceparent", "try_count", b"try_count", "waits", b"waits", "wake_micros", b"wake_micros", "word_bits", b"word_bits", "worker_key_id", b"worker_key_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_is_cleaned_up", b"_is_cleaned_up", "_partition", b"_partition", "approvals", b"approvals", "bounds", b"bounds", "dropped_waits", b"dropped_waits", "earlier_children", b"earlier_children", "end_after_undo", b"end_after_undo", "has_trusted_message", b"has_trusted_message", "has_undo", b"has_undo", "inbox_title", b"inbox_title", "is_cleaned_up", b"is_cleaned_up", "is_closing", b"is_closing", "is_quiet", b"is_quiet", "link_bits", b"link_bits", "needs_clean_up", b"needs_clean_up", "outcome_sequence", b"outcome_sequence", "parent_step", b"parent_step", "partition", b"partition", "pending_end", b"pending_end", "permits", b"permits", "queued_due_micros", b"queued_due_micros", "queued_sequence", b"queued_sequence", "ready_micros", b"ready_micros", "signal_url_nonces", b"signal_url_nonces", "signals", b"signals", "silence_count", b"silence_count", "task", b"task", "timeout_micros", b"timeout_micros", "traceparent", b"traceparent", "try_count", b"try_count", "waits", b"waits", "wake_micros", b"wake_micros", "word_bits", b"word_bits", "worker_key_id", b"worker_key_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__is_cleaned_up: _TypeAlias = _typing.Literal["is_cleaned_up"]  # noqa: Y015
     _WhichOneofArgType__is_cleaned_up: _TypeAlias = _typing.Literal["_is_cleaned_up", b"_is_cleaned_up"]  # noqa: Y015

@@ -39,9 +39,17 @@ async def signal(
 
 
 @connected
-async def signal_url(mesh: Mesh, task_id: TaskId, name: Name, as_json: AsJson = False) -> None:
+async def signal_url(
+    mesh: Mesh,
+    task_id: TaskId,
+    name: Name,
+    rotate: Annotated[
+        bool, typer.Option("--rotate", help="Withdraw its earlier URLs, and print a new one.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
     """Print a URL to which anyone who has it can POST this signal, with no key."""
-    request = pb.GetSignalUrlRequest(id=task_id, name=name)
+    request = pb.GetSignalUrlRequest(id=task_id, name=name, rotates=rotate)
     response = await mesh.send("TaskService/GetSignalUrl", request)
     print_result(response, as_json, response.url)
 

@@ -15,7 +15,7 @@ CARRIED_KINDS = (
 )
 _KEPT_IN_RECORD = {
     *("task", "bounds", "parent_step", "inbox_title", "is_quiet", "approvals"),
-    *("link_bits", "word_bits", "traceparent", "partition"),
+    *("link_bits", "word_bits", "traceparent", "partition", "signal_url_nonces"),
 }
 _NEW_IN_TASK = ("state", "is_parked", "last_sequence", "prompts", "child_count", "held_by")
 

@@ -200,9 +200,8 @@ class TaskService:
         self, request: pb.GetSignalUrlRequest, call: Call
     ) -> pb.GetSignalUrlResponse:
         engine, task = await self._find_latest(request.id, call)
-        first_id = task.task.first_id or task.id
-        token = signal_urls.token_for(engine.task_store.keyring, first_id, request.name)
-        return pb.GetSignalUrlResponse(url=f"{self._http_url()}{signal_urls.PATH}{token}")
+        path = await signal_urls.path_for(engine.task_store, task, request, call.identity.key_id)
+        return pb.GetSignalUrlResponse(url=self._http_url() + path)
 
     async def cancel_task(self, request: pb.CancelTaskRequest, call: Call) -> pb.CancelTaskResponse:
         engine, task = await self._find_latest(request.id, call)

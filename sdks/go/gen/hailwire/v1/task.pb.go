@@ -1768,7 +1768,9 @@ type GetSignalUrlRequest struct {
 	// From StartTask.
 	Id string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	// Such as "paid".
-	Name          string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	Name string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	// Withdraws all the task's URLs for this name, and gives a new one.
+	Rotates       bool `protobuf:"varint,3,opt,name=rotates,proto3" json:"rotates,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1815,6 +1817,13 @@ func (x *GetSignalUrlRequest) GetName() string {
 		return x.Name
 	}
 	return ""
+}
+
+func (x *GetSignalUrlRequest) GetRotates() bool {
+	if x != nil {
+		return x.Rotates
+	}
+	return false
 }
 
 // Whoever has the URL can send the signal.
@@ -2792,10 +2801,11 @@ const file_hailwire_v1_task_proto_rawDesc = "" +
 	"\tsignal_id\x18\x04 \x01(\tB\aҲ\x19\x03\x10\xc8\x01R\bsignalId\x12!\n" +
 	"\fis_untrusted\x18\x05 \x01(\bR\visUntrusted\"1\n" +
 	"\x12SignalTaskResponse\x12\x1b\n" +
-	"\tis_repeat\x18\x01 \x01(\bR\bisRepeat\"k\n" +
+	"\tis_repeat\x18\x01 \x01(\bR\bisRepeat\"\x85\x01\n" +
 	"\x13GetSignalUrlRequest\x12#\n" +
 	"\x02id\x18\x01 \x01(\tB\x13Ҳ\x19\x0f\b\x01\x10@\"\t[0-9a-z]+R\x02id\x12/\n" +
-	"\x04name\x18\x02 \x01(\tB\x1bҲ\x19\x17\b\x01\x10\x80\x01\"\x10[A-Za-z0-9_.:-]+R\x04name\"(\n" +
+	"\x04name\x18\x02 \x01(\tB\x1bҲ\x19\x17\b\x01\x10\x80\x01\"\x10[A-Za-z0-9_.:-]+R\x04name\x12\x18\n" +
+	"\arotates\x18\x03 \x01(\bR\arotates\"(\n" +
 	"\x14GetSignalUrlResponse\x12\x10\n" +
 	"\x03url\x18\x01 \x01(\tR\x03url\"v\n" +
 	"\x11CancelTaskRequest\x12#\n" +

@@ -73,8 +73,8 @@ type TaskServiceClient interface {
 	// ended, and with RESOURCE_EXHAUSTED while it has 10,000 that it has not received.
 	SignalTask(ctx context.Context, in *SignalTaskRequest, opts ...grpc.CallOption) (*SignalTaskResponse, error)
 	// Gives a secret URL. An HTTP POST to it needs no key, and sends this task an untrusted signal of
-	// this name. It is the same each time, also after the task has restarted, and works until the task
-	// ends or the key that started the task is revoked.
+	// this name. A key gets the same one each time, also after the task has restarted. It works until
+	// it is rotated, the task ends, or the key that started the task or asked for it is revoked.
 	GetSignalUrl(ctx context.Context, in *GetSignalUrlRequest, opts ...grpc.CallOption) (*GetSignalUrlResponse, error)
 	// Cancels a task and all below it. A task with steps to compensate ends once that is done, which
 	// this does not wait for.
@@ -324,8 +324,8 @@ type TaskServiceServer interface {
 	// ended, and with RESOURCE_EXHAUSTED while it has 10,000 that it has not received.
 	SignalTask(context.Context, *SignalTaskRequest) (*SignalTaskResponse, error)
 	// Gives a secret URL. An HTTP POST to it needs no key, and sends this task an untrusted signal of
-	// this name. It is the same each time, also after the task has restarted, and works until the task
-	// ends or the key that started the task is revoked.
+	// this name. A key gets the same one each time, also after the task has restarted. It works until
+	// it is rotated, the task ends, or the key that started the task or asked for it is revoked.
 	GetSignalUrl(context.Context, *GetSignalUrlRequest) (*GetSignalUrlResponse, error)
 	// Cancels a task and all below it. A task with steps to compensate ends once that is done, which
 	// this does not wait for.
