@@ -17,6 +17,9 @@ from hailwire.store.scrubber import require_scrub
 from hailwire.v1.journal_pb2 import JournalEntry, Payload
 from hailwire.v1.task_record_pb2 import TaskRecord
 
+# These labels are digests. Without them, a resent chat would bring back what was erased.
+KEPT_LABEL_PREFIX = "openai/"
+
 Choice = Callable[[JournalEntry], bool]
 
 
@@ -55,7 +58,8 @@ def _label_names(record: TaskRecord, chooses: Choice) -> list[str]:
     return [
         name
         for name, value in record.task.labels.items()
-        if chooses(JournalEntry(payload=Payload(json=json.dumps(value, ensure_ascii=False))))
+        if not name.startswith(KEPT_LABEL_PREFIX)
+        and chooses(JournalEntry(payload=Payload(json=json.dumps(value, ensure_ascii=False))))
     ]
 
 
