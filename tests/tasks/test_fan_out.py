@@ -353,7 +353,8 @@ async def test_what_is_erased_in_the_queue_does_not_start(low_limit, shop, way):
         shop.let_through()
         errors = [update.entry.payload.error.message for update in await journal(run)]
 
-    assert any("#4" in each and "erased" in each for each in errors)
+    # The fourth fails, or the handler does if it had parked and must replay.
+    assert any("erased" in each for each in errors)
     assert shop.started == list(range(LIMIT))
 
 

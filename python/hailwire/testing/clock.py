@@ -125,8 +125,7 @@ class SkippingClock(Clock):
     def _alarms(self) -> dict[str, Alarm]:
         services = self.server.services
         timers, schedules = services.tasks.probe.timers_alarm, services.schedules.alarm
-        sweeps = {"sweeps": services.retention.alarm} if services.retention else {}
-        return {"timers": timers, "schedules": schedules, **sweeps}
+        return {"timers": timers, "schedules": schedules, "sweeps": services.retention.alarm}
 
     def _executions(self) -> dict[str, Execution]:
         """By claim. Any other worker's tasks park after their usual pause."""

@@ -96,6 +96,7 @@ def copy_database(
 
     move_database(load_settings(data=data, database=database), url)
     print("Copied. From now on, start the server with that URL as its setting `database`.")
+    print("Delete the old database once all is well, since forgetting no longer reaches it.")
 
 
 def forget_server_key(data: Data = None, database: Database = None) -> None:

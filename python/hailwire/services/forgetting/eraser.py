@@ -251,7 +251,7 @@ class Eraser:
     ) -> pb.EraseQuotesResponse:
         tasks, quotes = self._holder.api, Quotes(request.patterns, request.item_ids)
         if ending_ids := await self._own(request.ending_ids, request.partitions):
-            await tasks.erase_endings(ending_ids, quotes.are_in_entry)
+            await tasks.erase_from_records(ending_ids, quotes.are_in_entry)
         for task_id in await self._own(request.claim_ids, request.partitions):
             key = request.erasure_id, task_id
             if (task := await tasks.load(task_id)) and key not in self._awaited:

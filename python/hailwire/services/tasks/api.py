@@ -7,7 +7,7 @@ from hailwire.cluster.partitions import NotOwner
 from hailwire.rpc.auth.identity import Identity
 from hailwire.rpc.call import Call
 from hailwire.services.registry.directory import Deployment
-from hailwire.services.tasks.deletion import endings, stop_all
+from hailwire.services.tasks.deletion import record_content, stop_all
 from hailwire.services.tasks.engine import Engine
 from hailwire.services.tasks.live_task import LiveTask
 from hailwire.v1.cluster_pb2 import StopTasksRequest, StopTasksResponse
@@ -81,6 +81,8 @@ class EngineApi:
     def drop_all_cached(self) -> None:
         self.drop_cached({*self._task_store.in_memory, *self._engine.claims.kept.by_task})
 
-    async def erase_endings(self, task_ids: Iterable[str], chooses: endings.Choice) -> None:
-        """Erases the chosen endings that are decided but not yet in the journal."""
-        await endings.erase(self._task_store, task_ids, chooses)
+    async def erase_from_records(
+        self, task_ids: Iterable[str], chooses: record_content.Choice
+    ) -> None:
+        """Erases the chosen labels, and endings that are decided but not yet in the journal."""
+        await record_content.erase(self._task_store, task_ids, chooses)

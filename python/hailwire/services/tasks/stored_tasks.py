@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from sqlalchemy import Connection, bindparam, select
 
-from hailwire.services.tasks.deletion import endings, redaction
+from hailwire.services.tasks.deletion import record_content, redaction
 from hailwire.services.tasks.storage import lineage, records, restart_chains
 from hailwire.services.tasks.storage.tables import citations, journal, tasks
 from hailwire.store.statements import Statement
@@ -85,12 +85,12 @@ class StoredTasks:
     def with_payloads(self, task_id: str) -> Iterator[JournalEntry]:
         return redaction.with_payloads(self._connection, task_id)
 
-    def quoting(self, task_id: str, has_quote: endings.Choice) -> list[JournalEntry]:
+    def quoting(self, task_id: str, has_quote: record_content.Choice) -> list[JournalEntry]:
         return redaction.quoting(self._connection, task_id, has_quote)
 
-    def may_copy(self, task_id: str, chooses: endings.Choice, was_erased: bool) -> bool:
-        """Whether its owner has more to erase, with `EngineApi.erase_endings`."""
-        return endings.may_copy(self._connection, task_id, chooses, was_erased)
+    def may_copy(self, task_id: str, chooses: record_content.Choice, was_erased: bool) -> bool:
+        """Whether its owner has more to erase, with `EngineApi.erase_from_records`."""
+        return record_content.may_copy(self._connection, task_id, chooses, was_erased)
 
     def erase(self, task_id: str, entries: Sequence[JournalEntry]) -> None:
         redaction.erase(self._connection, task_id, entries)

@@ -3,7 +3,7 @@
 from sqlalchemy import Connection
 
 from hailwire.services.files import orphans
-from hailwire.services.tasks.deletion import endings, redaction
+from hailwire.services.tasks.deletion import record_content, redaction
 from hailwire.services.tasks.engine import Engine
 from hailwire.services.tasks.storage import lineage
 from hailwire.v1.journal_pb2 import JournalEntry
@@ -22,7 +22,7 @@ async def erase_payloads(
         counts = {each: redaction.erase_chosen(connection, each, chooses) for each in task_ids}
         orphans.disown(connection, space, [each for each in task_ids if counts[each]])
         return counts, [
-            e for e in task_ids if endings.may_copy(connection, e, chooses, counts[e] > 0)
+            e for e in task_ids if record_content.may_copy(connection, e, chooses, counts[e] > 0)
         ]
 
     task_store, total = engine.task_store, 0
@@ -33,4 +33,4 @@ async def erase_payloads(
         total += sum(counts.values())
         if not record_ids:
             return total
-        await endings.erase(task_store, record_ids, chooses)
+        await record_content.erase(task_store, record_ids, chooses)

@@ -6,7 +6,7 @@ from sqlalchemy import Connection, delete, exists, select
 
 from hailwire.rpc.content import FINAL_STATES
 from hailwire.rpc.errors import Cancelled
-from hailwire.services.tasks.deletion import endings
+from hailwire.services.tasks.deletion import record_content
 from hailwire.services.tasks.engine import Engine
 from hailwire.services.tasks.storage.tables import TABLES_OF_TASK, labels, tasks
 from hailwire.store.scrubber import require_scrub
@@ -19,7 +19,7 @@ async def stop_tasks(engine: Engine, request: StopTasksRequest) -> StopTasksResp
     await _cancel(engine, request)
     if request.conversation_id:  # It is being forgotten.
         labelled = await task_store.store.read(_labelled, request)
-        await endings.erase(task_store, labelled, lambda _: True)
+        await record_content.erase(task_store, labelled, lambda _: True)
     if not request.deletes:
         return StopTasksResponse()
     task_store.forget_space(space, partitions)  # First, or a change could save one of them again.
