@@ -13,7 +13,7 @@ FILE = re.compile(r"^```(?:proto|py)\n(?://|#) (\S+)\n(.*?)^```", re.MULTILINE |
 # The page's step 4, which is prose: each line goes after the text that is its key.
 REGISTRATION = {
     "import ModelService\n": "from hailwire.services.notes import NoteService\n",
-    "    files = FileService(store)\n": "    notes = NoteService(store)\n",
+    "    models = ModelService(settings, store, providers)\n": "    notes = NoteService(store)\n",
     "other_erasers: list[Callable[[str], Awaitable[None]]] = [": "notes.erase_space,",
     "for service in (": "notes,",
 }
