@@ -1,6 +1,8 @@
 """The private names of nats-py and mcp that we use. Run this before raising either's bound."""
 
 import inspect
+import re
+from pathlib import Path
 
 import httpx2
 import pytest
@@ -12,6 +14,15 @@ def test_nats_py_has_the_hook_and_the_buffer_that_we_clear():
 
     assert (client._pending, client._pending_data_size) == ([], 0)
     assert inspect.iscoroutinefunction(client._process_op_err)
+
+
+def test_both_distributions_bound_nats_py_alike():
+    root = Path(__file__).parents[1]
+    projects = [root / "pyproject.toml", root / "sdks/python/pyproject.toml"]
+
+    server, sdk = (re.findall(r'"nats-py.*?"', each.read_text()) for each in projects)
+
+    assert sdk == server
 
 
 @pytest.mark.slow
