@@ -259,6 +259,81 @@ async def test_a_task_waits_for_code_that_its_input_fits(mesh, new_hint, has_run
         assert await value_of(run) == "A7 yes"
 
 
+async def test_a_misspelt_key_is_refused_at_any_depth(mesh):
+    class Claim(pydantic.BaseModel):
+        tickets: list[Ticket] = []
+        verdict: Verdict | None = None
+
+    async def settle(task, claim: Claim): ...
+
+    desk = desk_of(settle)
+
+    @desk.tool
+    async def file(claim: Claim) -> None: ...
+
+    verdict = {"order": "A7", "day": "2027-03-01", "dya": 1}
+    claim = {"tickets": [{"order": "A7", "euro": "1"}], "verdict": verdict}
+    async with desk.serve(mesh):
+        for send in (mesh.start("desk", claim), mesh.call("desk.file", claim=claim)):
+            with pytest.raises(hw.InvalidArgument, match="did you mean 'euros'") as refusal:
+                await send
+            assert len(refusal.value.fields) == 2
+
+
+class Ignoring(pydantic.BaseModel, extra="ignore"):
+    order: str
+
+
+class Allowing(pydantic.BaseModel, extra="allow"):
+    order: str
+
+
+class Aliased(pydantic.BaseModel, populate_by_name=True):
+    order: str = pydantic.Field("", alias="orderId")
+
+
+class Computing(pydantic.BaseModel):
+    order: str
+
+    @pydantic.computed_field
+    def note(self) -> str:
+        return ""
+
+
+class Renaming(pydantic.BaseModel):
+    order: str
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def read_note(cls, given):
+        return {"order": given["note"]}
+
+
+@pytest.mark.parametrize("hint", [Ignoring, Allowing, Aliased, Computing, Renaming])
+async def test_a_model_with_a_use_for_other_keys_gets_them(mesh, hint):
+    async def read(task, ticket: hint):
+        return ticket.order
+
+    async with desk_of(read).serve(mesh):
+        assert await value_of(await mesh.start("desk", {"order": "A7", "note": "A7"})) == "A7"
+
+
+async def test_a_task_whose_stored_input_has_an_unknown_key_replays_and_restarts(mesh):
+    def version(hint):
+        async def confirm(task, ticket: hint):
+            return task.restart() if (await task.ask("Again?")).text == "yes" else ticket.order
+
+        return desk_of(confirm).serve(mesh)
+
+    async with version(Ignoring):
+        await parked(run := await mesh.start("desk", {"order": "A7", "note": "old"}))
+    await run.answer("yes")
+    async with version(Ticket):
+        assert (await run.wait()).prompts
+        await run.answer("no")
+        assert await value_of(run) == "A7"
+
+
 async def test_the_clean_up_of_a_typed_handler_runs(mesh):
     async def confirm(task, ticket: Ticket):
         await task.ask("Sure?")

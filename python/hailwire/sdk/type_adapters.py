@@ -43,6 +43,41 @@ class UntitledSchema(GenerateJsonSchema):
             )
         return super().bytes_schema(schema)
 
+    def model_schema(self, schema: Any) -> Schema:
+        return self._closed(super().model_schema(schema), schema)
+
+    def dataclass_schema(self, schema: Any) -> Schema:
+        return self._closed(super().dataclass_schema(schema), schema)
+
+    def typed_dict_schema(self, schema: Any) -> Schema:
+        return self._closed(super().typed_dict_schema(schema), schema)
+
+    def _closed(self, described: Schema, schema: Any) -> Schema:
+        """Has the server refuse a misspelt key, which pydantic would drop.
+
+        The validator stays lenient, so a task whose stored input has such a key still replays.
+        """
+        if self.mode == "validation" and _knows_only(described.get("properties", {}), schema):
+            described.setdefault("additionalProperties", False)
+        return described
+
+
+def _knows_only(properties: Schema, schema: Any) -> bool:
+    """False if the class has its own rule for other keys, or may read or write some."""
+    config, body = schema.get("config", {}), schema.get("schema", schema)
+    if config.get("extra_fields_behavior") or not properties or "fields" not in body:
+        return False
+    decorators = getattr(schema.get("cls"), "__pydantic_decorators__", None)
+    validators = decorators.model_validators.values() if decorators else ()
+    if schema.get("custom_init") or any(each.info.mode != "after" for each in validators):
+        return False
+    fields = body["fields"]
+    by_name = fields if isinstance(fields, dict) else {each["name"]: each for each in fields}
+    keys = [field.get("validation_alias", name) for name, field in by_name.items()]
+    keys += by_name if config.get("validate_by_name") else ()
+    keys += (each["property_name"] for each in body.get("computed_fields", ()))
+    return all(isinstance(key, str) and key in properties for key in keys)
+
 
 def with_messages(hint: Any) -> Any:
     """The same type, with each protobuf message in it made known to pydantic."""

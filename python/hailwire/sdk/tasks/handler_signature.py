@@ -4,6 +4,7 @@ import functools
 import inspect
 import typing
 from collections.abc import Callable, Coroutine, Iterator
+from contextlib import suppress
 from typing import Any
 
 import pydantic
@@ -62,9 +63,29 @@ class HandlerSignature:
 
         @functools.wraps(self._function)
         async def with_input(task: Task) -> Any:
-            return await self._function(task, self._read(task.message))
+            result = await self._function(task, self._read(task.message))
+            if isinstance(result, Restart) and result.message is task.message:
+                return Restart(self._without_unknown_keys(task.message))
+            return result
 
         return with_input
+
+    def _without_unknown_keys(self, message: Message) -> Message:
+        """An input that was stored under an older schema would be refused at the restart."""
+        from hailwire.rpc.schemas.task_input import input_schema
+
+        assert self._adapter is not None
+        with suppress(InvalidArgument):
+            input_schema(self._name, self.input_schema_json).check_message(message)
+            return message
+        known = self._adapter.dump_json(
+            (self._read(message),), by_alias=True, exclude_unset=True, round_trip=True
+        )
+        cleaned = Message()
+        cleaned.CopyFrom(message)
+        data = next((part for part in cleaned.parts if part.HasField("data_json")), None)
+        (data or cleaned.parts.add()).data_json = known[1:-1].decode()
+        return cleaned
 
     def _read(self, message: Message) -> Any:
         from hailwire.rpc.schemas.task_input import (
