@@ -53,6 +53,18 @@ test("a conversation carries earlier tool calls to the next task", async () => {
   assert.deepEqual(roles, ["user", "assistant", "tool", "assistant", "user"]);
 });
 
+test("a turn too large to keep whole still carries its tool calls", async () => {
+  const model = scriptedModel();
+  const dump = tool({ inputSchema, execute: () => "x".repeat(300_000) });
+  const agent = new ToolLoopAgent({ model, tools: { ...tools, dump } });
+  await serving(mesh, durable(agent, { name: "large" }), async () => {
+    await mesh.run("large", "dump", { conversation: "c2" });
+    await mesh.run("large", "lookup", { conversation: "c2" });
+  });
+  const results = model.doGenerateCalls[2]?.prompt.filter(({ role }) => role === "tool");
+  assert.match(JSON.stringify(results), /"dump".*too large to keep/);
+});
+
 test("the server retries an overloaded model, but not a request that is wrong", async () => {
   const statuses = [529, 400];
   const model = scriptedModel(() => {

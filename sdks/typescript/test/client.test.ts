@@ -53,19 +53,19 @@ test("bad arguments name their field, whether the server or a refinement finds t
   await assert.rejects(mesh.call("desk.gret"), hailwire.NotFound);
 });
 
-test("an integer that would be rounded never reaches a tool, and is reported elsewhere", async (t) => {
-  const echo = (value: string) =>
-    mesh.service(ToolService).callTool({
-      tool: "desk.echo",
-      input: { case: "argumentsJson", value },
-    });
-  await assert.rejects(echo('{"id": [9007199254740993]}'), hailwire.InvalidArgument);
-  const exact = { text: '"9007199254740993', large: 1e20, fraction: 0.12345678901234566 };
-  assert.deepEqual(await mesh.call("desk.echo", exact), exact);
+test("an integer beyond 2^53 is a bigint, and keeps its digits", async () => {
+  const input = { case: "argumentsJson", value: '{"id":[9007199254740993]}' } as const;
+  const { resultJson } = await mesh.service(ToolService).callTool({ tool: "desk.echo", input });
+  assert.equal(resultJson, input.value);
 
-  const warn = t.mock.method(console, "warn", () => {});
-  await mesh.run("desk.double", "9007199254740993");
-  assert.match(warn.mock.calls[0]?.arguments[0], /rounded/);
+  const exact = {
+    ids: [-(2n ** 53n) - 1n, 2n ** 63n, 2 ** 53 - 1],
+    text: '"9007199254740993',
+    large: [1e20, 2 ** 60],
+    fraction: 0.12345678901234566,
+  };
+  assert.deepEqual(await mesh.call("desk.echo", exact), exact);
+  await assert.rejects(mesh.run("desk.double", 2n ** 53n + 1n), /received bigint/);
 });
 
 test("a tool's error quotes its own code only, and never says that nothing ran", async (t) => {

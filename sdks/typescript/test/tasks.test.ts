@@ -11,6 +11,8 @@ import { gate, meshForFile, promptOf, reached, serving } from "./support.js";
 mock.method(console, "error", () => {});
 const mesh = await meshForFile();
 let agentCount = 0;
+const circular: { self?: object } = {};
+circular.self = circular;
 
 function agentOf(handler: (task: Task) => unknown, name = `agent${++agentCount}`): Agent {
   const agent = new Agent(name);
@@ -85,6 +87,60 @@ test("Promise.race and Promise.all replay in the order in which they ran", async
     ["quick", "slow"],
     ["quick", "slow"],
   ]);
+});
+
+test("what has lost a Promise.race cannot be begun again, which would lose a signal or repeat an effect", async () => {
+  const bank = gate();
+  const pay = mock.fn(() => bank.opened);
+  const errors = await resultOf(async (task) => {
+    const begin = [() => task.receive("paid").then(String), () => task.step("pay", pay)];
+    await Promise.race([...begin.map((each) => each()), task.sleep(1)]);
+    const again = Promise.all(begin.map((each) => each().catch((error) => error.message)));
+    await task.step("open", () => bank.open());
+    return again;
+  });
+  assert.match(String(errors), /miss the signal.*use task.race.*repeat its effect/);
+  assert.equal(pay.mock.callCount(), 1);
+});
+
+test("a handler may await a loser of Promise.race after all, and may race steps in a pool", async () => {
+  const ping = mock.fn(() => {});
+  await resultOf(async (task) => {
+    const signal = () => task.step("signal", () => mesh.task(task.id).signal("paid"));
+    const paid = task.receive("paid");
+    await Promise.race([paid, task.sleep(1)]);
+    await signal();
+    await paid;
+    await Promise.all([task.receive("paid"), task.sleep(1), signal()]);
+    await Promise.all([task.receive("paid"), signal()]);
+    await Promise.race([task.step("ping", ping), task.step("ping", ping)]);
+    await task.step("ping", ping);
+  });
+  assert.equal(ping.mock.callCount(), 3);
+});
+
+test("replay tells apart steps whose arguments are instances of a class with only fields", async () => {
+  class Order {
+    constructor(readonly id: string) {}
+  }
+  class Client {
+    callCount = 0;
+    read(order: Order) {
+      this.callCount++;
+      return order instanceof Order && order.id;
+    }
+  }
+  const client = new Client();
+  const version = (ids: string[]) => async (task: Task) => {
+    const read = (id: string) =>
+      task.step("read", (c, order) => c.read(order), client, new Order(id));
+    const seen = await Promise.all(ids.map(async (id) => [id, await read(id)]));
+    await task.ask("Go on?");
+    return Object.fromEntries(seen);
+  };
+  const [before, after] = [version(["a", "b"]), version(["b", "a"])];
+  const { resultJson } = await redeploy(agentOf(before, "orders"), agentOf(after, "orders"));
+  assert.deepEqual(JSON.parse(resultJson), { a: "a", b: "b" });
 });
 
 test("a wait that loses task.race uses up no signal", async () => {
@@ -307,7 +363,7 @@ test("misuse fails the task with a message that says what to do", async () => {
     [(task) => task.withOptions({ timeout: 5 } as never), /timeout is not an option/],
     [(task) => task.race([task.sleep(1)] as never), /takes functions/],
     [(task) => task.tools("no.such"), /there is no tool no.such/],
-    [() => 1n, /cannot write the task's result as JSON/],
+    [() => circular, /cannot write the task's result as JSON/],
   ];
   for (const [handler, message] of misuses) await assert.rejects(resultOf(handler), message);
 });
@@ -360,7 +416,12 @@ test("the timeouts and lost connections of common libraries are unknown outcomes
 
 test("bad input that is not awaited at once does not end the process", async () => {
   const names = await resultOf(async (task) => {
-    const early = [task.call("a.b", { n: 1n }), task.emit(1n), task.charge(0.5), task.tools("a.b")];
+    const early = [
+      task.call("a.b", circular),
+      task.emit(circular),
+      task.charge(0.5),
+      task.tools("a.b"),
+    ];
     await task.step("later", () => {});
     await task.tools();
     return Promise.all(early.map((each) => each.catch(({ name }) => name)));

@@ -4,7 +4,7 @@ import { dataJsonOf, textOf } from "../content.js";
 import { detail, InvalidArgument } from "../errors.js";
 import { BadRequestSchema } from "../gen/google/rpc/error_details_pb.js";
 import type { Message } from "../gen/hailwire/v1/message_pb.js";
-import { fromJson } from "../json.js";
+import { fromJson, toJson } from "../json.js";
 
 const MAX_VIOLATIONS = 10;
 
@@ -65,7 +65,9 @@ export async function readInput<Output>(
   const { validate } = await import("@cfworker/json-schema");
   const jsonSchema = JSON.parse(jsonSchemaOf(schema, "input", name));
   const asOnServer = { defaultDraft: "2020-12", formatAssertions: false } as const;
-  const admitted = candidates.findIndex((each) => validate(each, jsonSchema, asOnServer).valid);
+  const admitted = candidates
+    .map((each) => JSON.parse(toJson(each, "the input"))) // This validator takes no bigint.
+    .findIndex((each) => validate(each, jsonSchema, asOnServer).valid);
   throw new UnfitInput(refusals.at(admitted) as InvalidArgument, admitted < 0);
 }
 

@@ -10,19 +10,12 @@ import {
 import { timestampDate, timestampNow } from "@bufbuild/protobuf/wkt";
 import { SpanKind } from "@opentelemetry/api";
 import { Mesh } from "../client/mesh.js";
-import {
-  FailedPrecondition,
-  Internal,
-  InvalidArgument,
-  messageOf,
-  NotFound,
-  Unimplemented,
-} from "../errors.js";
+import { FailedPrecondition, Internal, messageOf, NotFound, Unimplemented } from "../errors.js";
 import { ControlService } from "../gen/hailwire/v1/control_pb.js";
 import type { Envelope } from "../gen/hailwire/v1/envelope_pb.js";
 import { type Event, EventHandlerService } from "../gen/hailwire/v1/event_pb.js";
 import { type CallToolRequest, ToolService } from "../gen/hailwire/v1/tool_pb.js";
-import { fromJson, hasInexactInteger, toJson } from "../json.js";
+import { fromJson, toJson } from "../json.js";
 import { deadlineAfter, encode, pathOf } from "../rpc/service.js";
 import type { Serve } from "../rpc/session.js";
 import { inSpan } from "../tracing.js";
@@ -104,9 +97,6 @@ export class AgentServices {
       deadline,
       signal,
     });
-    if (input.case === "argumentsJson" && hasInexactInteger(input.value)) {
-      throw new InvalidArgument(`${tool} would round an integer beyond 2^53; send it as text`);
-    }
     const args = input.case === "argumentsJson" ? fromJson(input.value) : input.value;
     const attributes = { "gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": tool };
     let result: unknown;

@@ -8,6 +8,7 @@ import type { Task } from "../tasks/task.js";
 
 const MAX_HISTORY_CHARACTERS = 8_000_000;
 const MAX_TURN_CHARACTERS = 500_000;
+const MAX_SHORTENED_CHARACTERS = 2000;
 const NO_ANSWER =
   "(I have not answered this request. Its task may have called tools, or may yet do so, " +
   "so I should check before I repeat any of that.)";
@@ -29,7 +30,13 @@ export async function joinConversation(task: Task, prompt: string) {
   const format = `vercel_ai/${agent}`;
   const writing = task.withOptions({ effect: "idempotent" });
   const append = async (role: Role, text: string, detail: Detail, requestId: string) => {
-    const full = toJson({ format, ...detail }, "the messages");
+    let full = toJson({ format, ...detail }, "the messages");
+    if (full.length > MAX_TURN_CHARACTERS) {
+      full = toJson(
+        { format, ...detail, messages: detail.messages?.map(shortened) },
+        "the messages",
+      );
+    }
     const detailJson =
       full.length > MAX_TURN_CHARACTERS
         ? JSON.stringify({ format, answers: detail.answers })
@@ -51,6 +58,19 @@ export async function joinConversation(task: Task, prompt: string) {
         append(Role.AGENT, text, { answers: request.number, messages }, `${request.id}/answer`),
       ),
   };
+}
+
+/** With its long tool results cut, so that a later turn still sees which calls were made. */
+function shortened(message: ModelMessage): ModelMessage {
+  if (message.role !== "tool") return message;
+  const content = message.content.map((part) => {
+    if (part.type !== "tool-result") return part;
+    const json = toJson(part.output, "a tool's result");
+    if (json.length <= MAX_SHORTENED_CHARACTERS) return part;
+    const value = `${json.slice(0, MAX_SHORTENED_CHARACTERS)} (The rest was too large to keep.)`;
+    return { ...part, output: { type: "text" as const, value } };
+  });
+  return { ...message, content };
 }
 
 async function turnsBefore(task: Task, number: number): Promise<Turn[]> {

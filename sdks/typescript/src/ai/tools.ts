@@ -1,5 +1,6 @@
 import { jsonSchema, type Tool, type ToolExecutionOptions, type ToolSet } from "ai";
 import { PermissionDenied, ResolvedAsFailed } from "../errors.js";
+import { fromJson, toJson } from "../json.js";
 import type { Task } from "../tasks/task.js";
 
 export interface ToolPolicy {
@@ -28,7 +29,9 @@ export async function meshTools(task: Task, ...names: string[]): Promise<ToolSet
     // Providers accept no dot in a name, and at most 64 characters.
     const name = each.name.replace(/[^\w-]/g, "_").slice(-64);
     if (tools[name]) throw new TypeError(`two tools would be called ${name}; name only one`);
-    const execute = (input: unknown) => each.call(input as object);
+    // The AI SDK cannot write a bigint, so the model gets its digits as text.
+    const execute = async (input: unknown) =>
+      fromJson(toJson(await each.call(input as object), "the result"), String);
     journaled.add(execute);
     tools[name] = {
       description: each.description,

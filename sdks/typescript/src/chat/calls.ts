@@ -80,7 +80,9 @@ export class Calls {
     if (!call) return [];
     const error = payload?.error;
     if (error && error.code !== Code.PERMISSION_DENIED) call.isDenied = false;
-    const output = payload?.json ? fromJson(payload.json) : said(payload?.message).text || null;
+    const output = payload?.json
+      ? fromJson(payload.json, String)
+      : said(payload?.message).text || null;
     return [this.#end(call, output, error?.message)];
   }
 
@@ -124,5 +126,5 @@ function inputOf({ kind, payload }: JournalEntry): unknown {
   }
   // A RESULT's JSON is what the step gave, not what it was given.
   const json = kind === EntryKind.RESULT ? "" : payload?.json;
-  return fromJson(json || payload?.stepArgumentsJson || "{}");
+  return fromJson(json || payload?.stepArgumentsJson || "{}", String);
 }

@@ -18,7 +18,7 @@ function toContent(part: Part, artifact: string): Content {
     case "text":
       return artifact === DEFAULT_ARTIFACT ? content.value : output(content.value);
     case "dataJson":
-      return output(fromJson(content.value));
+      return output(fromJson(content.value, String));
     case "url":
       return file(content.value);
     case "raw":

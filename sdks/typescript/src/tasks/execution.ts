@@ -23,6 +23,7 @@ import {
 } from "./entries.js";
 import { type History, nameOf } from "./history.js";
 import type { StepOptions } from "./options.js";
+import { PlainRaces } from "./plain-races.js";
 import type { JournalWriter } from "./writer.js";
 
 // How long a handler must have been waiting before it parks, which costs two commits.
@@ -72,6 +73,7 @@ export class Execution {
   readonly ending = deferred<JournalEntry | undefined>();
   /** Operations with effects that lost a race. One that is begun again gets the first's result. */
   readonly givenUp: Pending[] = [];
+  readonly plainRaces = new PlainRaces();
   /** The stall that asks about the first unknown outcome, which a failure turns into. */
   unknownOutcome?: JournalEntry;
   onPark = () => {};

@@ -183,7 +183,7 @@ export class Task<Undone = unknown> {
         listed.map(({ name, description, inputSchemaJson }) => ({
           name,
           description,
-          inputSchema: fromJson(inputSchemaJson || '{"type": "object"}'),
+          inputSchema: JSON.parse(inputSchemaJson || '{"type": "object"}'),
           call: (args) => this.call(name, args),
         })),
       ),
@@ -365,8 +365,11 @@ export class Task<Undone = unknown> {
 
   #perform<Value>(make: () => Operation<Value>): Promise<Value> {
     try {
+      const { execution } = this.#parts;
+      const operation = make();
+      execution.plainRaces.refuseRepeat(operation);
       // A handler may begin several, and await a later one only after it has failed.
-      return handled(perform(this.#parts.execution, make()));
+      return execution.plainRaces.watch(handled(perform(execution, operation)), operation);
     } catch (error) {
       return handled(Promise.reject(error));
     }

@@ -60,11 +60,12 @@ export function snapshot<Value>(value: Value, copies = new Map<unknown, unknown>
     for (const [key, each] of map) map.set(key, snapshot(each, copies));
     return map;
   }
-  const isData = isPlainObject(value)
+  const isData = isRecord(value)
     ? Object.values(value).every((each) => typeof each !== "function")
     : kind === Array;
   if (!isData) return value;
   const copy = (Array.isArray(value) ? [...value] : { ...value }) as Record<string, unknown>;
+  if (kind && kind !== Object && kind !== Array) Object.setPrototypeOf(copy, kind.prototype);
   copies.set(value, copy);
   for (const key of Object.keys(copy)) copy[key] = snapshot(copy[key], copies);
   return copy as Value;
@@ -73,6 +74,18 @@ export function snapshot<Value>(value: Value, copies = new Map<unknown, unknown>
 export function isPlainObject(value: unknown): value is Record<string, unknown> {
   if (typeof value !== "object" || value === null) return false;
   return [Object.prototype, null].includes(Object.getPrototypeOf(value));
+}
+
+/** A plain object, or an instance of a class that has only fields. A client always has methods. */
+function isRecord(value: object): boolean {
+  if (isPlainObject(value)) return true;
+  if (isProxy(value)) return false;
+  let kind = Object.getPrototypeOf(value);
+  for (; kind && kind !== Object.prototype; kind = Object.getPrototypeOf(kind)) {
+    if (Reflect.ownKeys(kind).some((key) => key !== "constructor")) return false;
+  }
+  const fields = Object.values(value);
+  return fields.length > 0 && fields.every((each) => typeof each !== "function");
 }
 
 export function hasToJson(value: object): value is { toJSON(): unknown } {
@@ -89,7 +102,7 @@ function canonical(value: unknown, ancestors: unknown[]): string {
   if (Array.isArray(value)) return `[${value.map(inner)}]`;
   if (value instanceof Map || value instanceof Set) return `{${[...value].map(inner).sort()}}`;
   if (hasToJson(value)) return inner(value.toJSON());
-  if (!isPlainObject(value)) return "?";
+  if (!isRecord(value)) return "?";
   const fields = Object.entries(value).filter(([, each]) => each !== undefined);
   return `{${fields.map(inner).sort()}}`;
 }
