@@ -30,10 +30,10 @@ func isFromLibrary(err error) bool {
 		return false
 	}
 	switch path := strings.TrimSuffix(kind.PkgPath(), "_test"); path {
-	case "", "main", "errors", "fmt", reflect.TypeFor[Error]().PkgPath():
+	case "", "errors", "fmt", reflect.TypeFor[Error]().PkgPath():
 		return false
 	default:
-		return !strings.HasPrefix(path+"/", mainModule()+"/")
+		return !isOwnPackage(path)
 	}
 }
 

@@ -20,7 +20,8 @@ import (
 //
 // The input and the result must be JSON values, and the handler always gets the result as read
 // back from its JSON. Replay compares the input with the recorded one, but cannot see what a
-// closure captures.
+// closure captures. Step refuses a result type of yours that has an unexported field, unless the
+// field is tagged `json:"-"` or the type has its own encoding.
 //
 // A step is unsafe unless it is [ReadOnly] or [Idempotent]. If an unsafe step is cut off by a
 // crash, a panic, a timeout or a lost connection, Step does not return: the handler's deferred
@@ -33,6 +34,10 @@ func Step[In, Out any](t *Task, name string, function func(context.Context, In) 
 	op := &operation{settings: settingsOf(options)}
 	if op.undo != nil && !op.mayHaveEffect() {
 		return value, ErrInvalidArgument.saying("step %s is read-only, so it has nothing to undo", name)
+	}
+	if field := lostField(reflect.TypeFor[Out]()); field != "" {
+		return value, ErrInvalidArgument.saying("the result of step %s is stored as JSON, which would lose the unexported field %s; "+
+			"export it, or tag it `json:\"-\"` if it may be lost", name, field)
 	}
 	if op.input, err = encodeJSON(input, "the input of step "+name); err != nil {
 		return value, err

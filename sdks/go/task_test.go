@@ -352,3 +352,27 @@ func TestAnAllowanceBoundsCallsAndTokens(t *testing.T) {
 	is(t, <-denials, hailwire.ErrPermissionDenied)
 	is(t, err, hailwire.ErrResourceExhausted)
 }
+
+func TestAStepWhoseResultWouldLoseAFieldDoesNotRun(t *testing.T) {
+	type line struct{ cents int }
+	type base struct{ ID string }
+	type receipt struct {
+		base
+		When  time.Time
+		Next  *receipt
+		Asked strings.Builder // A library's unexported fields are its own affair.
+		cache int             `json:"-"`
+	}
+	run, _ := start(t, func(task *hailwire.Task) ([]string, error) {
+		_, refusal := hailwire.Step(task, "pay", func(context.Context, none) (map[string][]*line, error) {
+			t.Error("the step ran")
+			return map[string][]*line{"tea": {{cents: 7}}}, nil
+		}, none{})
+		kept, err := hailwire.Step(task, "keep", echo, &receipt{base: base{"r1"}, cache: 1})
+		return []string{fmt.Sprint(refusal), kept.ID}, err
+	})
+
+	result := resultOf[[]string](t, run)
+	contains(t, result[0], "unexported field line.cents")
+	equal(t, result[1], "r1")
+}
