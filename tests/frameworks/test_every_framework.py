@@ -1,6 +1,10 @@
 """What must hold in all four frameworks, each through its real OpenAI client."""
 
+import asyncio
 import json
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from threading import Thread
 
 import pytest
 
@@ -165,6 +169,59 @@ async def test_a_run_inside_a_tool_inherits_the_outer_approve_list(model):
 
     assert len(model.requests) >= 2
     assert not shop.done
+
+
+async def drain(events):
+    async for _ in events:
+        pass
+
+
+async def run_directly(agent):
+    """As the agent's own framework would, with no task. The scripted model only streams."""
+    if hasattr(agent, "ainvoke"):
+        await agent.ainvoke({"messages": [("user", "Go")]})
+    elif hasattr(agent, "run_sync"):
+        await agent.run("Go", event_stream_handler=lambda _, events: drain(events))
+    elif hasattr(agent, "as_tool"):
+        from agents import Runner
+
+        await drain(Runner.run_streamed(agent, "Go").stream_events())
+    else:
+        from google.adk.agents.run_config import RunConfig, StreamingMode
+        from google.adk.runners import InMemoryRunner
+
+        config = RunConfig(streaming_mode=StreamingMode.SSE)
+        await InMemoryRunner(agent).run_debug("Go", run_config=config, quiet=True)
+
+
+@pytest.mark.parametrize("way", ["thread", "pool"])
+async def test_an_agent_in_a_plain_thread_cannot_call_a_tool_that_needs_approval(model, way):
+    shop = Shop()
+
+    def ask_clerk():
+        with suppress(Exception):
+            asyncio.run(run_directly(model.agent(*shop.tools)))
+
+    async def delegate() -> str:
+        """Asks the clerk."""
+        if way == "pool":
+            await asyncio.wrap_future(pool.submit(ask_clerk))
+        else:
+            (thread := Thread(target=ask_clerk)).start()
+            await asyncio.to_thread(thread.join)
+        return "asked"
+
+    model.will(call("delegate"), call("lookup", order="A1"), call("refund", order="A1"))
+    model.otherwise = "ok"
+    with ThreadPoolExecutor(1) as pool:
+        async with local_mesh(model.durable(delegate, *shop.tools, approve="refund")) as mesh:
+            task = await (await mesh.start("s", "Go")).wait()
+        assert shop.done == ["lookup"]
+        assert "refund needs approval" in task.error.message
+
+        model.will(call("refund", order="B2"))
+        await asyncio.wrap_future(pool.submit(ask_clerk))
+        assert shop.done == ["lookup", "B2"]  # The pool's later work is no part of the task.
 
 
 async def test_a_turn_too_large_to_keep_whole_still_shows_its_effects(model, monkeypatch):

@@ -16,6 +16,7 @@ from hailwire.frameworks.conversation import Conversation, PastTurn
 from hailwire.frameworks.cut_off import hides_cut_off
 from hailwire.frameworks.deps_changes import Changed, DepsChanges
 from hailwire.frameworks.deps_copy import copy_data
+from hailwire.frameworks.threads import Check, guard_threads, thread_check
 from hailwire.rpc.errors import FailedPrecondition, PermissionDenied, ResolvedAsFailed, suggest
 from hailwire.rpc.schemas.json_text import dump_json
 from hailwire.sdk.effect import Effect
@@ -32,6 +33,11 @@ current_run: ContextVar["DurableRun | None"] = ContextVar("current_run", default
 """The innermost run, as seen from its tools and hooks and from any agent that they start."""
 
 _run_numbers: WeakKeyDictionary[Task, Iterator[int]] = WeakKeyDictionary()
+
+
+def inner_call_check() -> Check | None:
+    """`check_inner_call` of the run that the calling code is in, or that started its thread."""
+    return run.check_inner_call if (run := current_run.get()) else thread_check.get()
 
 
 @dataclass(frozen=True, slots=True)
@@ -123,6 +129,8 @@ class DurableRun:
         if prompt is None:
             prompt = task.text if task.data is None else f"{task.text}\n{_text(task.data)}".strip()
         history = await conversation.begin(prompt) if conversation else []
+        if self.tools_to_approve:
+            guard_threads(inner_call_check)
         token = current_run.set(self)
         try:
             answer = await adapter.run(self, prompt, history)

@@ -9,7 +9,7 @@ from typing import Any
 
 from google.adk.plugins import PluginManager
 
-from hailwire.frameworks.durable_run import current_run
+from hailwire.frameworks.durable_run import current_run, inner_call_check
 from hailwire.frameworks.google_adk.model_calls import tokens_in
 
 
@@ -20,8 +20,8 @@ def guard_inner_runs() -> None:
 
     @wraps(before_tool)
     async def check_approval(self: PluginManager, **call: Any) -> Any:
-        if (run := current_run.get()) and not self.get_plugin("hailwire"):
-            run.check_inner_call(call["tool"].name)
+        if (check := inner_call_check()) and not self.get_plugin("hailwire"):
+            check(call["tool"].name)
         return await before_tool(self, **call)
 
     @wraps(after_model)

@@ -15,6 +15,7 @@ from langgraph.constants import TAG_NOSTREAM
 
 from hailwire.frameworks.cut_off import hides_cut_off
 from hailwire.frameworks.durable_run import DurableRun
+from hailwire.frameworks.threads import thread_check
 from hailwire.rpc.errors import FailedPrecondition
 
 # Unlike a handler in the config, this also reaches a call that is given a config of its own.
@@ -44,6 +45,20 @@ class _Guard(BaseCallbackHandler):
     def refuse(self, reason: str) -> None:
         self.fault = self.fault or FailedPrecondition(reason)
         self.check()
+
+
+class _ThreadGuard(_Guard):
+    """For a plain thread that a step has started. It acts as its own context variable."""
+
+    def get(self) -> BaseCallbackHandler | None:
+        return self if thread_check.get() else None
+
+    def on_tool_start(self, serialized: Any, input_str: str, **_: Any) -> None:
+        if check := thread_check.get():
+            check(serialized["name"])
+
+
+register_configure_hook(_ThreadGuard(), inheritable=False)  # type: ignore[arg-type]
 
 
 class ReplayGuard(_Guard):

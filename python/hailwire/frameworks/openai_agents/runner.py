@@ -12,7 +12,7 @@ from dataclasses import replace
 from typing import Any
 
 import agents
-from agents import Agent, Handoff, Model, RunConfig, RunContextWrapper, Tool
+from agents import Agent, Handoff, Model, RunConfig, RunContextWrapper, RunHooks, Tool
 from agents.run import AgentRunner, get_default_agent_runner, set_default_agent_runner
 
 from hailwire.frameworks.durable_run import Denied, DurableRun
@@ -21,6 +21,7 @@ from hailwire.frameworks.openai_agents.guardrails import as_steps
 from hailwire.frameworks.openai_agents.mcp_servers import with_journaled_servers
 from hailwire.frameworks.openai_agents.models import DurableModel, DurableProvider, ModelCalls
 from hailwire.frameworks.openai_agents.tools import as_tool, calling_id, durable_tool, parsed
+from hailwire.frameworks.threads import Check, thread_check
 from hailwire.sdk.tasks.steps import current_step
 
 _current_run: ContextVar[DurableRun | None] = ContextVar("openai_agents_run", default=None)
@@ -61,14 +62,36 @@ class _Runner(AgentRunner):
                 f"Runner.run_sync would call the tools of {agent.name} unguarded; "
                 "use as_tool, or make the function async and await Runner.run"
             )
+        if not run:
+            _guard_thread(options)
         result = self._inner.run_sync(starting_agent, input, **options)
         if run:
             run.charge_after_step(sum(each.usage.total_tokens for each in result.raw_responses))
         return result
 
 
+class _CheckingHooks(RunHooks[Any]):
+    """The user's hooks, with a check before each tool call."""
+
+    def __init__(self, check: Check, hooks: RunHooks[Any]) -> None:
+        self._check, self._hooks = check, hooks
+        for name in dir(hooks):
+            if name.startswith("on_") and name != "on_tool_start":
+                setattr(self, name, getattr(hooks, name))
+
+    async def on_tool_start(self, context: Any, agent: Any, tool: Tool) -> None:
+        self._check(tool.name)
+        await self._hooks.on_tool_start(context, agent, tool)
+
+
+def _guard_thread(options: dict[str, Any]) -> None:
+    if check := thread_check.get():
+        options["hooks"] = _CheckingHooks(check, options.get("hooks") or RunHooks())
+
+
 def _prepared(agent: Agent[Any], options: dict[str, Any]) -> Agent[Any]:
     if (run := _current_run.get()) is None:
+        _guard_thread(options)
         return agent
     if not current_step.get():
         check_run_options(options)

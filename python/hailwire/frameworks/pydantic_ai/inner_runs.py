@@ -10,7 +10,7 @@ from typing import Any
 from pydantic_ai.tool_manager import ToolManager
 from pydantic_ai.toolsets import AbstractToolset, CombinedToolset, WrapperToolset
 
-from hailwire.frameworks.durable_run import current_run
+from hailwire.frameworks.durable_run import inner_call_check
 from hailwire.frameworks.pydantic_ai.tools import JournaledToolset
 
 
@@ -20,8 +20,8 @@ def guard_inner_runs() -> None:
 
     @wraps(execute)
     async def execute_tool_call(self: ToolManager[Any], validated: Any, **options: Any) -> Any:
-        if (run := current_run.get()) and not _is_journaled(self.toolset):
-            run.check_inner_call(validated.call.tool_name)
+        if (check := inner_call_check()) and not _is_journaled(self.toolset):
+            check(validated.call.tool_name)
         return await execute(self, validated, **options)
 
     ToolManager.execute_tool_call = execute_tool_call  # type: ignore[method-assign]
