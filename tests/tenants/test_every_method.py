@@ -231,8 +231,8 @@ def requests(ids):
     }
 
 
-async def fill(hailwire, ada):
-    """Gives Ada one of each thing, with the secret in it."""
+async def fill_with_markers(hailwire, ada):
+    """Gives Ada one of each thing. A reply shows her data if it has SECRET or a returned id."""
     agent, down = hw.Agent("helper", TEXT, guide=TEXT), hw.Agent(SECRET)
     agent.tool(name="tell", description=TEXT)(lambda: TEXT)
     agent.action(name="flush", description=TEXT)(lambda: TEXT)
@@ -373,7 +373,7 @@ def test_every_table_has_a_space_or_a_reason():
 @pytest.mark.slow
 @pytest.mark.parametrize("backend", ["sqlite", "postgresql"])
 async def test_an_erased_space_leaves_no_row(hailwire, ada):
-    await fill(hailwire, ada)
+    await fill_with_markers(hailwire, ada)
     await ask(ada, "PinService/SetPin", pin={"agent": SECRET, "accepted": {"guide": TEXT}})
 
     await ask(ada, "SpaceService/EraseSpace", space="user/ada")
@@ -386,13 +386,13 @@ async def test_an_erased_space_leaves_no_row(hailwire, ada):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("spaces", [["user/bo"], ["user/*"]], ids=["tenant", "backend"])
+@pytest.mark.parametrize("spaces", [["user/bo"], ["user/*"]], ids=["own-space", "wildcard"])
 async def test_no_method_crosses_spaces(hailwire, ada, spaces):
-    ids = await fill(hailwire, ada)
+    ids = await fill_with_markers(hailwire, ada)
     bo = (await hailwire.connect_as(["*"], spaces)).space("user/bo")
     before = await everything_read_by(ada, ids)
-    marks = [SECRET, *vars(ids).values()]
-    blind = {name for name, said in before.items() if not any(each in said for each in marks)}
+    markers = [SECRET, *vars(ids).values()]
+    blind = {name for name, said in before.items() if not any(each in said for each in markers)}
     assert {name.partition("/")[2] for name in blind} <= set(NOTHING_TO_READ), str(blind)
 
     for name, fields in requests(ids).items():
@@ -401,13 +401,13 @@ async def test_no_method_crosses_spaces(hailwire, ada, spaces):
             name,
             said,
         )
-        unsent = [each for each in marks if each not in str(fields)]
+        unsent = [each for each in markers if each not in str(fields)]
         assert not any(each in str(said) for each in unsent), (name, said)
         if spaces == ["user/bo"] and method_at(f"/hailwire.v1.{name}").needs_space:
             [refusal] = await outcome(bo.space("user/ada"), name, fields)
             assert isinstance(refusal, hw.PermissionDenied | hw.Unimplemented), name
 
-    # A backend's key may use Ada's space, so it finds her task when it asks for all of its spaces.
+    # A wildcard key may use Ada's space, so it finds her task when it asks for all of its spaces.
     listed = await outcome(bo, "TaskService/ListTasks", {"all_spaces": True})
     assert (ids.task in str(listed)) == (spaces == ["user/*"])
     assert await everything_read_by(ada, ids) == before

@@ -31,8 +31,11 @@ class Tasks(Protocol):
     async def take(self, partitions: set[int]) -> None:
         """Reads their state, and adds them to those that are owned."""
 
-    def drain_moving(self) -> set[int]:
-        """Acts on `Partitions.moving`, and gives the partitions that have work running."""
+    def drain_moving(self) -> None:
+        """Asks the work in `Partitions.moving` to stop, and lets all other work go on."""
+
+    def busy_partitions(self) -> set[int]:
+        """The partitions that have a claim or a tool call in flight."""
 
     async def drop(self, partitions: set[int]) -> None:
         """Cuts off what is left of their work, and returns once it can write nothing more."""
@@ -161,7 +164,7 @@ class Balancer:
         vacant = {*ALL_PARTITIONS, COORDINATOR}.difference(*(e.partitions for e in members))
         if share:
             await self._take(vacant, share)
-        await self._give_up(len(self._locked - {COORDINATOR}) - share)
+        await self._release_surplus(len(self._locked - {COORDINATOR}) - share)
         self._is_settled = not ((vacant and serving) or self._partitions.moving)
 
     async def _take(self, vacant: set[int], share: int) -> None:
@@ -178,7 +181,7 @@ class Balancer:
                 await self._coordinate()
             self._hint()
 
-    async def _give_up(self, surplus: int) -> None:
+    async def _release_surplus(self, surplus: int) -> None:
         partitions, now = self._partitions, time.monotonic()
         is_leaving = self._phase == Phase.LEAVING
         if surplus <= 0 and not partitions.moving:
@@ -187,14 +190,15 @@ class Balancer:
             self._rests_until = now + REST_SECONDS  # A long step is worth more than even shares.
         elif not (is_leaving or partitions.moving):
             self._moves_until = now + self._drain_seconds
-        busy = self._tasks.drain_moving()
+        busy = self._tasks.busy_partitions()
         # Idle ones first, since those move with no pause.
         ranked = sorted(partitions.of_tasks, key=lambda e: (e in busy, e not in partitions.moving))
         chosen = set(ranked[: max(0, surplus)])
         if now < self._rests_until and not is_leaving:
             chosen -= busy
         partitions.set_moving(chosen)
-        busy = self._tasks.drain_moving()
+        self._tasks.drain_moving()
+        busy = self._tasks.busy_partitions()
         idle = chosen if is_leaving and now > self._moves_until else chosen - busy
         if idle:
             await self._tasks.drop(idle)

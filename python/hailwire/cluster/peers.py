@@ -94,7 +94,7 @@ class Peers:
         is_own = partition in self.partitions.owned
         return self.server_id if is_own else self._owners.get(partition, "")
 
-    async def at_owner(
+    async def call_owner(
         self, partition: int, attempt: Callable[[Peer | None], Awaitable[Result]]
     ) -> Result:
         """Makes the attempt with the link to the owner, or with None if that is this server.
@@ -168,7 +168,7 @@ class Peers:
 
         answers = []
         while left:
-            answers.append(await self.at_owner(min(left), ask))
+            answers.append(await self.call_owner(min(left), ask))
         return answers
 
     async def ask_all(self, method: Method, request: Any) -> list[Any]:

@@ -36,8 +36,8 @@ class Forwarding:
         self.counts: Counter[str] = Counter()
         """Of the calls that it has sent on, by method."""
 
-    def to_lender(self, request: Any, call: Call, proceed: Handler) -> Awaitable[Any]:
-        """The first middleware. Only the server that lent an authority can admit its use."""
+    def route_delegated(self, request: Any, call: Call, proceed: Handler) -> Awaitable[Any]:
+        """The first middleware. Only the server that granted a delegation can admit its use."""
         if call.acting_for and not (call.origin or call.method.streams_requests):
             lender = call.acting_for.partition("/")[2][:SERVER_ID_LENGTH]
             if link := self._peers.links.get(lender):
@@ -51,7 +51,7 @@ class Forwarding:
             raise NotDelivered.shutting_down()
         return proceed(request, call)
 
-    def to_owner(self, request: Any, call: Call, proceed: Handler) -> Awaitable[Any]:
+    def route(self, request: Any, call: Call, proceed: Handler) -> Awaitable[Any]:
         """The last middleware, so that a call is checked and recorded once, where it came in."""
         if (path := call.method.path) not in self._routes:
             self._routes[path] = self._route_for(call.method)
@@ -103,7 +103,7 @@ class Forwarding:
             return self._by_claim
         if _is_among(method, _AT_COORDINATOR):
             return self._at_coordinator
-        return self._by_partition if _is_among(method, _BY_PARTITION) else None
+        return self._serve_or_forward if _is_among(method, _BY_PARTITION) else None
 
     def _by_claim(self, request: Any, call: Call, proceed: Handler) -> Awaitable[Any]:
         if link := self._peers.links.get(request.claim_id[-SERVER_ID_LENGTH:]):
@@ -113,9 +113,9 @@ class Forwarding:
     def _at_coordinator(self, request: Any, call: Call, proceed: Handler) -> Awaitable[Any]:
         if COORDINATOR in self._peers.partitions.owned:
             return proceed(request, call)
-        return self._at_owner(COORDINATOR, request, call, proceed)
+        return self._send_to_owner(COORDINATOR, request, call, proceed)
 
-    async def _by_partition(self, request: Any, call: Call, proceed: Handler) -> Any:
+    async def _serve_or_forward(self, request: Any, call: Call, proceed: Handler) -> Any:
         progress = _Progress(request, call) if call.method.streams_responses else None
         try:
             return await proceed(request, call)
@@ -125,9 +125,11 @@ class Forwarding:
             partition = refusal.partition
         if call.identity.task:  # A signal passes them on to its receiver.
             await call.identity.task.save_citations()
-        return await self._at_owner(partition, request, call, proceed)
+        return await self._send_to_owner(partition, request, call, proceed)
 
-    async def _at_owner(self, partition: int, request: Any, call: Call, proceed: Handler) -> Any:
+    async def _send_to_owner(
+        self, partition: int, request: Any, call: Call, proceed: Handler
+    ) -> Any:
         progress, may_have_started = _Progress(request, call), False
         level = call.method.descriptor.GetOptions().idempotency_level
         # With `wait_ms`, a start is in flight for as long as a quick task runs.
@@ -153,7 +155,7 @@ class Forwarding:
                 raise
 
         try:
-            return await self._peers.at_owner(partition, attempt)
+            return await self._peers.call_owner(partition, attempt)
         except NotDelivered as error:
             if may_have_started:
                 raise Unavailable(str(error)) from None

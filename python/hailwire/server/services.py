@@ -129,7 +129,7 @@ async def build_services(
     observers: list[Middleware] = [meter.count, audit.record]
     forwarding, chain = Forwarding(peers), [*observers, *checks, *middleware]
     router = Router(
-        [forwarding.to_lender, *chain, forwarding.to_owner] if peers.is_shared else chain
+        [forwarding.route_delegated, *chain, forwarding.route] if peers.is_shared else chain
     )
     # For the calls that another server has checked.
     admitted = Router(

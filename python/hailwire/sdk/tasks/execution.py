@@ -52,7 +52,7 @@ class Operation(Protocol):
     @property
     def may_have_effect(self) -> bool: ...
 
-    def begin(self, key: str) -> None:
+    def launch(self, key: str) -> None:
         """Is called if the journal has no result for it."""
 
     def describe(self, stall: JournalEntry) -> None:
@@ -356,7 +356,7 @@ class Execution:
         ):
             self._doubt(step, earlier)
         else:
-            self._operations[step].begin(step)
+            self._operations[step].launch(step)
 
     def _doubt(self, step: str, earlier: str) -> None:
         result = JournalEntry(kind=kinds.ENTRY_KIND_RESULT, step=step, target=earlier)

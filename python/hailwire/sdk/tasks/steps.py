@@ -57,7 +57,7 @@ class Step:
     def may_have_effect(self) -> bool:
         return self.effect is not Effect.READ_ONLY
 
-    def begin(self, key: str) -> None:
+    def launch(self, key: str) -> None:
         self.key, execution = key, self.execution
         begun = execution.history.beginnings.get(key)
         if begun and begun.kind == kinds.ENTRY_KIND_TRY_FAILED:

@@ -22,7 +22,7 @@ class Wait:
     def may_have_effect(self) -> bool:
         return self.entry.kind in _WITH_EFFECTS
 
-    def begin(self, key: str) -> None:
+    def launch(self, key: str) -> None:
         self.execution.leave_to_server(key, self.entry)
 
     def describe(self, stall: JournalEntry) -> None:

@@ -119,7 +119,7 @@ class RegistryService:
 
         self.replicator.note(instance, request)
         try:
-            await self._peers.at_owner(COORDINATOR, admit)
+            await self._peers.call_owner(COORDINATOR, admit)
         except BaseException:
             self.replicator.tell(instance, _END)
             raise

@@ -103,9 +103,11 @@ class Engine:
 
         self.loops.start(Supervisor("timers", "tasks that have moved here are held up").run(resume))
 
-    def drain_moving(self) -> set[int]:
+    def drain_moving(self) -> None:
         self.claims.follow_moves()
         self.calls.follow_moves()
+
+    def busy_partitions(self) -> set[int]:
         return {
             each.partition
             for each in self.task_store.in_memory.values()

@@ -74,8 +74,11 @@ class EngineHolder:
             instance
         )
 
-    def drain_moving(self) -> set[int]:
-        return self._engine.drain_moving()
+    def drain_moving(self) -> None:
+        self._engine.drain_moving()
+
+    def busy_partitions(self) -> set[int]:
+        return self._engine.busy_partitions()
 
     async def drop(self, partitions: set[int]) -> None:
         async with self._rebuilding:
