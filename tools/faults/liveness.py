@@ -8,7 +8,6 @@ import asyncio
 import itertools
 import json
 import time
-from contextlib import suppress
 from dataclasses import dataclass, field
 
 import httpx
@@ -37,6 +36,8 @@ class _Series:
     """How long the server has reported itself healthy since a probe last arrived."""
     proven_time: float = 0
     """When the newest probe to arrive was sent."""
+    excused_time: float = 0
+    """When a /healthz last gave a reason for these probes not to arrive."""
     last_error: str = ""
 
 
@@ -45,7 +46,6 @@ class LivenessChecker:
         self._fleet = fleet
         self._arrivals = EffectLog(fleet.folder / PROBES_FILE)
         self._series = [_Series(each, kind) for each in fleet.http_addresses for kind in KINDS]
-        self._unhealthy_times = dict.fromkeys(fleet.http_addresses, 0.0)
         self._sending = BackgroundTasks()
         self.last_fault = "none"
         self.violations: list[Violation] = []
@@ -55,10 +55,9 @@ class LivenessChecker:
         return len(self._arrivals.read())
 
     def has_progressed(self, since: float, excuses_unhealthy: bool = False) -> bool:
-        """`excuses_unhealthy` excuses a server whose /healthz has not been 200 all the while."""
+        """`excuses_unhealthy` excuses the probes whose delay a /healthz has reported since then."""
         return all(
-            each.proven_time > since
-            or (excuses_unhealthy and self._unhealthy_times[each.address] > since)
+            each.proven_time > since or (excuses_unhealthy and each.excused_time > since)
             for each in self._series
         )
 
@@ -71,17 +70,22 @@ class LivenessChecker:
     async def _keep_probing(self, address: str) -> None:
         own = [each for each in self._series if each.address == address]
         for number in itertools.count():
-            is_healthy = await self._is_healthy(address)
+            problems = await self._problems(address)
             for series in own:
                 self._note_arrivals(series)
-            if is_healthy:
+            if not problems:
                 self._check_for_stalls(own)
                 for series in own:
                     series.healthy_seconds += PROBE_SECONDS
                     series.sent[name := f"{series.kind}/{address}/{number}"] = time.monotonic()
                     self._sending.start(self._send(series, name))
             else:
-                self._unhealthy_times[address] = time.monotonic()
+                for series in own:
+                    series.excused_time = time.monotonic()
+            if any(each.startswith("schedules") for each in problems):
+                # The coordinator runs every server's schedules, and it alone reports on them.
+                for series in (each for each in self._series if each.kind == "schedule"):
+                    series.excused_time, series.healthy_seconds = time.monotonic(), 0
             await asyncio.sleep(PROBE_SECONDS)
 
     def _note_arrivals(self, series: _Series) -> None:
@@ -100,10 +104,12 @@ class LivenessChecker:
             for each in self._series:  # Reset them all, so that one stall is reported once.
                 each.healthy_seconds = 0
 
-    async def _is_healthy(self, address: str) -> bool:
-        with suppress(httpx.TransportError):
-            return (await self._fleet.request(address, "/healthz")).status_code == httpx.codes.OK
-        return False
+    async def _problems(self, address: str) -> list[str]:
+        try:
+            reply = await self._fleet.request(address, "/healthz")
+        except httpx.TransportError:
+            return ["unreachable"]
+        return [] if reply.status_code == httpx.codes.OK else reply.text.splitlines()
 
     async def _send(self, series: _Series, name: str) -> None:
         method, body = _request(series.kind, name)
