@@ -1,4 +1,4 @@
-"""Who may see what a dream has read, which its steps' results and its own result quote."""
+"""Who may see what a dream has read, which its steps and its result quote."""
 
 from hailwire.rpc.call import Call
 from hailwire.services.items.access import reads_kind

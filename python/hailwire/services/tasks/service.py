@@ -159,6 +159,8 @@ class TaskService:
                 for entry in response.entries if is_hidden else ():
                     if entry.kind in _QUOTING and entry.payload.json:
                         entry.payload.json = ""
+                    if entry.payload.step_arguments_json:
+                        entry.payload.ClearField("step_arguments_json")
                 await call.send(response)
                 if entries[-1].kind == ENTRY_KIND_FINISHED:  # Even if a retry has come since.
                     return
