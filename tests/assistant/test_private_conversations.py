@@ -176,3 +176,43 @@ async def test_a_dreams_task_shows_only_what_the_key_could_read(
 
     for method in ("WatchTask", "GetTask"):
         assert ("Zugzwang" in str(await ask(other, f"TaskService/{method}", id=dream.id))) == reads
+
+
+async def test_a_dreams_task_hides_the_arguments_of_its_steps_too(hailwire, mesh, model):
+    await say(mesh, "c", SECRET)
+    model.will(json.dumps({"save": [{"content": SECRET, "sources": [1]}]}))
+    dream = await mesh.start("assistant.dream", metadata={"passes": ["mining"]})
+    await dream.result()
+    other = await hailwire.connect_as(["task:assistant", "oversee:assistant"])
+
+    for key, reads in ((mesh, True), (other, False)):
+        pages = await ask(key, "TaskService/WatchTask", id=dream.id)
+        assert any(e.payload.step_arguments_json for page in pages for e in page.entries) == reads
+
+
+async def test_a_dream_goes_on_past_a_thumb_in_anothers_conversation(hailwire, mesh, model):
+    guest = await hailwire.connect_as(["task:assistant", "method:*"])
+    turn = await chat(mesh, SECRET)
+    await ask(mesh, "FeedbackService/RecordFeedback", task_id=turn.task.id, comment="Too long")
+    model.will(json.dumps({"save": []}))
+
+    await guest.run("assistant.dream", metadata={"passes": ["mistakes"]})
+
+    assert "Too long" in str(model.requests[-1])
+    assert "Zugzwang" not in str(model.requests[-1])
+
+
+@pytest.mark.parametrize("name", ["mining", "summaries"])
+async def test_anothers_old_turn_does_not_hold_up_a_keys_dreams(hailwire, mesh, model, name):
+    guest = await hailwire.connect_as(["task:assistant", "method:*"])
+    old = {"conversation_id": "c", "number": 1, "create_time": "2020-01-01T00:00:00Z"}
+    line = json.dumps({"turn": old | {"content": SECRET}})
+    file = await mesh.upload(line.encode(), name="items.jsonl")
+    await ask(mesh, "SpaceService/ImportItems", file_id=file.id)
+    await say(guest, "mine", "I keep axolotls")
+    model.will(json.dumps({"save": []}))
+
+    await guest.run("assistant.dream", metadata={"passes": [name]})
+
+    assert "axolotls" in str(model.requests)
+    assert "Zugzwang" not in str(model.requests)

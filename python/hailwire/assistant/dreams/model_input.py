@@ -7,7 +7,7 @@ from typing import Any
 from hailwire.assistant.dreams.passes import Pass
 from hailwire.assistant.dreams.tool_calls import add_calls, calls_of, described
 from hailwire.assistant.messages import shortened
-from hailwire.rpc.errors import PermissionDenied
+from hailwire.rpc.errors import NotFound, PermissionDenied
 from hailwire.sdk.mesh import Mesh
 from hailwire.v1.conversation_pb2 import ListTurnsRequest, SearchTurnsRequest, Turn
 from hailwire.v1.feedback_pb2 import Feedback, FeedbackKind, Grade
@@ -129,7 +129,7 @@ async def _rated_turns(mesh: Mesh, new_items: Sequence[Any]) -> list[Any]:
     for conversation_id in dict.fromkeys(each.provenance.conversation_id for each in rated):
         request = ListTurnsRequest(conversation_id=conversation_id, omits_details=True)
         request.is_newest_first = True
-        with suppress(PermissionDenied):
+        with suppress(PermissionDenied, NotFound):  # It may be another key's conversation.
             recent = (await mesh.send("ConversationService/ListTurns", request)).turns
             turns += [turn for turn in reversed(recent) if turn.provenance.task_id in task_ids]
     return turns

@@ -1,4 +1,5 @@
 import functools
+import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -19,6 +20,7 @@ from hailwire.services.items.kinds import DREAM, DREAM_CHANGE, KINDS_BY_NAME, TU
 from hailwire.v1 import dream_pb2 as pb
 
 READABLE = ("memory", "turn", "triple", "skill", "feedback")
+HIDDEN_TURN_WAIT_SECONDS = 7 * 86_400
 
 
 class _DryRunError(Exception):
@@ -53,7 +55,7 @@ class DreamService:
         self._require_may_read(call, wanted)
         found = await self._store.read(lambda c: read(UnreadItems(c, call.space, request)))
         if TURN in wanted:
-            await self._store.read(_require_no_hidden_turn, call, found)
+            await self._store.read(_omit_hidden_turns, call, found)
         for kind in wanted:
             show(call, kind, [item for k, item in map(kinds.unwrapped, found.items) if k is kind])
         return found
@@ -100,13 +102,21 @@ class DreamService:
                 raise PermissionDenied(f"key {call.caller!r} has no grant to read a {kind.name}")
 
 
-def _require_no_hidden_turn(connection: Connection, call: Call, found: pb.ReadNewsResponse) -> None:
-    """The space's keys share a pass's cursor, so a turn that was left out would never be read."""
+def _omit_hidden_turns(connection: Connection, call: Call, found: pb.ReadNewsResponse) -> None:
+    """The space's keys share a pass's cursor, so a turn that is left out will never be read.
+
+    So a recent one waits for a dream that may read it. An old one must not stop the pass for ever.
+    """
     turns = {each.turn.conversation_id: each.turn for each in found.items if each.HasField("turn")}
-    if any(is_hidden(connection, call, TURN, each) for each in turns.values()):
-        raise PermissionDenied(
-            f"key {call.caller!r} needs the grant 'oversee:*' to read another key's conversation"
-        )
+    hidden_ids = {name for name, each in turns.items() if is_hidden(connection, call, TURN, each)}
+    for index, each in reversed([*enumerate(found.items)]):
+        if each.turn.conversation_id in hidden_ids:
+            if abs(time.time() - each.turn.create_time.seconds) < HIDDEN_TURN_WAIT_SECONDS:
+                raise PermissionDenied(
+                    f"key {call.caller!r} needs the grant 'oversee:*' "
+                    "to read another key's conversation"
+                )
+            del found.items[index]
 
 
 def _apply(
