@@ -190,6 +190,16 @@ async def test_list_cancel_and_delete(shop):
     assert "NOT_FOUND" in await shop.failure("tasks", "show", run.id)
 
 
+async def test_erasing_needs_a_yes(shop):
+    run = await shop.mesh.start("shop.echo", "walrus")
+    await run.result()
+
+    assert "give --yes" in await shop.failure("tasks", "erase", run.id)
+    assert "walrus" in await shop.tasks("show", run.id)
+    await shop.tasks("erase", run.id[:-2], "--yes")
+    assert "walrus" not in await shop.tasks("show", run.id)
+
+
 async def test_tasks_are_found_by_label_and_by_the_start_of_an_id(shop):
     options = "--label", "customer=c7", "--label", "note=a=b", "--priority", "3"
     task_id = (await shop.tasks("start", "shop.ask", *options)).strip()

@@ -9,15 +9,13 @@ import typer
 
 from hailwire import Aborted, Mesh, NotFound
 from hailwire.cli.common.connection import connected
+from hailwire.cli.common.erasure import Yes, confirm_erasure
 from hailwire.cli.common.output import AsJson, one_line, print_json, print_result, print_table
-from hailwire.cli.common.stdin import confirm
-from hailwire.settings import SetupError
 from hailwire.v1.conversation_pb2 import ForgetConversationRequest
 from hailwire.v1.memory_pb2 import ForgetMemoryRequest
 from hailwire.v1.provenance_pb2 import Forgotten, ForgottenItem
 from hailwire.v1.space_pb2 import EraseSpaceRequest
 
-Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Only show what would be erased.")]
 
 
@@ -49,7 +47,7 @@ def _forget_command(method: str, request_for: Callable[[str], Any]) -> Callable[
                         _print_preview(each, results[each])
             if dry_run:
                 break
-            await _confirm("Erase all this for good?", yes)
+            await confirm_erasure("Erase all this for good?", yes)
             agreed, left = left, []
             for each in agreed:
                 try:
@@ -89,22 +87,12 @@ async def erase_space(
     """Cancel a space's tasks, and erase them and all else in it for good."""
     if mesh.space_name not in ("", name):
         raise typer.BadParameter("--space names another space; leave it out")
-    await _confirm(f"Erase every item, task and file of the space {name!r} for good?", yes)
+    await confirm_erasure(f"Erase every item, task and file of the space {name!r} for good?", yes)
     within = mesh.space(name).with_timeout(None)
     erased = await within.send("SpaceService/EraseSpace", EraseSpaceRequest(space=name))
     print_result(
         erased, as_json, f"Erased {erased.item_count} item(s) and {erased.task_count} task(s)."
     )
-
-
-async def _confirm(question: str, yes: bool) -> None:
-    if yes:
-        return
-    if not sys.stdin.isatty():
-        raise SetupError("nothing was erased: with no terminal to ask on, give --yes")
-    if not await confirm(question):
-        print("Nothing was erased.", file=sys.stderr)
-        raise typer.Exit(1)
 
 
 def _print_preview(name: str, forgotten: Forgotten) -> None:

@@ -6,6 +6,7 @@ import typer
 
 from hailwire import Mesh
 from hailwire.cli.common.connection import connected
+from hailwire.cli.common.erasure import Yes, confirm_erasure
 from hailwire.cli.common.output import AsJson, print_result
 from hailwire.cli.tasks.filters import with_task_filter
 from hailwire.cli.tasks.replies import TaskId
@@ -67,4 +68,12 @@ async def prune(
     )
 
 
-COMMANDS = (cancel, delete, prune)
+@connected
+async def erase(mesh: Mesh, task_id: TaskId, yes: Yes = False, as_json: AsJson = False) -> None:
+    """Erase the content of a task and of its forks for good."""
+    await confirm_erasure(f"Erase the content of {task_id} and of its forks for good?", yes)
+    erased = await mesh.send("TaskService/ErasePayloads", pb.ErasePayloadsRequest(id=task_id))
+    print_result(erased, as_json, f"Erased {erased.erased_count} payload(s).")
+
+
+COMMANDS = (cancel, delete, prune, erase)
