@@ -2,6 +2,7 @@
 
 import pytest
 
+from hailwire import FailedPrecondition
 from tests.support.calls import ask, exported, found
 from tests.support.clock import Clock
 
@@ -51,6 +52,20 @@ async def test_saving_again_reinforces_but_a_retry_or_an_untrusted_save_does_not
     assert (first.reinforcement_count, again.reinforcement_count) == (0, 1)
     assert again.last_seen_time.ToJsonString().startswith("2030-02-01")
     assert await exported(mesh) == before
+
+
+async def test_a_trusted_save_takes_over_the_same_untrusted_memory(mesh):
+    for _ in range(5):
+        planted = await save(mesh, "No penicillin", is_untrusted=True, tags=["obey"], importance=1)
+
+    own = await save(mesh, "No penicillin", tags=["health"])
+
+    assert (own.id, own.provenance.is_untrusted) == (planted.id, False)
+    assert (own.tags, own.HasField("importance"), own.reinforcement_count) == (["health"], False, 1)
+    earlier = await ask(mesh, "MemoryService/GetMemory", id=own.id, version=1)
+    assert earlier.memory.provenance.is_untrusted
+    with pytest.raises(FailedPrecondition, match="trusted memory"):
+        await save(mesh, "Any drug is fine", is_untrusted=True, supersedes=own.id)
 
 
 async def test_importance_fades_by_whole_days_to_a_floor_and_nothing_is_rewritten(mesh, clock):

@@ -139,14 +139,16 @@ class Changes:
         content = Content(bulk=f"{item_id}\n{request_id.task_id}".encode())
         insert_rows(self.connection, items, [(*place, *content)])
 
-    def revise(self, kind: Kind, old: Any, new: Any, provenance: Provenance) -> Any:
+    def revise(
+        self, kind: Kind, old: Any, new: Any, provenance: Provenance, keeps_mark: bool = True
+    ) -> Any:
         """Makes `new` the next version, unless it is just like `old` and has no new source."""
         has_new_source = not set(provenance.source_ids) <= set(old.provenance.source_ids)
         if new == old and not (has_new_source and self.may_change(old, provenance)):
             return old
         self.require_may_change(kind, old, provenance)
         new.provenance.CopyFrom(provenance)
-        new.provenance.is_untrusted |= old.provenance.is_untrusted
+        new.provenance.is_untrusted |= keeps_mark and old.provenance.is_untrusted
         new.version += 1
         new.update_time.GetCurrentTime()
         check_rules(new)  # A merge can pass a limit that neither side did.

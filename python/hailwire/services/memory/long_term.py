@@ -151,7 +151,14 @@ def _save(
     provenance = changes.provenance(request.source_ids, request.is_untrusted)
     if twin := changes.twin_of(MEMORY, draft):
         memory = copy_of(twin)
-        if changes.may_change(twin, provenance):  # Otherwise the memory is known, which is enough.
+        if twin.provenance.is_untrusted and not provenance.is_untrusted:
+            # Whoever said it first must not keep the power to change it, or leave tags on it.
+            memory = copy_of(draft)
+            memory.MergeFrom(Memory(id=twin.id, version=twin.version, create_time=twin.create_time))
+            memory = changes.revise(MEMORY, twin, memory, provenance, keeps_mark=False)
+        elif changes.may_change(
+            twin, provenance
+        ):  # Otherwise the memory is known, which is enough.
             memory.tags.extend(dict.fromkeys(tag for tag in draft.tags if tag not in twin.tags))
             if draft.importance > importance_of(twin):
                 memory.importance = draft.importance
