@@ -8,7 +8,7 @@ lint:
 breaking:
   use:
     - FILE
-  # Only the server uses these messages.
+  # Only the server uses these messages. relay.proto is a file of the release, and is gone now.
   ignore:
     - proto/hailwire/v1/cluster.proto
     - proto/hailwire/v1/relay.proto

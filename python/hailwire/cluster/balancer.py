@@ -27,7 +27,7 @@ REST_SECONDS = 60
 log = logging.getLogger(__name__)
 
 
-class Tasks(Protocol):
+class PartitionHost(Protocol):
     async def take(self, partitions: set[int]) -> None:
         """Reads their state, and adds them to those that are owned."""
 
@@ -49,11 +49,11 @@ class Balancer:
         links: Links,
         caches: Caches,
         settings: Settings,
-        tasks: Tasks,
+        host: PartitionHost,
         coordinate: Callable[[], Awaitable[None]],
     ) -> None:
         self._store, self._peers, self._links, self._caches = store, peers, links, caches
-        self._tasks, self._coordinate = tasks, coordinate
+        self._host, self._coordinate = host, coordinate
         self._partitions = peers.partitions
         self._drain_seconds = settings.drain_seconds
         self.look_seconds = min(LONGEST_LOOK_SECONDS, settings.lease_seconds / 5)
@@ -176,7 +176,7 @@ class Balancer:
         if new := self._locked - self._partitions.owned:
             await self._caches.catch_up()
             if new - {COORDINATOR}:
-                await self._tasks.take(new - {COORDINATOR})
+                await self._host.take(new - {COORDINATOR})
             if COORDINATOR in new:
                 await self._coordinate()
             self._hint()
@@ -190,18 +190,18 @@ class Balancer:
             self._rests_until = now + REST_SECONDS  # A long step is worth more than even shares.
         elif not (is_leaving or partitions.moving):
             self._moves_until = now + self._drain_seconds
-        busy = self._tasks.busy_partitions()
+        busy = self._host.busy_partitions()
         # Idle ones first, since those move with no pause.
         ranked = sorted(partitions.of_tasks, key=lambda e: (e in busy, e not in partitions.moving))
         chosen = set(ranked[: max(0, surplus)])
         if now < self._rests_until and not is_leaving:
             chosen -= busy
         partitions.set_moving(chosen)
-        self._tasks.drain_moving()
-        busy = self._tasks.busy_partitions()
+        self._host.drain_moving()
+        busy = self._host.busy_partitions()
         idle = chosen if is_leaving and now > self._moves_until else chosen - busy
         if idle:
-            await self._tasks.drop(idle)
+            await self._host.drop(idle)
         if dropped := self._locked - partitions.owned - {COORDINATOR}:
             await self._store.run_alone(locks.unlock_partitions, dropped)
             self._locked -= dropped

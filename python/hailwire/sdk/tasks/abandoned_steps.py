@@ -23,7 +23,7 @@ class AbandonedSteps:
         self._writer = writer
         self._tries: dict[tuple[str, bytes], list[FirstTry]] = {}
         self.retry_count = 0
-        self.results: dict[str, JournalEntry] = {}
+        self.unreceived: dict[str, JournalEntry] = {}
         """Those that came when nothing waited for them."""
 
     def add(self, name: str, digest: bytes, first: FirstTry) -> None:

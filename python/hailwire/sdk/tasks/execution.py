@@ -138,7 +138,7 @@ class Execution:
         """Waits again for something that the handler had given up."""
         step, result = first.step, self._loop.create_future()
         self._activity_count += 1
-        if entry := self.abandoned.results.pop(step, None):
+        if entry := self.abandoned.unreceived.pop(step, None):
             result.set_result(entry)
             return result
         self._open[step] = result
@@ -159,7 +159,7 @@ class Execution:
         if operation.may_have_effect and (is_launched or step in self.history.digests):
             self.abandoned.add(operation.name, operation.digest, FirstTry(step, is_launched))
             if result.done() and not result.cancelled():
-                self.abandoned.results[step] = result.result()
+                self.abandoned.unreceived[step] = result.result()
         self.abandon(step)
 
     def abandon(self, step: str) -> None:
@@ -300,11 +300,11 @@ class Execution:
             result = self._ready.popleft()
             self._note_result(result)
             if result.kind == kinds.ENTRY_KIND_RESULT and not result.sequence:
-                self._record_delivery(result)
+                self._journal_result(result)
 
     def keep_unread_signals(self) -> None:
         """Before a restart: those that came just as the handler stopped waiting for them."""
-        for step, outcome in self.abandoned.results.items():
+        for step, outcome in self.abandoned.unreceived.items():
             if outcome.signal_sequence:
                 self.writer.add(JournalEntry(kind=kinds.ENTRY_KIND_WITHDRAWN, step=step))
 
@@ -410,7 +410,7 @@ class Execution:
             self._launch_held()
             self._pump_soon()
         elif self._ready:
-            self._record_delivery(result := self._ready.popleft())
+            self._journal_result(result := self._ready.popleft())
             self._deliver(result)
         elif self._is_yielding and not self.steps.tasks:
             self.end(JournalEntry(kind=kinds.ENTRY_KIND_YIELDED))
@@ -455,7 +455,7 @@ class Execution:
             if on_launch:
                 on_launch()
 
-    def _record_delivery(self, result: JournalEntry) -> None:
+    def _journal_result(self, result: JournalEntry) -> None:
         if result.sequence:
             result = JournalEntry(kind=kinds.ENTRY_KIND_OBSERVED, step=result.step)
         result.begun_count = self._begun_count
@@ -467,7 +467,7 @@ class Execution:
         if (waiting := self._open.pop(result.step, None)) and not waiting.done():
             waiting.set_result(result)
         elif operation and operation.may_have_effect:
-            self.abandoned.results[result.step] = result
+            self.abandoned.unreceived[result.step] = result
         if self._open or self._ready or self._is_yielding:
             self._pump_soon(SETTLE_TURNS)
 

@@ -20,7 +20,7 @@ class RunningSteps:
         self.tasks: dict[str, asyncio.Task[None]] = {}
         self.stopped: set[str] = set()
         """Those that have been told to stop."""
-        self.results: dict[str, JournalEntry] = {}
+        self.finished: dict[str, JournalEntry] = {}
         """Where a step leaves its result, since its asyncio task may yet end as cancelled."""
         self.with_undo: set[str] = set()
         """Those whose results a compensation needs, even if the task is cancelled."""
@@ -70,5 +70,5 @@ class RunningSteps:
             elif step in twins:
                 self.record_intents(step)
             del self.read_only[step]
-        on_end(step, self.results.pop(step, None))
+        on_end(step, self.finished.pop(step, None))
         self.stopped.discard(step)

@@ -108,7 +108,7 @@ class Step:
         except Error as error:
             result.payload.Clear()
             result.payload.error.CopyFrom(error.status)
-        execution.steps.results[key] = result
+        execution.steps.finished[key] = result
 
     async def _try(self) -> Any:
         execution, limit = self.execution, None
