@@ -7,15 +7,24 @@ approval check is handed on, since the journal may not be written from another e
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextvars import Context, ContextVar
+from contextvars import ContextVar
 from functools import cache, partial, wraps
-from threading import Thread
+from threading import Thread, local
+from types import MethodType
 from typing import Any
 
 Check = Callable[[str], None]
 
 thread_check: ContextVar[Check | None] = ContextVar("thread_check", default=None)
 """In a thread that a run has started: raises for the name of a tool that needs approval."""
+
+
+class _Submitting(local):
+    is_set = False
+    """A thread that a pool starts meanwhile outlasts the work, so it must not keep the check."""
+
+
+_submitting = _Submitting()
 
 
 @cache
@@ -25,16 +34,21 @@ def guard_threads(current_check: Callable[[], Check | None]) -> None:
 
     @wraps(start)
     def start_guarded(self: Thread) -> None:
-        if check := current_check():
-            self.run = partial(_run_with, check, self.run)  # type: ignore[method-assign]
+        if not _submitting.is_set and (check := current_check()):
+            run = partial(_run_with, check, self.run)
+            # It stays a method, since Sentry's own wrapper calls it with the thread.
+            self.run = MethodType(lambda _: run(), self)  # type: ignore[method-assign]
         start(self)
 
     @wraps(submit)
     def submit_guarded(self: ThreadPoolExecutor, work: Any, /, *args: Any, **named: Any) -> Any:
         if not (check := current_check()):
             return submit(self, work, *args, **named)
-        # In an empty context, or a thread that the pool starts now would keep the check for good.
-        return Context().run(submit, self, _run_with, check, partial(work, *args, **named))
+        _submitting.is_set = True
+        try:
+            return submit(self, _run_with, check, partial(work, *args, **named))
+        finally:
+            _submitting.is_set = False
 
     Thread.start = start_guarded  # type: ignore[method-assign]
     ThreadPoolExecutor.submit = submit_guarded  # type: ignore[method-assign,assignment]
