@@ -309,7 +309,15 @@ class Renaming(pydantic.BaseModel):
         return {"order": given["note"]}
 
 
-@pytest.mark.parametrize("hint", [Ignoring, Allowing, Aliased, Computing, Renaming])
+class Writing(pydantic.BaseModel):
+    order: str
+
+    @pydantic.model_serializer
+    def with_note(self):
+        return {"order": self.order, "note": ""}
+
+
+@pytest.mark.parametrize("hint", [Ignoring, Allowing, Aliased, Computing, Renaming, Writing])
 async def test_a_model_with_a_use_for_other_keys_gets_them(mesh, hint):
     async def read(task, ticket: hint):
         return ticket.order

@@ -71,6 +71,8 @@ def _knows_only(properties: Schema, schema: Any) -> bool:
     validators = decorators.model_validators.values() if decorators else ()
     if schema.get("custom_init") or any(each.info.mode != "after" for each in validators):
         return False
+    if decorators and decorators.model_serializers:
+        return False
     fields = body["fields"]
     by_name = fields if isinstance(fields, dict) else {each["name"]: each for each in fields}
     keys = [field.get("validation_alias", name) for name, field in by_name.items()]
