@@ -88,7 +88,7 @@ async def test_either_a_hint_or_a_look_delivers_a_permit(cluster, monkeypatch, l
     if loses == "hints":
         monkeypatch.setattr(permits, "_hint", lambda _: asyncio.sleep(0))
     else:
-        monkeypatch.setattr(permits, "LOOK_SECONDS", 3600)
+        monkeypatch.setattr(permits, "POLL_SECONDS", 3600)
     desk = Desk(limit=Limit(1))
     await cluster.running[0].run(desk.agent)
     runs = await start_on_each(cluster, 2)

@@ -14,7 +14,7 @@ from hailwire.sdk.tasks import task, unknown_outcomes
 from hailwire.sdk.tasks.compensation import CompensationRun
 from hailwire.sdk.tasks.execution import Execution
 from hailwire.sdk.tasks.history import History
-from hailwire.sdk.tasks.writer import JournalWriter
+from hailwire.sdk.tasks.journal_writer import JournalWriter
 from hailwire.v1 import journal_pb2 as kinds
 
 

@@ -8,7 +8,7 @@ import pytest
 
 import hailwire as hw
 from hailwire import Agent, Effect
-from hailwire.sdk.tasks import execution, worker, writer
+from hailwire.sdk.tasks import execution, journal_writer, worker
 from hailwire.services.tasks import allowances
 from hailwire.services.tasks.waiting import wait_queue
 from hailwire.testing import crash_everywhere, local_mesh
@@ -195,7 +195,7 @@ async def test_a_cancel_drops_the_queue(low_limit, shop, way):
 
 @EACH_WAY
 async def test_what_the_handler_gives_up_never_starts(low_limit, monkeypatch, shop, way):
-    monkeypatch.setattr(writer, "BATCH_ENTRIES", 1)  # So the withdrawals come one by one.
+    monkeypatch.setattr(journal_writer, "BATCH_ENTRIES", 1)  # So the withdrawals come one by one.
 
     async def impatient(task):
         waiting = orders(task, way)
@@ -429,7 +429,7 @@ async def test_a_model_keeps_its_cap_below_and_above_ordinary_code(monkeypatch, 
 async def test_the_queue_does_not_outrun_a_handler_that_fails(
     low_limit, monkeypatch, way, batch_entries
 ):
-    monkeypatch.setattr(writer, "BATCH_ENTRIES", batch_entries)
+    monkeypatch.setattr(journal_writer, "BATCH_ENTRIES", batch_entries)
     shop, started = Agent("shop"), []
 
     @shop.tool

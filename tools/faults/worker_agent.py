@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import Any
 
 from hailwire import Agent, Effect, Event, FailedPrecondition, Limit, Task
-from hailwire.sdk.tasks.writer import JournalWriter
+from hailwire.sdk.tasks.journal_writer import JournalWriter
 from hailwire.v1.journal_pb2 import ENTRY_KIND_INTENT, JournalEntry
 from tools.faults import saga_plans
 from tools.faults.effect_log import record, record_event

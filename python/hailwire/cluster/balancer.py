@@ -20,7 +20,7 @@ from hailwire.settings import Settings, SetupError
 from hailwire.store import locks
 from hailwire.store.store import Store
 
-LONGEST_LOOK_SECONDS = 1
+MAX_POLL_SECONDS = 1
 # After a partition has stayed busy for a whole drain time, and so has not moved.
 REST_SECONDS = 60
 
@@ -56,12 +56,12 @@ class Balancer:
         self._host, self._coordinate = host, coordinate
         self._partitions = peers.partitions
         self._drain_seconds = settings.drain_seconds
-        self.look_seconds = min(LONGEST_LOOK_SECONDS, settings.lease_seconds / 5)
+        self.poll_seconds = min(MAX_POLL_SECONDS, settings.lease_seconds / 5)
         self._phase = Phase.LINKING
         self._locked: set[int] = set()
         self._moves_until = self._rests_until = 0.0
         self._is_settled = False
-        self._looking = asyncio.Lock()
+        self._rebalancing = asyncio.Lock()
         self._unlinked_since: dict[str, float] = {}
         self._earlier: list[Member] = []
         self._background = BackgroundTasks()
@@ -78,7 +78,7 @@ class Balancer:
     async def join(self) -> None:
         """Links to the others first, so that a server that cannot do so is given no work."""
         while True:
-            await self._look()
+            await self._rebalance()
             if all(each.id in self._links.greeted for each in self._earlier):
                 break
             if problem := self.problem:
@@ -89,12 +89,12 @@ class Balancer:
 
     async def run(self, on_working: Callable[[], None]) -> None:
         while True:
-            await self._look()
+            await self._rebalance()
             on_working()
             await asyncio.sleep(RETRY_SECONDS)
             with suppress(TimeoutError):
-                async with asyncio.timeout(self.look_seconds if self._is_settled else 0):
-                    await self._peers.wants_look.wait()
+                async with asyncio.timeout(self.poll_seconds if self._is_settled else 0):
+                    await self._peers.wants_rebalance.wait()
 
     async def leave(self, grace_seconds: float) -> None:
         """Hands each partition over as soon as it is idle, and the rest when the time is up."""
@@ -103,7 +103,7 @@ class Balancer:
         await self._enter(Phase.LEAVING)
         while self._locked - {COORDINATOR}:
             await asyncio.sleep(RETRY_SECONDS)
-            await self._look()
+            await self._rebalance()
 
     async def close(self) -> None:
         await self._background.cancel()
@@ -112,38 +112,38 @@ class Balancer:
     async def _enter(self, phase: Phase) -> None:
         await self._store.write(membership.set_phase, self._peers.server_id, phase)
         self._phase = phase
-        await self._look()
-        self._hint()
+        await self._rebalance()
+        self._ask_others_to_rebalance()
 
-    async def _look(self) -> None:
-        async with self._looking:
-            self._peers.wants_look.clear()
-            own, members = await self._watch()
+    async def _rebalance(self) -> None:
+        async with self._rebalancing:
+            self._peers.wants_rebalance.clear()
+            own, members = await self._read_members()
             if self._phase.has_started:
                 # A move waits for commits, and those may wait for a lock of a frozen server.
-                watching = self._background.start(self._keep_watching())
+                reading = self._background.start(self._keep_reading_members())
                 try:
-                    await self._balance(own, members)
+                    await self._adjust_share(own, members)
                 finally:
-                    watching.cancel()
+                    reading.cancel()
 
-    async def _keep_watching(self) -> None:
+    async def _keep_reading_members(self) -> None:
         while True:
-            await asyncio.sleep(self.look_seconds)
-            await self._watch()
+            await asyncio.sleep(self.poll_seconds)
+            await self._read_members()
 
-    async def _watch(self) -> tuple[Member, list[Member]]:
-        members = await self._store.read_first(membership.find_members)
+    async def _read_members(self) -> tuple[Member, list[Member]]:
+        members = await self._store.run_urgently(membership.find_members)
         own = next((each for each in members if each.id == self._peers.server_id), None)
         if own is None:
             raise Unavailable("the server has lost its connection to the database")
         others = [each for each in members if each is not own]
         if await _expel_lapsed(self._store, others):
-            self._peers.wants_look.set()
-        self._follow(own, others)
+            self._peers.wants_rebalance.set()
+        self._update_links(own, others)
         return own, members
 
-    def _follow(self, own: Member, others: Sequence[Member]) -> None:
+    def _update_links(self, own: Member, others: Sequence[Member]) -> None:
         peers = self._peers
         peers.update(others)
         self._earlier = [each for each in others if 0 < each.rank < own.rank]
@@ -155,7 +155,7 @@ class Balancer:
             if each.id not in peers.links
         }
 
-    async def _balance(self, own: Member, members: Sequence[Member]) -> None:
+    async def _adjust_share(self, own: Member, members: Sequence[Member]) -> None:
         serving = [each for each in members if each.phase == Phase.SERVING]
         share = 0
         if own in serving:
@@ -163,11 +163,11 @@ class Balancer:
             share = each_gets + (serving.index(own) < left_over)
         vacant = {*ALL_PARTITIONS, COORDINATOR}.difference(*(e.partitions for e in members))
         if share:
-            await self._take(vacant, share)
+            await self._take_vacant(vacant, share)
         await self._release_surplus(len(self._locked - {COORDINATOR}) - share)
         self._is_settled = not ((vacant and serving) or self._partitions.moving)
 
-    async def _take(self, vacant: set[int], share: int) -> None:
+    async def _take_vacant(self, vacant: set[int], share: int) -> None:
         wanted = random.sample(sorted(vacant - {COORDINATOR}), len(vacant - {COORDINATOR}))
         if wanted and (room := share - len(self._locked - {COORDINATOR})) > 0:
             self._locked |= await self._store.run_alone(locks.lock_partitions, wanted, room)
@@ -179,7 +179,7 @@ class Balancer:
                 await self._host.take(new - {COORDINATOR})
             if COORDINATOR in new:
                 await self._coordinate()
-            self._hint()
+            self._ask_others_to_rebalance()
 
     async def _release_surplus(self, surplus: int) -> None:
         partitions, now = self._partitions, time.monotonic()
@@ -205,17 +205,18 @@ class Balancer:
         if dropped := self._locked - partitions.owned - {COORDINATOR}:
             await self._store.run_alone(locks.unlock_partitions, dropped)
             self._locked -= dropped
-            self._hint()
+            self._ask_others_to_rebalance()
 
-    def _hint(self) -> None:
+    def _ask_others_to_rebalance(self) -> None:
+        """A server that gets a cache hint also reads the members again."""
         self._background.start(self._caches.announce())
 
 
 async def keep_expelling(store: Store, own_pid: int) -> None:
     """For a server that is starting, whose first writes may wait for a frozen server's lock."""
     while True:
-        await asyncio.sleep(LONGEST_LOOK_SECONDS)
-        members = await store.read_first(membership.find_members)
+        await asyncio.sleep(MAX_POLL_SECONDS)
+        members = await store.run_urgently(membership.find_members)
         await _expel_lapsed(store, [each for each in members if each.pid != own_pid])
 
 
@@ -223,5 +224,5 @@ async def _expel_lapsed(store: Store, others: Sequence[Member]) -> bool:
     lapsed = [each for each in others if each.has_lapsed]
     for each in lapsed:
         log.warning("the server at %s has gone silent, so it is expelled", each.address)
-        await store.read_first(membership.expel, each.pid)
+        await store.run_urgently(membership.expel, each.pid)
     return bool(lapsed)

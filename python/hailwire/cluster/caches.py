@@ -86,7 +86,7 @@ class Caches:
                     self._seen[topic] = sequence
 
     async def _take_hint(self, request: CatchUpRequest, call: Call) -> CatchUpResponse:
-        self._peers.wants_look.set()
+        self._peers.wants_rebalance.set()
         await asyncio.shield(self._hinted.start(self.catch_up()))
         return CatchUpResponse()
 

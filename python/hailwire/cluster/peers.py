@@ -54,7 +54,7 @@ class Peers:
         self.server_left: Hook[()] = Hook()
         """Called when another server has gone, and so can commit nothing more."""
         self.changed = Notifier()
-        self.wants_look = asyncio.Event()
+        self.wants_rebalance = asyncio.Event()
         self.handover_seconds = lease_seconds + TAKEOVER_SECONDS
         self.is_leaving = False
         self._owners: dict[int, str] = {}
@@ -129,7 +129,7 @@ class Peers:
                 raise NotDelivered.shutting_down()  # And nobody will take over.
             if time.monotonic() > deadline:
                 raise NotDelivered(cause)
-            self.wants_look.set()
+            self.wants_rebalance.set()
             await asyncio.sleep(RETRY_SECONDS)
 
     def serve_as_owner(self, method: Method, handler: Handler) -> None:
@@ -188,7 +188,7 @@ class Peers:
                         raise
                 if time.monotonic() > deadline:
                     raise Unavailable("another server cannot be reached; try again")
-                self.wants_look.set()
+                self.wants_rebalance.set()
                 await asyncio.sleep(RETRY_SECONDS)
             return None
 
@@ -237,5 +237,5 @@ class Peers:
             self._note_change()
 
     def _note_change(self) -> None:
-        self.wants_look.set()
+        self.wants_rebalance.set()
         self.changed.notify_all()

@@ -10,7 +10,7 @@ from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 
 from hailwire.rpc.schemas.descriptors import commented_files
 
-LOOK_SECONDS = 0.2
+POLL_SECONDS = 0.2
 
 
 class Health(health_pb2_grpc.HealthServicer):
@@ -30,7 +30,7 @@ class Health(health_pb2_grpc.HealthServicer):
         while True:
             if (response := self._status_of(request.service)) != told:
                 yield (told := response)
-            await asyncio.sleep(LOOK_SECONDS)
+            await asyncio.sleep(POLL_SECONDS)
 
     def _status_of(self, name: str) -> HealthCheckResponse:
         if name and name not in _service_names():

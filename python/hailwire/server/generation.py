@@ -195,7 +195,7 @@ class Generation(AsyncExitStack):
         self._background.start(looking.run(lambda: balancer.run(looking.note_working)))
         self.readiness.add_loop(looking)
         following = Supervisor("caches", "other servers' changes are not being followed")
-        pause_seconds = balancer.look_seconds
+        pause_seconds = balancer.poll_seconds
         self._background.start(
             following.run(lambda: caches.keep_up(pause_seconds, following.note_working))
         )

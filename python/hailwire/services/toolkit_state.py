@@ -11,7 +11,7 @@ from hailwire.services.toolkit_records import KeysRecords, toolkit_records
 from hailwire.store.store import Store
 from hailwire.v1 import toolkit_state_pb2 as pb
 
-LOOK_SECONDS = 0.5
+POLL_SECONDS = 0.5
 
 
 class ToolkitStateService:
@@ -41,7 +41,7 @@ class ToolkitStateService:
             if (stamp := await self._store.read(records.stamp, request.toolkit)) != seen:
                 seen = stamp
                 yield pb.WatchRecordsResponse()
-            await asyncio.sleep(LOOK_SECONDS)
+            await asyncio.sleep(POLL_SECONDS)
 
     async def erase_space(self, space: str) -> None:
         removal = delete(toolkit_records).filter_by(space=space)

@@ -111,10 +111,10 @@ class Store:
         """Runs `function` off the loop. Each statement sees all that is committed by then."""
         return await self._read_in(self._readers, function, *arguments)
 
-    async def read_first(
+    async def run_urgently(
         self, function: Callable[[Connection, *Arguments], Result], *arguments: *Arguments
     ) -> Result:
-        """Like `read`, but it waits behind no caller's read. For finding who owns what."""
+        """Like `read`, but it waits behind no caller. For finding and expelling other servers."""
         return await self._read_in(self._urgent_reader, function, *arguments)
 
     async def _read_in(

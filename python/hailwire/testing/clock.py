@@ -13,7 +13,7 @@ from hailwire.server.server import Server
 from hailwire.services.tasks.waiting.alarm import Alarm
 from hailwire.store.clock import Clock
 
-LOOK_SECONDS = 0.001
+POLL_SECONDS = 0.001
 # Enough for a parked handler that has gone on by itself to ask for its claim again.
 QUIET_TURNS = 30
 
@@ -87,7 +87,7 @@ class SkippingClock(Clock):
     async def _settle(self, seconds: float) -> None:
         deadline = time.monotonic() + seconds
         while True:
-            await asyncio.sleep(LOOK_SECONDS)
+            await asyncio.sleep(POLL_SECONDS)
             for _ in range(QUIET_TURNS):
                 if activity := next(self._activities(), ""):
                     break

@@ -6,7 +6,7 @@ They run on. A handler that tries one again is given the first try, or the effec
 from dataclasses import dataclass
 
 from hailwire.sdk.tasks.history import History
-from hailwire.sdk.tasks.writer import JournalWriter
+from hailwire.sdk.tasks.journal_writer import JournalWriter
 from hailwire.v1.journal_pb2 import ENTRY_KIND_PATCHED, JournalEntry
 
 

@@ -22,7 +22,7 @@ from hailwire.sdk.tasks.compensation import CompensationRun
 from hailwire.sdk.tasks.execution import Execution
 from hailwire.sdk.tasks.handler_runner import TaskHandler, start_handler
 from hailwire.sdk.tasks.history import History
-from hailwire.sdk.tasks.writer import APPEND_JOURNAL, JournalWriter
+from hailwire.sdk.tasks.journal_writer import APPEND_JOURNAL, JournalWriter
 from hailwire.v1 import journal_pb2 as kinds
 from hailwire.v1.journal_pb2 import JournalEntry
 from hailwire.v1.worker_pb2 import AppendJournalRequest, Claim, Notice, ReadJournalRequest

@@ -10,7 +10,7 @@ from hailwire.sdk.mesh import Mesh
 from hailwire.sdk.tasks.execution import SETTLE_TURNS, Compensation, Execution
 from hailwire.sdk.tasks.handler_runner import TaskHandler, start_handler
 from hailwire.sdk.tasks.history import History
-from hailwire.sdk.tasks.writer import JournalWriter
+from hailwire.sdk.tasks.journal_writer import JournalWriter
 from hailwire.v1.journal_pb2 import ENTRY_KIND_YIELDED, JournalEntry
 from hailwire.v1.task_pb2 import Task
 

@@ -15,10 +15,10 @@ from hailwire.rpc.content import agent_says
 from hailwire.rpc.errors import Cancelled, Error, Internal, OutcomeInDoubt
 from hailwire.sdk.tasks.abandoned_steps import AbandonedSteps, FirstTry
 from hailwire.sdk.tasks.history import TIMEOUT, History, name_of
+from hailwire.sdk.tasks.journal_writer import JournalWriter
 from hailwire.sdk.tasks.options import Options
 from hailwire.sdk.tasks.running_steps import RunningSteps
 from hailwire.sdk.tasks.scopes import Timer
-from hailwire.sdk.tasks.writer import JournalWriter
 from hailwire.v1 import journal_pb2 as kinds
 from hailwire.v1.journal_pb2 import JournalEntry
 from hailwire.v1.task_pb2 import Task

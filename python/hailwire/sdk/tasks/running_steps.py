@@ -6,7 +6,7 @@ from collections.abc import Callable, Container, Coroutine
 from typing import Any
 
 from hailwire.sdk.tasks.history import name_of
-from hailwire.sdk.tasks.writer import JournalWriter
+from hailwire.sdk.tasks.journal_writer import JournalWriter
 from hailwire.v1.journal_pb2 import ENTRY_KIND_INTENT, JournalEntry
 from hailwire.v1.tool_pb2 import EFFECT_READ_ONLY
 

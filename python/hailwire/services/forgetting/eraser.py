@@ -54,7 +54,7 @@ from hailwire.v1.provenance_pb2 import Forgotten
 
 ERASE_QUOTES = cluster_method("EraseQuotes")
 CLOSING_SECONDS = 5
-LOOK_SECONDS = 30
+POLL_SECONDS = 30
 # So that each fits in one message between servers.
 IDS_PER_CALL = 10_000
 PATTERNS_PER_CALL = 2000
@@ -119,7 +119,7 @@ class Eraser:
             if faults:
                 raise faults[0]
             with suppress(TimeoutError):
-                async with asyncio.timeout(LOOK_SECONDS if self._peers.is_shared else None):
+                async with asyncio.timeout(POLL_SECONDS if self._peers.is_shared else None):
                     await self._may_have_pending.wait()
 
     async def _resume(self, erasure_id: str, task_id: str, space: str, has_task: bool) -> None:

@@ -36,7 +36,7 @@ MAX_CHARACTERS = 20_000
 BATCH = 200
 MAX_ENTRIES = 1000
 """Of one key's finished tasks in one space. So no key crowds out another, nor any open prompt."""
-LOOK_SECONDS = 1
+POLL_SECONDS = 1
 # While announcements are held up, each look reads all that wait, so looks must be further apart.
 PAUSE_SECONDS_PER_ROW = 2e-5
 
@@ -115,7 +115,7 @@ class InboxService:
                 self._feed.add(new)
             await asyncio.sleep(len(rows) * PAUSE_SECONDS_PER_ROW)
             with suppress(TimeoutError):
-                async with asyncio.timeout(LOOK_SECONDS if self._peers.is_shared else None):
+                async with asyncio.timeout(POLL_SECONDS if self._peers.is_shared else None):
                     await self._has_new_entries.wait()
 
     async def announce(self) -> None:

@@ -104,8 +104,8 @@ class Engine:
         self.loops.start(Supervisor("timers", "tasks that have moved here are held up").run(resume))
 
     def drain_moving(self) -> None:
-        self.claims.follow_moves()
-        self.calls.follow_moves()
+        self.claims.drain_moving()
+        self.calls.resume_paused()
 
     def busy_partitions(self) -> set[int]:
         return {
@@ -122,7 +122,7 @@ class Engine:
         await self.task_store.drop(partitions)
         self.admission.forget_held(partitions)
         self.waits.drop_moved()
-        self.calls.follow_moves()
+        self.calls.resume_paused()
 
     async def try_new_code(self, deployment: Deployment) -> None:
         agent, resolve, task_store = deployment.card.name, self._directory.resolve, self.task_store

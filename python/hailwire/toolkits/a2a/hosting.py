@@ -14,7 +14,7 @@ from hailwire.toolkits.a2a.peers import Peer, load_peers
 from hailwire.toolkits.bridge_supervision import bridge_supervisor, live_agent_named
 from hailwire.toolkits.state import Replica, State
 
-LOOK_SECONDS = 1
+POLL_SECONDS = 1
 RETRY_SECONDS = (0.5, 60)
 
 
@@ -25,7 +25,7 @@ async def remote_agents(settings: Settings, mesh: Mesh) -> AsyncIterator[None]:
     peers = load_peers(settings, replica.records)
     hosted: dict[Peer, asyncio.Task[None]] = {}
     supervisor = Supervisor(
-        "remote_agents_file", "keeping the remote agents as they were", (LOOK_SECONDS, LOOK_SECONDS)
+        "remote_agents_file", "keeping the remote agents as they were", (POLL_SECONDS, POLL_SECONDS)
     )
 
     async def follow_file() -> None:
@@ -37,7 +37,7 @@ async def remote_agents(settings: Settings, mesh: Mesh) -> AsyncIterator[None]:
                 await asyncio.wait([hosted.pop(peer)])
             for peer in wanted.values() - hosted.keys():
                 hosted[peer] = background.start(_host(peer, settings, mesh))
-            await asyncio.sleep(LOOK_SECONDS)
+            await asyncio.sleep(POLL_SECONDS)
             wanted = load_peers(settings, replica.records)
 
     background.start(supervisor.run(follow_file))

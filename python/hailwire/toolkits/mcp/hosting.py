@@ -18,7 +18,7 @@ from hailwire.toolkits.state import Replica, State
 if TYPE_CHECKING:
     from hailwire.toolkits.mcp.config import Server
 
-LOOK_SECONDS = 0.5
+POLL_SECONDS = 0.5
 READY_SECONDS = 3
 
 log = logging.getLogger(__name__)
@@ -67,7 +67,7 @@ class _Fleet:
 
     async def follow(self) -> None:
         while True:
-            await asyncio.sleep(LOOK_SECONDS)
+            await asyncio.sleep(POLL_SECONDS)
             await self._look()
 
     async def reload(self) -> None:

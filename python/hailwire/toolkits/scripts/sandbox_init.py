@@ -16,7 +16,7 @@ import sys
 import time
 
 SCRIPT = "/tmp/script.py"
-LOOK_SECONDS = 0.05
+POLL_SECONDS = 0.05
 MAX_INODES = 10_000
 MAX_OPEN_FILES = 128
 MAX_OUTPUT_FILES = 20
@@ -102,7 +102,7 @@ def watch(child: int, printed: dict[int, bytearray], job: dict[str, int]) -> tup
     start = looked = time.monotonic()
     pipes, room, limit, status = list(printed), job["output_bytes"], b"", None
     while pipes or status is None:
-        for ready in select.select([0, *pipes], [], [], LOOK_SECONDS if pipes else 0.001)[0]:
+        for ready in select.select([0, *pipes], [], [], POLL_SECONDS if pipes else 0.001)[0]:
             if ready == 0:  # The host has hung up or died.
                 os._exit(1)
             if not (data := os.read(ready, 65536)):
@@ -112,7 +112,7 @@ def watch(child: int, printed: dict[int, bytearray], job: dict[str, int]) -> tup
             room = max(0, room - len(data))
         if status is None and (ended := os.waitpid(-1, os.WNOHANG))[0] == child:
             status = ended[1]
-        if status is None and not limit and (now := time.monotonic()) - looked >= LOOK_SECONDS:
+        if status is None and not limit and (now := time.monotonic()) - looked >= POLL_SECONDS:
             looked, limit = now, b"TIME" if now - start > job["seconds"] else excess(job)
         if limit or status is not None:
             try:  # noqa: SIM105

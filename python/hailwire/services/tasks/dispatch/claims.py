@@ -170,7 +170,7 @@ class Claims:
         self._ask_to_yield(claim for worker in workers for claim in worker.claims.values())
         return any(map(_load_of, workers))
 
-    def follow_moves(self) -> None:
+    def drain_moving(self) -> None:
         moving = self._task_store.partitions.moving
         self._ask_to_yield(each for each in self.by_id.values() if each.task.partition in moving)
         for agent in self.queue.resume():

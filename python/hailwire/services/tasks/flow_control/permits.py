@@ -34,7 +34,7 @@ from hailwire.services.tasks.storage.task_store import TaskStore
 from hailwire.v1.cluster_pb2 import NoteGrantsRequest, NoteGrantsResponse
 
 NOTE_GRANTS = cluster_method("NoteGrants")
-LOOK_SECONDS = 1
+POLL_SECONDS = 1
 
 
 class Permits:
@@ -51,7 +51,7 @@ class Permits:
         self._deliver = deliver
         self._own: dict[str, Callable[[str], None]] = {}
         """What to call for each permit that this server itself waits for."""
-        self._wants_look = asyncio.Event()
+        self._wants_poll = asyncio.Event()
         self._pending: Changes | None = None
         self._in_order = asyncio.Lock()
         self._soonest_micros = 0.0
@@ -125,25 +125,25 @@ class Permits:
         """Follows what other servers' commits and deaths mean for the permits."""
         was_coordinator, reclaim_time = False, 0.0
         while True:
-            self._wants_look.clear()
+            self._wants_poll.clear()
             await self._fire_due(self._task_store.clock.micros())
             if is_coordinator := self._knows_latest_cards:
                 if not was_coordinator:  # The last one may have died as a card changed.
                     await self.refresh()
                 if time.monotonic() >= reclaim_time:
-                    reclaim_time = time.monotonic() + LOOK_SECONDS
+                    reclaim_time = time.monotonic() + POLL_SECONDS
                     await self._reclaim()
             was_coordinator = is_coordinator
             on_working()
             with suppress(TimeoutError):
-                async with asyncio.timeout(LOOK_SECONDS):
-                    await self._wants_look.wait()
+                async with asyncio.timeout(POLL_SECONDS):
+                    await self._wants_poll.wait()
 
     def look_again(self) -> None:
         self._note_due(0)
 
     async def take_hint(self) -> NoteGrantsResponse:
-        self._wants_look.set()
+        self._wants_poll.set()
         return NoteGrantsResponse()
 
     async def fire_due(self, now: int) -> int | None:

@@ -105,7 +105,7 @@ class Calls:
 
         running.add_done_callback(note_end)
 
-    def follow_moves(self) -> None:
+    def resume_paused(self) -> None:
         paused, self._paused = self._paused, []
         for task, step in paused:
             if task.partition in self._task_store.partitions.moving:
