@@ -222,7 +222,7 @@ async def test_a_task_that_waits_for_new_code_gets_it_at_its_next_owner(cluster)
 
     tasks = first.server.services.tasks
     partitions = tasks.engine.task_store.partitions.of_tasks
-    async with first.server._generations.generation._balancer._looking:
+    async with first.server._generations.generation._balancer._rebalancing:
         await tasks.drop(partitions)
         await first.run(agent_of(old))
         await until(lambda: any(tasks.engine.claims._workers.values()))

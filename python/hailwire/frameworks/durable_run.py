@@ -240,14 +240,14 @@ class DurableRun:
         `arguments` are those of the call's step, and `shown` those of its approval, if they differ.
         """
         asked = self.task.approval_position(name, arguments if shown is None else shown)
-        ran = self.step_position(name, arguments)
+        ran = self.recorded_position(name, arguments)
         if ran is None:
             return asked is not None or name in self.tools_to_approve
         return asked is not None and asked < ran
 
-    def step_position(self, name: str, arguments: Mapping[str, Any]) -> int | None:
+    def recorded_position(self, name: str, arguments: Mapping[str, Any]) -> int | None:
         # Replay knows a step by its name and arguments, so any plain function stands for it.
-        return self.task.step_position(name, partial(dict, **arguments))
+        return self.task.recorded_position(name, partial(dict, **arguments))
 
     async def tool(
         self,

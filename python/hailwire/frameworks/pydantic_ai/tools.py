@@ -113,10 +113,10 @@ class JournaledToolset(WrapperToolset[Any]):
     def _needs_approval(self, name: str, tool_args: dict[str, Any], given: dict[str, Any]) -> bool:
         """If validation changed the arguments, a step that has them comes before the approval."""
         run = self.run
-        validated = run.step_position(f"{name} arguments", _step_arguments(tool_args, given))
+        validated = run.recorded_position(f"{name} arguments", _step_arguments(tool_args, given))
         if validated is None:
             return run.needs_approval(name, given)
-        ran = run.step_position(name, given)
+        ran = run.recorded_position(name, given)
         return ran is None or validated < ran
 
     async def _approve(self, name: str, tool_args: dict[str, Any], given: dict[str, Any]) -> Any:

@@ -28,7 +28,7 @@ from hailwire.v1.journal_pb2 import JournalEntry
 
 
 class _UndoHistory(History):
-    def identify(self, name: str, digest: bytes) -> str:
+    def key_for(self, name: str, digest: bytes) -> str:
         return name  # Such as "undo:pay#2", which already says which step it compensates.
 
 

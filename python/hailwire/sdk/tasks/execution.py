@@ -93,9 +93,9 @@ class Execution:
         self._held: dict[str, Callable[[], object] | None] = {}
         self._on_server: dict[str, kinds.EntryKind.ValueType] = {}
         self._outstanding = {
-            step: begun.kind
-            for step, begun in history.beginnings.items()
-            if begun.kind != kinds.ENTRY_KIND_INTENT and step not in history.results
+            step_key: begun.kind
+            for step_key, begun in history.beginnings.items()
+            if begun.kind != kinds.ENTRY_KIND_INTENT and step_key not in history.results
         }
         """The server's waits, whether or not the handler still wants them."""
         self._changed = asyncio.Event()
@@ -122,57 +122,60 @@ class Execution:
 
         If it cannot start at once, `on_launch` is called when it does.
         """
-        step = self.history.identify(operation.name, operation.digest)
-        self._begun.add(step)
+        step_key = self.history.key_for(operation.name, operation.digest)
+        self._begun.add(step_key)
         self._begun_count += operation.name != TIMEOUT
         self._activity_count += 1
-        self._operations[step] = operation
-        result = self._open[step] = self._loop.create_future()
-        self._launch_or_hold(step, on_launch)
-        return step, result
+        self._operations[step_key] = operation
+        result = self._open[step_key] = self._loop.create_future()
+        self._launch_or_hold(step_key, on_launch)
+        return step_key, result
 
-    def note_compensation(self, step: str, compensation: Compensation) -> None:
+    def note_compensation(self, step_key: str, compensation: Compensation) -> None:
         """Only a dry run needs it: a task that ends may have another worker by then."""
 
     def rejoin(self, first: FirstTry) -> asyncio.Future[JournalEntry]:
         """Waits again for something that the handler had given up."""
-        step, result = first.step, self._loop.create_future()
+        step_key, result = first.step, self._loop.create_future()
         self._activity_count += 1
-        if entry := self.abandoned.unreceived.pop(step, None):
+        if entry := self.abandoned.unreceived.pop(step_key, None):
             result.set_result(entry)
             return result
-        self._open[step] = result
+        self._open[step_key] = result
         # The new wait for a signal has its own timeout, so the old one only hands over what it got.
-        if step in self._abandoned and self._outstanding.get(step) != kinds.ENTRY_KIND_RECEIVE:
-            del self._abandoned[step]
+        if (
+            step_key in self._abandoned
+            and self._outstanding.get(step_key) != kinds.ENTRY_KIND_RECEIVE
+        ):
+            del self._abandoned[step_key]
         if not first.is_launched:
-            self._launch_or_hold(step, None)
-        elif step in self._abandoned:
+            self._launch_or_hold(step_key, None)
+        elif step_key in self._abandoned:
             self._withdraw_abandoned()
         return result
 
     def give_up(
-        self, step: str, operation: Operation, result: asyncio.Future[JournalEntry]
+        self, step_key: str, operation: Operation, result: asyncio.Future[JournalEntry]
     ) -> None:
         """The branch that waited for it has been cancelled."""
-        is_launched = step not in self._held
-        if operation.may_have_effect and (is_launched or step in self.history.digests):
-            self.abandoned.add(operation.name, operation.digest, FirstTry(step, is_launched))
+        is_launched = step_key not in self._held
+        if operation.may_have_effect and (is_launched or step_key in self.history.digests):
+            self.abandoned.add(operation.name, operation.digest, FirstTry(step_key, is_launched))
             if result.done() and not result.cancelled():
-                self.abandoned.unreceived[step] = result.result()
-        self.abandon(step)
+                self.abandoned.unreceived[step_key] = result.result()
+        self.abandon(step_key)
 
-    def abandon(self, step: str) -> None:
+    def abandon(self, step_key: str) -> None:
         """The handler no longer waits for it."""
-        if not self._open.pop(step, None):
+        if not self._open.pop(step_key, None):
             return
-        self._held.pop(step, None)
-        if step in self.steps.read_only:
+        self._held.pop(step_key, None)
+        if step_key in self.steps.read_only:
             if not self.ending.done():  # Or replay would give it the result of a later try.
-                self.steps.record_intents(step)
-            self.steps.stop(step)
-        elif step not in self.steps.tasks:
-            self._abandoned[step] = None
+                self.steps.record_intents(step_key)
+            self.steps.stop(step_key)
+        elif step_key not in self.steps.tasks:
+            self._abandoned[step_key] = None
             self.ask_to_resume()
             self._pump_soon()
 
@@ -202,18 +205,18 @@ class Execution:
     def stop_handler(self) -> None:
         for branch in self.branches:
             branch.cancel()
-        for step in self.steps.read_only:
-            self.steps.stop(step)
+        for step_key in self.steps.read_only:
+            self.steps.stop(step_key)
 
     def check_alive(self) -> None:
         if self.ending.done():  # Such as in a `finally` block, as the handler is stopped.
             raise asyncio.CancelledError
 
-    def leave_to_server(self, step: str, entry: JournalEntry) -> None:
-        self._on_server[step] = self._outstanding[step] = entry.kind
+    def leave_to_server(self, step_key: str, entry: JournalEntry) -> None:
+        self._on_server[step_key] = self._outstanding[step_key] = entry.kind
         self.is_wide |= len(self._on_server) > WIDE_WAIT_COUNT
-        if step not in self.history.beginnings:
-            entry.step = step
+        if step_key not in self.history.beginnings:
+            entry.step = step_key
             self.writer.add(entry, is_urgent=True)
         self._watch_for_idleness()
 
@@ -271,9 +274,9 @@ class Execution:
     def diverge(self, fault: str) -> None:
         self.end(self._changed_code(fault))
 
-    def stall_for(self, kind: Any, step: str, operation: Operation, text: str) -> JournalEntry:
+    def stall_for(self, kind: Any, step_key: str, operation: Operation, text: str) -> JournalEntry:
         """Asks a person about one step's result."""
-        stall = JournalEntry(kind=kinds.ENTRY_KIND_STALLED, step=step)
+        stall = JournalEntry(kind=kinds.ENTRY_KIND_STALLED, step=step_key)
         stall.prompt.kind = kind
         stall.payload.message.CopyFrom(agent_says(text))
         operation.describe(stall)
@@ -282,14 +285,18 @@ class Execution:
     def missing_step(self) -> str:
         """A recorded step that the handler has not begun in this run, if there is one."""
         steps = (event.step for event in self.history.to_replay if name_of(event.step) != TIMEOUT)
-        return next((step for step in steps if step not in self._begun), "")
+        return next((step_key for step_key in steps if step_key not in self._begun), "")
 
     async def settle_calls(self) -> None:
         """Before the task ends: a call that has left must finish, and one that has not must not."""
-        calls = [step for step, kind in self._outstanding.items() if kind == kinds.ENTRY_KIND_CALL]
+        calls = [
+            step_key
+            for step_key, kind in self._outstanding.items()
+            if kind == kinds.ENTRY_KIND_CALL
+        ]
         self._withdraw(calls)
-        for step in calls:
-            while step in self._outstanding and not self.is_lost:
+        for step_key in calls:
+            while step_key in self._outstanding and not self.is_lost:
                 self._changed.clear()
                 await self._changed.wait()
         self.record_rest()
@@ -304,91 +311,93 @@ class Execution:
 
     def keep_unread_signals(self) -> None:
         """Before a restart: those that came just as the handler stopped waiting for them."""
-        for step, outcome in self.abandoned.unreceived.items():
+        for step_key, outcome in self.abandoned.unreceived.items():
             if outcome.signal_sequence:
-                self.writer.add(JournalEntry(kind=kinds.ENTRY_KIND_WITHDRAWN, step=step))
+                self.writer.add(JournalEntry(kind=kinds.ENTRY_KIND_WITHDRAWN, step=step_key))
 
-    def _is_wanted(self, step: str) -> bool:
+    def _is_wanted(self, step_key: str) -> bool:
         """A run that has ended waits for nothing, but the next one may, as after a stall."""
-        return step in self._open or self.ending.done()
+        return step_key in self._open or self.ending.done()
 
-    def _try_again(self, step: str) -> None:
-        self.history.beginnings.pop(step, None)
+    def _try_again(self, step_key: str) -> None:
+        self.history.beginnings.pop(step_key, None)
         self._activity_count += 1
-        if self._is_wanted(step):
-            self._held[step] = None
+        if self._is_wanted(step_key):
+            self._held[step_key] = None
         else:
-            digest = self._operations[step].digest
-            result = JournalEntry(kind=kinds.ENTRY_KIND_RESULT, step=step, digest=digest)
-            result.payload.error.CopyFrom(Cancelled(f"nothing waited for {step} any more").status)
+            digest = self._operations[step_key].digest
+            result = JournalEntry(kind=kinds.ENTRY_KIND_RESULT, step=step_key, digest=digest)
+            result.payload.error.CopyFrom(
+                Cancelled(f"nothing waited for {step_key} any more").status
+            )
             self._ready.append(result)
 
-    def note_step_end(self, step: str, result: JournalEntry | None) -> None:
+    def note_step_end(self, step_key: str, result: JournalEntry | None) -> None:
         is_failed_try = result is not None and result.kind == kinds.ENTRY_KIND_TRY_FAILED
-        if result and is_failed_try and self._is_wanted(step):
-            self.history.beginnings.pop(step, None)
-            self.history.digests[step] = result.digest
-            self.history.failed_tries[step] = result.try_number
-            self.leave_to_server(step, result)
+        if result and is_failed_try and self._is_wanted(step_key):
+            self.history.beginnings.pop(step_key, None)
+            self.history.digests[step_key] = result.digest
+            self.history.failed_tries[step_key] = result.try_number
+            self.leave_to_server(step_key, result)
         elif result:
             result.kind = kinds.ENTRY_KIND_RESULT
             self._ready.append(result)
-        elif not (step in self.steps.stopped or self.is_lost):  # The next run deals with it.
-            self.writer.fail(Internal(f"step {step} ended without a result"))
+        elif not (step_key in self.steps.stopped or self.is_lost):  # The next run deals with it.
+            self.writer.fail(Internal(f"step {step_key} ended without a result"))
         self._pump_soon()
 
-    def _launch_or_hold(self, step: str, on_launch: Callable[[str], object] | None) -> None:
+    def _launch_or_hold(self, step_key: str, on_launch: Callable[[str], object] | None) -> None:
         if self.is_live:
-            self._launch(step)
+            self._launch(step_key)
         else:
-            self._held[step] = on_launch and (lambda: on_launch(step))
+            self._held[step_key] = on_launch and (lambda: on_launch(step_key))
             self.ask_to_resume()
             self._pump_soon()
 
-    def _launch(self, step: str) -> None:
+    def _launch(self, step_key: str) -> None:
         if self._abandoned:
             self._withdraw_abandoned()
-        if result := self.history.results.pop(step, None):
+        if result := self.history.results.pop(step_key, None):
             self._ready.append(result)
             self._pump_soon()
         elif self.history.effects_before_retry and (
-            earlier := self.history.take_earlier_effect(step, self._begun)
+            earlier := self.history.take_earlier_effect(step_key, self._begun)
         ):
-            self._doubt(step, earlier)
+            self._doubt(step_key, earlier)
         else:
-            self._operations[step].launch(step)
+            self._operations[step_key].launch(step_key)
 
-    def _doubt(self, step: str, earlier: str) -> None:
-        result = JournalEntry(kind=kinds.ENTRY_KIND_RESULT, step=step, target=earlier)
-        result.digest, result.effect = self._operations[step].digest, EFFECT_UNSAFE
+    def _doubt(self, step_key: str, earlier: str) -> None:
+        result = JournalEntry(kind=kinds.ENTRY_KIND_RESULT, step=step_key, target=earlier)
+        result.digest, result.effect = self._operations[step_key].digest, EFFECT_UNSAFE
         cause = (
             f"it has not run with these arguments, but did run earlier, as {earlier}. "
             "Resolve it as done to count that run, or as retry to run it with these arguments"
         )
-        result.payload.error.CopyFrom(OutcomeInDoubt.of(self.task_id, step, cause).status)
+        result.payload.error.CopyFrom(OutcomeInDoubt.of(self.task_id, step_key, cause).status)
         self._ready.append(result)
         self._pump_soon()
 
     def _withdraw_abandoned(self, is_parking: bool = False) -> None:
         kept, withdrawn = [], []
-        for step in self._abandoned:
+        for step_key in self._abandoned:
             # An unknown outcome may be unwinding the handler, and a child cannot be started again.
             if (
                 self.unknown_outcome
                 and not is_parking
-                and self._outstanding.get(step) == kinds.ENTRY_KIND_DELEGATE
+                and self._outstanding.get(step_key) == kinds.ENTRY_KIND_DELEGATE
             ):
-                kept.append(step)
-            elif step in self._outstanding:
-                withdrawn.append(step)
+                kept.append(step_key)
+            elif step_key in self._outstanding:
+                withdrawn.append(step_key)
         self._abandoned = dict.fromkeys(kept)
         self._withdraw(withdrawn)
 
     def _withdraw(self, steps: list[str]) -> None:
         # The newest first, or each that ends would make room for a queued one to start.
-        for step in reversed(steps):
+        for step_key in reversed(steps):
             self.writer.add(
-                JournalEntry(kind=kinds.ENTRY_KIND_WITHDRAWN, step=step), is_urgent=True
+                JournalEntry(kind=kinds.ENTRY_KIND_WITHDRAWN, step=step_key), is_urgent=True
             )
 
     def _pump_soon(self, turns: int = 0) -> None:
@@ -449,9 +458,11 @@ class Execution:
 
     def _launch_held(self) -> None:
         results = self.history.results
-        for step in sorted(self._held, key=lambda s: results[s].sequence if s in results else 0):
-            on_launch = self._held.pop(step)
-            self._launch(step)
+        for step_key in sorted(
+            self._held, key=lambda s: results[s].sequence if s in results else 0
+        ):
+            on_launch = self._held.pop(step_key)
+            self._launch(step_key)
             if on_launch:
                 on_launch()
 
@@ -540,7 +551,7 @@ class Execution:
 
     def _mismatch(self) -> str:
         missing = self.missing_step()
-        new = [name_of(step) for step in self._held if step not in self.history.digests]
+        new = [name_of(step_key) for step_key in self._held if step_key not in self.history.digests]
         if name_of(missing) in new:
             return f"{missing} has other arguments than the journal recorded"
         instead = f" for {', '.join(new)}" if new else ""

@@ -31,8 +31,8 @@ class ReplayEvent(NamedTuple):
     note_count: int
 
 
-def name_of(step: str) -> str:
-    return step.rpartition("#")[0]
+def name_of(step_key: str) -> str:
+    return step_key.rpartition("#")[0]
 
 
 class History:
@@ -65,13 +65,15 @@ class History:
             self.to_replay = deque(
                 event for event in self.to_replay if event.step not in self._reopened
             )
-        self._positions = {step: position for position, step in enumerate(self.digests)}
+        self._positions = {step_key: position for position, step_key in enumerate(self.digests)}
         self._occurrences: defaultdict[str, int] = defaultdict(int)
         self._unclaimed: defaultdict[tuple[str, bytes], deque[str]] = defaultdict(deque)
-        for step in sorted(self.digests.keys() - self._undone, key=lambda step: (len(step), step)):
-            self._unclaimed[name_of(step), self.digests[step]].append(step)
+        for step_key in sorted(
+            self.digests.keys() - self._undone, key=lambda step_key: (len(step_key), step_key)
+        ):
+            self._unclaimed[name_of(step_key), self.digests[step_key]].append(step_key)
 
-    def identify(self, name: str, digest: bytes) -> str:
+    def key_for(self, name: str, digest: bytes) -> str:
         """The first recorded step with this name and these arguments, or else a new one.
 
         So it does not matter in which order branches begin their steps.
@@ -80,12 +82,14 @@ class History:
             return alike.popleft()
         while True:
             self._occurrences[name] += 1
-            if (step := f"{name}#{self._occurrences[name]}") not in self.digests:
-                return step
+            if (step_key := f"{name}#{self._occurrences[name]}") not in self.digests:
+                return step_key
 
-    def take_earlier_effect(self, step: str, begun: Container[str]) -> str:
+    def take_earlier_effect(self, step_key: str, begun: Container[str]) -> str:
         """For a new step: one of its name that ran before a retry, and that this run skipped."""
-        earlier = None if step in self.digests else self.effects_before_retry.get(name_of(step))
+        earlier = (
+            None if step_key in self.digests else self.effects_before_retry.get(name_of(step_key))
+        )
         while earlier:
             if (found := earlier.popleft()) not in begun and found not in self._superseded:
                 self._superseded.add(found)
@@ -96,15 +100,15 @@ class History:
         return bool(self._unclaimed.get((name, digest)))
 
     def position_of(self, name: str, digest: bytes) -> int | None:
-        """Where in the journal's order the step is that `identify` would give, if recorded."""
+        """Where in the journal's order the step is that `key_for` would give, if recorded."""
         alike = self._unclaimed.get((name, digest))
         return self._positions[alike[0]] if alike else None
 
     def forget_results(self, steps: Iterable[str]) -> None:
         """So that a handler which stays in memory does not keep its whole journal there."""
-        for step in steps:
-            self.results.pop(step, None)
-            self.beginnings.pop(step, None)
+        for step_key in steps:
+            self.results.pop(step_key, None)
+            self.beginnings.pop(step_key, None)
 
     def add_outcome(self, outcome: JournalEntry) -> None:
         if outcome.tries_again:
@@ -120,32 +124,32 @@ class History:
         return bool(self._notes and self._notes.pop())
 
     def _add(self, entry: JournalEntry) -> None:
-        kind, step = entry.kind, entry.step
+        kind, step_key = entry.kind, entry.step
         if kind in _BEGINNINGS:
-            self.beginnings[step], self.digests[step] = entry, entry.digest
-            self.to_replay.append(ReplayEvent(step, False, 0, len(self._notes)))
-            self._reopened.discard(step)
+            self.beginnings[step_key], self.digests[step_key] = entry, entry.digest
+            self.to_replay.append(ReplayEvent(step_key, False, 0, len(self._notes)))
+            self._reopened.discard(step_key)
             if kind == kinds.ENTRY_KIND_TRY_FAILED:
-                self.failed_tries[step] = entry.try_number
+                self.failed_tries[step_key] = entry.try_number
         elif kind in _DELIVERIES:
             if kind == kinds.ENTRY_KIND_RESULT:
-                self.results[step], self.digests[step] = entry, entry.digest
+                self.results[step_key], self.digests[step_key] = entry, entry.digest
                 self._superseded.add(entry.target)
-            self._delivered.add(step)
-            self._reopened.discard(step)
-            self.to_replay.append(ReplayEvent(step, True, entry.begun_count, len(self._notes)))
+            self._delivered.add(step_key)
+            self._reopened.discard(step_key)
+            self.to_replay.append(ReplayEvent(step_key, True, entry.begun_count, len(self._notes)))
         elif kind == kinds.ENTRY_KIND_OUTCOME:
             self.add_outcome(entry)
-        elif kind in _NOTES and not step:
+        elif kind in _NOTES and not step_key:
             self._notes.append(entry)
         elif kind == kinds.ENTRY_KIND_OUTPUT:
-            self.with_output.add(step)
+            self.with_output.add(step_key)
         elif kind == kinds.ENTRY_KIND_RETRACTED:
-            self.with_output.discard(step)
+            self.with_output.discard(step_key)
         elif kind == kinds.ENTRY_KIND_PATCHED:
             self.patches.setdefault(entry.target, entry.unpatched_count)
         elif kind == kinds.ENTRY_KIND_WITHDRAWN:
-            self._withdrawn[step] = len(self.to_replay)
+            self._withdrawn[step_key] = len(self.to_replay)
         elif kind == kinds.ENTRY_KIND_RESOLVED:
             self._resolve(entry)
         elif kind == kinds.ENTRY_KIND_RETRIED:
@@ -175,13 +179,15 @@ class History:
         for note in self._notes[event.note_count :]:
             self._loose_notes[_likeness(note)] += 1
         del self._notes[event.note_count :]
-        since = [step for step, length in self._withdrawn.items() if length > len(self.to_replay)]
-        for step in since:  # Perhaps only because the handler was unwinding.
-            del self._withdrawn[step]
-            begun, outcome = self.beginnings.get(step), self.results.get(step)
+        since = [
+            step_key for step_key, length in self._withdrawn.items() if length > len(self.to_replay)
+        ]
+        for step_key in since:  # Perhaps only because the handler was unwinding.
+            del self._withdrawn[step_key]
+            begun, outcome = self.beginnings.get(step_key), self.results.get(step_key)
             had_no_effect = outcome and outcome.payload.error.code == Cancelled.CODE.value[0]
             if begun and had_no_effect and begun.kind != kinds.ENTRY_KIND_DELEGATE:
-                del self.beginnings[step], self.results[step]
+                del self.beginnings[step_key], self.results[step_key]
 
 
 def _likeness(note: JournalEntry) -> bytes:

@@ -30,45 +30,45 @@ class RunningSteps:
         """The same, by name and digest, for as long as the journal has no trace of them."""
 
     def start(
-        self, step: str, work: Coroutine[Any, Any, None], read_only_digest: bytes, on_end: OnEnd
+        self, step_key: str, work: Coroutine[Any, Any, None], read_only_digest: bytes, on_end: OnEnd
     ) -> None:
         """`on_end` gets the step's key and its result, if it has one."""
         if read_only_digest:
-            self.read_only[step] = read_only_digest
-            self._unrecorded.setdefault((name_of(step), read_only_digest), []).append(step)
+            self.read_only[step_key] = read_only_digest
+            self._unrecorded.setdefault((name_of(step_key), read_only_digest), []).append(step_key)
         # Not through the loop's task factory, since a step contains its own faults.
-        task = self.tasks[step] = asyncio.Task(work, loop=self._loop)
-        finish = functools.partial(self._finish, step, on_end)
+        task = self.tasks[step_key] = asyncio.Task(work, loop=self._loop)
+        finish = functools.partial(self._finish, step_key, on_end)
         task.add_done_callback(finish, context=self._writer.context)
 
-    def stop(self, step: str) -> None:
-        self.stopped.add(step)
-        self.tasks[step].cancel()
+    def stop(self, step_key: str) -> None:
+        self.stopped.add(step_key)
+        self.tasks[step_key].cancel()
 
     def stop_all(self, but: Container[str] = ()) -> None:
-        for step in self.tasks:
-            if step not in but:
-                self.stop(step)
+        for step_key in self.tasks:
+            if step_key not in but:
+                self.stop(step_key)
 
-    def record_intents(self, step: str) -> None:
+    def record_intents(self, step_key: str) -> None:
         """For a read-only step and all like it, which replay could otherwise not tell apart."""
-        digest = self.read_only[step]
-        for twin in self._unrecorded.pop((name_of(step), digest), ()):
+        digest = self.read_only[step_key]
+        for twin in self._unrecorded.pop((name_of(step_key), digest), ()):
             self._writer.add(
                 JournalEntry(
                     kind=ENTRY_KIND_INTENT, step=twin, digest=digest, effect=EFFECT_READ_ONLY
                 )
             )
 
-    def _finish(self, step: str, on_end: OnEnd, _: object) -> None:
-        del self.tasks[step]
-        self.with_undo.discard(step)
-        if digest := self.read_only.get(step):
-            twins = self._unrecorded.get(likeness := (name_of(step), digest), [])
-            if twins == [step]:
+    def _finish(self, step_key: str, on_end: OnEnd, _: object) -> None:
+        del self.tasks[step_key]
+        self.with_undo.discard(step_key)
+        if digest := self.read_only.get(step_key):
+            twins = self._unrecorded.get(likeness := (name_of(step_key), digest), [])
+            if twins == [step_key]:
                 del self._unrecorded[likeness]
-            elif step in twins:
-                self.record_intents(step)
-            del self.read_only[step]
-        on_end(step, self.finished.pop(step, None))
-        self.stopped.discard(step)
+            elif step_key in twins:
+                self.record_intents(step_key)
+            del self.read_only[step_key]
+        on_end(step_key, self.finished.pop(step_key, None))
+        self.stopped.discard(step_key)

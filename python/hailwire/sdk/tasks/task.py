@@ -298,7 +298,7 @@ class Task:
         """False where the task passed this point before the change of this name, else True."""
         return self._patches.is_patched(name[:200])
 
-    def step_position(self, name: str, function: Callable[..., Any]) -> int | None:
+    def recorded_position(self, name: str, function: Callable[..., Any]) -> int | None:
         """Where the journal has this step, if this run has yet to begin it. For `frameworks`."""
         digest = _step_digest(function, (), {}, Effect.UNSAFE)
         return self._execution.history.position_of(name, digest)
