@@ -50,13 +50,13 @@ def rows_of(connection, insert):
 async def test_inserts_keep_every_value_and_are_atomic(engine, size):
     entry = ("\"é\\u0000'😀\n", 2**63 - 1, -1, bytes(range(256)) * (size // 256))
     async with open_store(engine) as store:
-        await store.upsert_unserialized({CITATIONS: [("null", "")] * 2, JOURNAL: [entry]})
+        await store.upsert_without_lock({CITATIONS: [("null", "")] * 2, JOURNAL: [entry]})
         repeat = {CITATIONS: [("undone", "")], JOURNAL: [entry]}
         with pytest.raises(sa.exc.IntegrityError):
-            await store.upsert_unserialized(repeat)
+            await store.upsert_without_lock(repeat)
         with pytest.raises(sa.exc.IntegrityError):  # Transactions still roll back afterwards.
             await store.write(add, "a", "a")
-        shared = store.upsert_unserialized(repeat), store.write(add, "b")
+        shared = store.upsert_without_lock(repeat), store.write(add, "b")
         failed, _ = await asyncio.gather(*shared, return_exceptions=True)
 
         assert isinstance(failed, sa.exc.IntegrityError)
@@ -67,8 +67,8 @@ async def test_inserts_keep_every_value_and_are_atomic(engine, size):
 
 async def test_an_insert_changes_only_the_named_columns_of_a_row_that_exists(engine):
     async with open_store(engine) as store:
-        await store.upsert_unserialized({LABELS: [(*"tnvsahc", 1, 1)], INBOX: [("t", 1, "s", 3)]})
-        await store.upsert_unserialized({LABELS: [(*"tnVSAHC", 2, 2)], INBOX: []})
+        await store.upsert_without_lock({LABELS: [(*"tnvsahc", 1, 1)], INBOX: [("t", 1, "s", 3)]})
+        await store.upsert_without_lock({LABELS: [(*"tnVSAHC", 2, 2)], INBOX: []})
 
         assert await store.read(rows_of, LABELS) == [(*"tnvsahc", 2, 2)]
         assert await store.read(rows_of, INBOX) == [("t", 1, "s", 3)]

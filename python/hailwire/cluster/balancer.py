@@ -31,8 +31,11 @@ class PartitionHost(Protocol):
     async def take(self, partitions: set[int]) -> None:
         """Reads their state, and adds them to those that are owned."""
 
-    def drain_moving(self) -> None:
-        """Asks the work in `Partitions.moving` to stop, and lets all other work go on."""
+    def drain_outgoing(self) -> None:
+        """Asks the workers to give back their claims in `Partitions.outgoing`."""
+
+    def resume_staying(self) -> None:
+        """Resumes the work that was paused in partitions that are no longer outgoing."""
 
     def busy_partitions(self) -> set[int]:
         """The partitions that have a claim or a tool call in flight."""
@@ -165,7 +168,7 @@ class Balancer:
         if share:
             await self._take_vacant(vacant, share)
         await self._release_surplus(len(self._locked - {COORDINATOR}) - share)
-        self._is_settled = not ((vacant and serving) or self._partitions.moving)
+        self._is_settled = not ((vacant and serving) or self._partitions.outgoing)
 
     async def _take_vacant(self, vacant: set[int], share: int) -> None:
         wanted = random.sample(sorted(vacant - {COORDINATOR}), len(vacant - {COORDINATOR}))
@@ -184,20 +187,23 @@ class Balancer:
     async def _release_surplus(self, surplus: int) -> None:
         partitions, now = self._partitions, time.monotonic()
         is_leaving = self._phase == Phase.LEAVING
-        if surplus <= 0 and not partitions.moving:
+        if surplus <= 0 and not partitions.outgoing:
             return
-        if not is_leaving and partitions.moving and now > self._moves_until:
+        if not is_leaving and partitions.outgoing and now > self._moves_until:
             self._rests_until = now + REST_SECONDS  # A long step is worth more than even shares.
-        elif not (is_leaving or partitions.moving):
+        elif not (is_leaving or partitions.outgoing):
             self._moves_until = now + self._drain_seconds
         busy = self._host.busy_partitions()
         # Idle ones first, since those move with no pause.
-        ranked = sorted(partitions.of_tasks, key=lambda e: (e in busy, e not in partitions.moving))
+        ranked = sorted(
+            partitions.of_tasks, key=lambda e: (e in busy, e not in partitions.outgoing)
+        )
         chosen = set(ranked[: max(0, surplus)])
         if now < self._rests_until and not is_leaving:
             chosen -= busy
-        partitions.set_moving(chosen)
-        self._host.drain_moving()
+        partitions.set_outgoing(chosen)
+        self._host.drain_outgoing()
+        self._host.resume_staying()
         busy = self._host.busy_partitions()
         idle = chosen if is_leaving and now > self._moves_until else chosen - busy
         if idle:

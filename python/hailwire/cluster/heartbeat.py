@@ -36,7 +36,7 @@ class Heartbeat:
 
     async def keep(self) -> None:
         while not self._store.lost.done():
-            asked, beat = time.monotonic(), self._store.write_unserialized(is_read_only)
+            asked, beat = time.monotonic(), self._store.write_without_lock(is_read_only)
             beat.add_done_callback(asyncio.Future.exception)  # A failure shows as the store's loss.
             while not (await asyncio.wait([beat], timeout=self._patience_seconds))[0]:
                 await self._ask_aside()

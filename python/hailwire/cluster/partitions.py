@@ -41,7 +41,7 @@ class Partitions:
 
     def __init__(self) -> None:
         self.owned: set[int] = set()
-        self.moving: set[int] = set()
+        self.outgoing: set[int] = set()
         """Still owned, but they start no work."""
         self.epoch = 0
         """Grows when it gains any, since what it read of them before may be out of date."""
@@ -58,14 +58,14 @@ class Partitions:
 
     def remove(self, partitions: set[int]) -> None:
         self.owned -= partitions
-        self.set_moving(self.moving - partitions)
+        self.set_outgoing(self.outgoing - partitions)
 
-    def set_moving(self, partitions: set[int]) -> None:
-        self.moving = partitions
+    def set_outgoing(self, partitions: set[int]) -> None:
+        self.outgoing = partitions
         self._rotate()
 
     def is_working(self, partition: int) -> bool:
-        return partition in self.owned and partition not in self.moving
+        return partition in self.owned and partition not in self.outgoing
 
     def require(self, partition: int) -> None:
         if partition not in self.owned:
@@ -77,4 +77,4 @@ class Partitions:
         return random.randrange(PARTITION_COUNT) if partition is None else partition
 
     def _rotate(self) -> None:
-        self._rotation = itertools.cycle(sorted(self.of_tasks - self.moving))
+        self._rotation = itertools.cycle(sorted(self.of_tasks - self.outgoing))

@@ -59,7 +59,7 @@ class Generation(AsyncExitStack):
         settings, is_shared = resources.settings, resources.engine.dialect.name == "postgresql"
         store = self.store = await enter(open_store(resources.engine, is_shared, resources.clock))
         if is_shared:
-            pid = await store.write_unserialized(pid_of)
+            pid = await store.write_without_lock(pid_of)
             self._heartbeat = Heartbeat(store, resources.engine, settings.lease_seconds, pid)
             # It ends with the store, whose closing it can free from a stall.
             beating = Supervisor("heartbeat", "the server's heartbeat is held up")

@@ -74,19 +74,19 @@ class Store:
         """
         return self._writer.submit(function, arguments, is_urgent=is_urgent, space=space)
 
-    def write_unserialized(
+    def write_without_lock(
         self, function: Callable[[Connection, *Arguments], Result], *arguments: *Arguments
     ) -> asyncio.Future[Result]:
         """Like `write`, for rows that only this server changes, so it waits for no other."""
         return self._writer.submit(function, arguments, is_serial=False)
 
-    def upsert_unserialized(self, inserts: Inserts) -> asyncio.Future[Any]:
-        """A `write_unserialized` that only inserts or replaces rows, usually in one round trip."""
+    def upsert_without_lock(self, inserts: Inserts) -> asyncio.Future[Any]:
+        """A `write_without_lock` that only inserts or replaces rows, usually in one round trip."""
         if not self._is_local and (statement := as_one_statement(inserts)):
             return self._writer.submit(
                 execute_directly, statement, is_serial=False, is_one_statement=True
             )
-        return self.write_unserialized(insert_all, inserts)
+        return self.write_without_lock(insert_all, inserts)
 
     def run_alone(
         self, function: Callable[[Connection, *Arguments], Result], *arguments: *Arguments

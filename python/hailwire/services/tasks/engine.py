@@ -103,8 +103,11 @@ class Engine:
 
         self.loops.start(Supervisor("timers", "tasks that have moved here are held up").run(resume))
 
-    def drain_moving(self) -> None:
-        self.claims.drain_moving()
+    def drain_outgoing(self) -> None:
+        self.claims.drain_outgoing()
+
+    def resume_staying(self) -> None:
+        self.claims.resume_paused()
         self.calls.resume_paused()
 
     def busy_partitions(self) -> set[int]:

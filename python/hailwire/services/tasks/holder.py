@@ -74,8 +74,11 @@ class EngineHolder:
             instance
         )
 
-    def drain_moving(self) -> None:
-        self._engine.drain_moving()
+    def drain_outgoing(self) -> None:
+        self._engine.drain_outgoing()
+
+    def resume_staying(self) -> None:
+        self._engine.resume_staying()
 
     def busy_partitions(self) -> set[int]:
         return self._engine.busy_partitions()

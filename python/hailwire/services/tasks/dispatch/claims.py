@@ -170,9 +170,11 @@ class Claims:
         self._ask_to_yield(claim for worker in workers for claim in worker.claims.values())
         return any(map(_load_of, workers))
 
-    def drain_moving(self) -> None:
-        moving = self._task_store.partitions.moving
-        self._ask_to_yield(each for each in self.by_id.values() if each.task.partition in moving)
+    def drain_outgoing(self) -> None:
+        outgoing = self._task_store.partitions.outgoing
+        self._ask_to_yield(each for each in self.by_id.values() if each.task.partition in outgoing)
+
+    def resume_paused(self) -> None:
         for agent in self.queue.resume():
             self.dispatch(agent)
 
@@ -286,7 +288,7 @@ class Claims:
             task
             and not queued.is_void
             and worker in self._workers[worker.instance.deployment.id]
-            and not (self._is_draining or queued.partition in self._task_store.partitions.moving)
+            and not (self._is_draining or queued.partition in self._task_store.partitions.outgoing)
         ):
             self._grant(task, worker)
         else:

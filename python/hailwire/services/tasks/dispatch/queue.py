@@ -141,7 +141,7 @@ class TaskQueue:
             _send_back(by_key, key_id)
             if entry.is_void:
                 continue
-            if entry.partition not in self._partitions.moving:
+            if entry.partition not in self._partitions.outgoing:
                 return entry
             self._paused.append(entry)
         return None
@@ -159,8 +159,8 @@ class TaskQueue:
 
     def resume(self) -> set[str]:
         """Takes back the entries of partitions that stay after all, and gives their agents."""
-        staying = [e for e in self._paused if e.partition not in self._partitions.moving]
-        self._paused = [e for e in self._paused if e.partition in self._partitions.moving]
+        staying = [e for e in self._paused if e.partition not in self._partitions.outgoing]
+        self._paused = [e for e in self._paused if e.partition in self._partitions.outgoing]
         for entry in staying:
             self._push(entry)
         return {each.agent for each in staying}

@@ -402,7 +402,7 @@ class TaskStore:
             if others:  # Permits are the one thing that tasks of different servers share.
                 results = await self.store.write(records.save, inserts, [e for e, _ in others])
             else:
-                await self.store.upsert_unserialized(inserts)
+                await self.store.upsert_without_lock(inserts)
         except (Error, IntegrityError) as error:
             for task, *_ in saved:
                 task.unsaved_citations.update(each for by, each in cited if by == task.id)

@@ -108,7 +108,7 @@ class Calls:
     def resume_paused(self) -> None:
         paused, self._paused = self._paused, []
         for task, step in paused:
-            if task.partition in self._task_store.partitions.moving:
+            if task.partition in self._task_store.partitions.outgoing:
                 self._paused.append((task, step))
             elif step in task.record.waits and not task.has_moved:
                 self.attempt(task, step)
