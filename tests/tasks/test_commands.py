@@ -246,8 +246,9 @@ async def test_retry_takes_a_task_or_filters(shop):
     assert "either a task or filters" in await shop.failure("tasks", "retry")
     assert await shop.tasks("retry", runs[0].id[:12]) == f"Retrying {runs[0].id}.\n"
     await runs[0].wait()
-    assert "Would retry 3" in await shop.tasks("retry", "--label", "batch=1", "--dry-run")
-    done = await shop.run(*HAILWIRE, "tasks", "retry", "--label", "batch=1")
+    # The erased task has lost its labels.
+    assert "Would retry 2" in await shop.tasks("retry", "--label", "batch=1", "--dry-run")
+    done = await shop.run(*HAILWIRE, "tasks", "retry", "--agent", "shop")
 
     assert (done.returncode, done.stdout.endswith("Retrying 2 task(s).\n")) == (1, True)
     assert done.stderr.startswith(f"Skipped {runs[2].id}: ")

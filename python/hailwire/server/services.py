@@ -185,7 +185,7 @@ async def build_services(
         settings,
         preparations,
         relevance,
-        tasks.recall_from,
+        tasks.drain_instance,
         allows_direct_calls,
     )
     guard.access_lost.add(registry.dismiss)

@@ -69,8 +69,8 @@ class EngineHolder:
         async with self._rebuilding:
             await self.engine.take(partitions)
 
-    def recall_from(self, instance: Instance) -> bool:
-        return not self._engine.task_store.broken.done() and self._engine.claims.recall_from(
+    def drain_instance(self, instance: Instance) -> bool:
+        return not self._engine.task_store.broken.done() and self._engine.claims.drain_instance(
             instance
         )
 

@@ -162,7 +162,7 @@ class Claims:
             )
             self.put_back(task, costs_try=not (is_silent or is_bystander))  # It may only be asleep.
 
-    def recall_from(self, instance: Instance) -> bool:
+    def drain_instance(self, instance: Instance) -> bool:
         """Asks a process to give its tasks up, and says whether it still has any."""
         workers = [
             each for each in self._workers[instance.deployment.id] if each.instance is instance
