@@ -1,8 +1,8 @@
 import asyncio
 import hashlib
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
 
 from google.rpc.error_details_pb2 import ResourceInfo
 
@@ -177,21 +177,24 @@ class TaskService:
 
     async def answer_task(self, request: pb.AnswerTaskRequest, call: Call) -> pb.AnswerTaskResponse:
         engine, task = await self._find_latest(request.id, call)
-        await replies.answer(engine, task, request, call)
+        async with _refusing_once_saved(engine):
+            await replies.answer(engine, task, request, call)
         return pb.AnswerTaskResponse(task=await _once_saved(engine, task))
 
     async def approve_call(
         self, request: pb.ApproveCallRequest, call: Call
     ) -> pb.ApproveCallResponse:
         engine, task = await self._find_latest(request.id, call)
-        await replies.approve(engine, task, request, call)
+        async with _refusing_once_saved(engine):
+            await replies.approve(engine, task, request, call)
         return pb.ApproveCallResponse(task=await _once_saved(engine, task))
 
     async def resolve_step(
         self, request: pb.ResolveStepRequest, call: Call
     ) -> pb.ResolveStepResponse:
         engine, task = await self._find_latest(request.id, call)
-        warning = await replies.resolve(engine, task, request, call)
+        async with _refusing_once_saved(engine):
+            warning = await replies.resolve(engine, task, request, call)
         return pb.ResolveStepResponse(task=await _once_saved(engine, task), warning=warning)
 
     async def signal_task(self, request: pb.SignalTaskRequest, call: Call) -> pb.SignalTaskResponse:
@@ -207,9 +210,8 @@ class TaskService:
 
     async def cancel_task(self, request: pb.CancelTaskRequest, call: Call) -> pb.CancelTaskResponse:
         engine, task = await self._find_latest(request.id, call)
-        if task.is_finished:
-            await engine.task_store.committed()  # The refusal shows the ending.
-        replies.require_unfinished(task, "cancel")
+        async with _refusing_once_saved(engine):
+            replies.require_unfinished(task, "cancel")
         reason = f"cancelled by {call.caller}"
         if request.is_forced:
             replies.require_authority(task, f"{task.task.agent}.*", call)
@@ -226,7 +228,8 @@ class TaskService:
         if request.is_dry_run:
             return await engine.reruns.preview(task)
         self._check_backlog(engine, call)
-        await engine.reruns.retry(task, call.caller, request.last_sequence)
+        async with _refusing_once_saved(engine):
+            await engine.reruns.retry(task, call.caller, request.last_sequence)
         return pb.RetryTaskResponse(task=await _once_saved(engine, task))
 
     async def fork_task(self, request: pb.ForkTaskRequest, call: Call) -> pb.ForkTaskResponse:
@@ -352,6 +355,16 @@ async def _ends_within(engine: Engine, task: LiveTask, seconds: float, call: Cal
                 return False
             await engine.task_store.grown(task)
     return task.is_finished and not task.task.next_id
+
+
+@asynccontextmanager
+async def _refusing_once_saved(engine: Engine) -> AsyncIterator[None]:
+    """A caller takes "no open prompt" to mean that its earlier try counted, which must be true."""
+    try:
+        yield
+    except FailedPrecondition:
+        await engine.task_store.committed()
+        raise
 
 
 async def _once_saved(engine: Engine, task: LiveTask) -> pb.Task:
