@@ -160,6 +160,7 @@ async def test_events_wait_for_an_agent_that_is_down(hailwire, mesh):
     assert sorted(event.data for event in seen) == list(range(200))
 
 
+@pytest.mark.slow
 async def test_replicas_share_events_and_slow_work_is_not_repeated(unstarted):
     hailwire = await unstarted.set(lease_seconds=1).start()
     mesh, runs, ended = await hailwire.connect(), [], []

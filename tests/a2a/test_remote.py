@@ -195,6 +195,7 @@ async def test_a_bad_answer_fails_that_task_alone(mesh, travel, answer, reason):
     assert (await (await mesh.start("travel", "Oslo")).result()).text == "Booked Oslo"
 
 
+@pytest.mark.slow
 async def test_a_remote_agent_that_falls_silent_fails_the_task(mesh):
     with pytest.raises(hw.TaskFailed, match="gave no news for 3 s"):
         await (await mesh.start("travel", "wait")).result()
