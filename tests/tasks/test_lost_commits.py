@@ -20,17 +20,12 @@ agent = hw.Agent("desk")
 
 
 @agent.task
-async def answer(task):
+async def ask(task):
     await task.ask("Go on?")
 
 
 @agent.task
-async def cancel(task):
-    await task.ask("Go on?")
-
-
-@agent.task
-async def retry(task):
+async def reject(task):
     task.reject("No.")
 
 
@@ -42,7 +37,7 @@ def backend():
 @pytest.mark.parametrize("verb", ["answer", "cancel", "retry"])
 async def test_a_repeat_is_not_refused_for_a_change_whose_commit_fails(unstarted, verb):
     hailwire = await unstarted.start(agent)
-    run = await (await hailwire.connect()).start(f"desk.{verb}")
+    run = await (await hailwire.connect()).start("desk.reject" if verb == "retry" else "desk.ask")
     await (run.wait() if verb == "retry" else parked(run))
     request = {"answer": lambda: run.answer("yes"), "cancel": run.cancel, "retry": run.retry}[verb]
 

@@ -156,9 +156,7 @@ def _save(
             memory = copy_of(draft)
             memory.MergeFrom(Memory(id=twin.id, version=twin.version, create_time=twin.create_time))
             memory = changes.revise(MEMORY, twin, memory, provenance, keeps_mark=False)
-        elif changes.may_change(
-            twin, provenance
-        ):  # Otherwise the memory is known, which is enough.
+        elif changes.may_change(twin, provenance):  # Otherwise it is known, which is enough.
             memory.tags.extend(dict.fromkeys(tag for tag in draft.tags if tag not in twin.tags))
             if draft.importance > importance_of(twin):
                 memory.importance = draft.importance

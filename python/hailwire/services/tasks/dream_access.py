@@ -2,10 +2,9 @@
 
 from hailwire.rpc.call import Call
 from hailwire.services.items.access import reads_kind
+from hailwire.services.items.dream_copies import DREAM_HANDLER
 from hailwire.services.items.kinds import FEEDBACK, MEMORY, SKILL, TRIPLE, TURN
 from hailwire.v1.task_pb2 import Task
-
-DREAM_HANDLER = "dream"
 
 
 def hides_results(task: Task, call: Call) -> bool:
